@@ -1,0 +1,93 @@
+"""EULER: Zanette and Brunskill, "Tighter problem-dependent regret bounds ...", ICML 2019."""
+
+from typing import NamedTuple, cast
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from euler_jax import checks
+from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, Interval, RewardBonus
+from euler_jax.agents.protocols import TIE_BREAKS, Bracket, CountAgent, Moments, Pair, Setting
+
+
+class _Estimate(NamedTuple):
+    mean_reward: Array
+    fixed_bonus: Array  # the terms that do not depend on the next step's values
+    per_root_visit: Array  # the factor on those that do: bonus_scale / sqrt(n)
+    b_v: Array | float
+    log: Array
+    horizon: int
+
+
+class Euler(CountAgent):
+    """Optimism with a Bernstein bonus, corrected by the distance between upper and lower values.
+
+    With n the visits to a pair at any step, T = K H and L = ln(4 S A T / (delta / 7)):
+
+        bonus(V) = b_r + phi(V) + (4 J + B_p) / n + B_v |upper - lower| / sqrt(n)
+        upper    = min(H - t + 1, r_hat + p_hat . upper + bonus(upper))     at the action that maximises it
+        lower    = max(0,         r_hat + p_hat . lower - bonus(lower))     at the same action
+
+    The bonus is infinite while n < 2. The paper prints the cap as H - t, which would make the last step worth 0.
+
+    Args:
+        delta: The probability with which the guarantees may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantees.
+        tie_break: Among actions at the cap: "unclipped" (the highest before the clip), "first" or "random".
+        interval: phi and its constants: "bernstein", "strict_bernstein", "hoeffding" or an `Interval`.
+        reward_bonus: b_r: "bernstein", "hoeffding" or a `RewardBonus`.
+    """
+
+    delta: float = 0.05
+    bonus_scale: float = 1.0
+    tie_break: str = "unclipped"
+    interval: Interval | str = "bernstein"
+    reward_bonus: RewardBonus | str = "bernstein"
+
+    def __post_init__(self) -> None:
+        checks.real("delta", self.delta, least=1e-30, most=1, strict=True)
+        checks.real("bonus_scale", self.bonus_scale, least=0, most=1e6)
+        checks.choice("tie_break", self.tie_break, TIE_BREAKS)
+        if not isinstance(self.interval, Interval):
+            self._set(interval=INTERVALS[checks.choice("interval", self.interval, INTERVALS)]())
+        if not isinstance(self.reward_bonus, RewardBonus):
+            self._set(reward_bonus=REWARD_BONUSES[checks.choice("reward_bonus", self.reward_bonus, REWARD_BONUSES)]())
+
+    def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
+        """Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
+        horizon, visits = setting.horizon, jnp.maximum(pair.visits, 2)
+        log = jnp.log(4.0 * setting.states * setting.actions * horizon * setting.planned_episodes)
+        log -= jnp.log(self.delta / 7)
+        j, b_v, b_p = self._interval.constants(log, horizon)
+        fixed = (
+            cast(RewardBonus, self.reward_bonus).width(visits, pair.reward_variance * visits / (visits - 1), log)
+            + self._interval.lower_order(visits, log, horizon)
+            + (4 * j + b_p) / visits
+        )
+        fixed = jnp.where(pair.visits < 2, jnp.inf, self.bonus_scale * fixed)
+        return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, horizon)
+
+    def backup(self, prepared: _Estimate, following: Moments) -> Bracket:
+        """Algorithm 1, lines 7, 8, 12 and 13, before the clip.
+
+        The correction pays for measuring variance on the bounds instead of on the true values.
+        """
+        correction = prepared.b_v * following.distance
+
+        def bonus(variance: Array) -> Array:
+            leading = self._interval.leading(variance, prepared.log, prepared.horizon)
+            return prepared.fixed_bonus + prepared.per_root_visit * (leading + correction)
+
+        return Bracket(
+            lower=prepared.mean_reward + following.lower_mean - bonus(following.lower_variance),
+            upper=prepared.mean_reward + following.upper_mean + bonus(following.upper_variance),
+        )
+
+    def caveat(self) -> str | None:
+        if self.bonus_scale < 1:
+            return "no guarantee"
+        return None if self._interval.admissible else "outside Theorem 2"
+
+    @property
+    def _interval(self) -> Interval:
+        return cast(Interval, self.interval)

@@ -1,0 +1,136 @@
+"""The two kinds of agent, and what the engine tells them.
+
+Agents see rewards in [0, 1], and never the true model.
+"""
+
+import dataclasses
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from euler_jax.agents.component import Component
+
+TIE_BREAKS = ("unclipped", "first", "random")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Setting:
+    """What an agent knows in advance.
+
+    Attributes:
+        states, actions, horizon: S, A and H, as Python ints.
+        planned_episodes: K.
+        episode: The number of the episode being planned, from 1.
+    """
+
+    states: int = dataclasses.field(metadata={"static": True})
+    actions: int = dataclasses.field(metadata={"static": True})
+    horizon: int = dataclasses.field(metadata={"static": True})
+    planned_episodes: Array
+    episode: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pair:
+    """What has been seen of one state-action pair. All three are floats, and 0 before the first visit.
+
+    Attributes:
+        visits: n.
+        mean_reward: The mean of the n rewards.
+        reward_variance: Their variance, with divisor n.
+    """
+
+    visits: Array
+    mean_reward: Array
+    reward_variance: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Moments:
+    """The next step's bounds, under one pair's empirical distribution of successors (all 0 if it has none).
+
+    Attributes:
+        upper_mean, upper_variance, lower_mean, lower_variance: Their means and variances.
+        distance: The root mean square of upper - lower.
+        steps_left: The steps to go, this one included: H - t + 1.
+    """
+
+    upper_mean: Array
+    upper_variance: Array
+    lower_mean: Array
+    lower_variance: Array
+    distance: Array
+    steps_left: Array
+
+
+class Bracket(NamedTuple):
+    """A lower and an upper bound on a value."""
+
+    lower: Array
+    upper: Array
+
+
+class Proposal(NamedTuple):
+    """A general agent's plan for one episode: actions or their probabilities, and any bounds on V* that it keeps."""
+
+    policy: Int[Array, "horizon states"] | Float[Array, "horizon states actions"]
+    upper: Float[Array, "horizon states"] | None = None
+    lower: Float[Array, "horizon states"] | None = None
+
+
+class Episode(NamedTuple):
+    """What one run saw in one episode.
+
+    A `Learner`'s episodes can be short: `taken` marks the steps that happened, and the others hold zeros. If the
+    episode `terminated`, the state after its last step means nothing and each step left is worth `idle_reward`.
+    """
+
+    states: Int[Array, " horizon+1"]
+    actions: Int[Array, " horizon"]
+    rewards: Float[Array, " horizon"]
+    taken: Bool[Array, " horizon"]
+    terminated: Bool[Array, ""]
+    idle_reward: Float[Array, ""]
+
+
+class Agent(Component):
+    """What both kinds of agent share. Subclass `CountAgent` or `GeneralAgent`."""
+
+    def caveat(self) -> str | None:
+        """Why these settings give up the algorithm's guarantee, if they do. Results and figures repeat it."""
+        return None
+
+
+class CountAgent(Agent):
+    """An agent whose plan is a backward pass over its counts. It supplies elementwise `jnp` formulas for one pair.
+
+    The engine keeps the counts, takes the moments, plays the action with the highest upper bound, and clips both
+    bounds to [0, steps left]. An option named `tie_break`, one of `TIE_BREAKS`, sets the rule for ties.
+    """
+
+    @abstractmethod
+    def prepare(self, pair: Pair, setting: Setting) -> Any:
+        """Work out, once an episode, what does not depend on the step. `backup` gets the result."""
+
+    @abstractmethod
+    def backup(self, prepared: Any, following: Moments) -> Bracket:
+        """Bounds on the pair's value, before the clip. They may be infinite, but never NaN."""
+
+
+class GeneralAgent(Agent):
+    """An agent given as three pure functions of one run's memory, which is any pytree of arrays."""
+
+    @abstractmethod
+    def start(self, setting: Setting) -> Any:
+        """The memory before the first episode."""
+
+    @abstractmethod
+    def plan(self, memory: Any, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        """The plan for the next episode. `key` is fresh for each run and episode."""
+
+    @abstractmethod
+    def update(self, memory: Any, episode: Episode, setting: Setting) -> Any:
+        """The memory after an episode."""

@@ -1,0 +1,117 @@
+"""The error for bad input, and the checks that several layers share."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the place, the value found and the cure."""
+
+
+class OptionError(InputError, TypeError):
+    """An option that does not exist. It is a TypeError too, as for any Python function."""
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as the Python value that it holds."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf  # type: ignore
+
+
+def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+    """`value` as an int within the bounds. A float such as 1e6 will do."""
+    value = _plain(value)
+    if not (_is_finite(value) and value == int(value) and least <= value <= most):
+        span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {int(most):,}"
+        raise InputError(f"{name} is {value!r}; it must be a whole number {span}")
+    return int(value)
+
+
+def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.inf, strict: bool = False) -> float:
+    """`value` as a finite float within the bounds, which `strict` excludes."""
+    value = _plain(value)
+    if not (_is_finite(value) and (least < value < most if strict else least <= value <= most)):
+        limits = [f"{'above' if strict else 'at least'} {least:g}"] * (least > -math.inf)
+        limits += [f"{'below' if strict else 'at most'} {most:g}"] * (most < math.inf)
+        raise InputError(f"{name} is {value!r}; it must be a finite number {' and '.join(limits)}".rstrip())
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Other values are refused: the text "no" would count as true."""
+    if not isinstance(value := _plain(value), bool):
+        raise InputError(f"{name} is {value!r}; it must be true or false")
+    return value
+
+
+def suggest(word: Any, known: Collection[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest known one, and all of them."""
+    nearest = difflib.get_close_matches(str(word).lower(), known, n=1)
+    listing = f"choose from {', '.join(known)}" if known else "there are none"
+    return f"did you mean {nearest[0]!r}? ({listing})" if nearest else listing
+
+
+def choice(name: str, value: Any, known: Collection[str]) -> str:
+    """`value`, if it is one of the known words."""
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"unknown {name} {value!r}; {suggest(value, known)}")
+    return value
+
+
+def options(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first option that `owner` does not have."""
+    for name in given:
+        if name not in known:
+            raise OptionError(f"{owner} has no option {name!r}; {suggest(name, known)}")
+
+
+def place(name: str, index: Iterable[Any]) -> str:
+    """An array entry as one would write it: `transitions[3, 1]`."""
+    inside = ", ".join(str(int(i)) for i in index)
+    return f"{name}[{inside}]" if inside else name
+
+
+def entries(name: str, array: NDArray[Any], good: NDArray[np.bool_], cure: str) -> None:
+    """Refuse the first entry of `array` that is not `good`."""
+    if not good.all():
+        index = np.unravel_index(np.argmin(good), good.shape)
+        raise InputError(f"{place(name, index)} is {array[index]:.10g}; {cure}")
+
+
+def floats(name: str, values: Any) -> NDArray[np.float64]:
+    """`values` as a float64 array."""
+    try:
+        return np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be real numbers, in rows of equal length") from error
+
+
+def wholes(name: str, values: Any, *, least: int = 0, most: int) -> NDArray[np.int64]:
+    """`values` as an int64 array within the bounds."""
+    rounded = floats(name, values)
+    exact = np.asarray(values)  # integers past 2^53 must not pass through floats
+    exact = exact if exact.dtype.kind in "iu" else rounded
+    good = (exact >= least) & (exact < most + 1) & (rounded == np.floor(rounded))
+    entries(name, rounded, good, f"it must be a whole number from {least:,} to {most:,}")
+    return exact.astype(np.int64)
+
+
+def free_bytes() -> int:
+    """The memory that the machine can give without swapping."""
+    return psutil.virtual_memory().available
+
+
+def memory(what: str, size: float, cure: str) -> None:
+    """Refuse a job that needs more bytes than the machine has free."""
+    if size > (free := free_bytes()):
+        raise InputError(f"{what} needs {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; {cure}")

@@ -1,0 +1,27 @@
+"""The `euler-jax` command."""
+
+import sys
+
+import typer
+
+from euler_jax.checks import InputError
+from euler_jax.cli.listing import list_choices
+from euler_jax.cli.run import run
+
+app = typer.Typer(
+    help="Simulate exploration in finite-horizon tabular MDPs, with exact regret.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("run")(run)
+app.command("list")(list_choices)
+
+
+def main() -> None:
+    """Bad input and failed files end in one sentence. Any other error is a bug, and keeps its traceback."""
+    try:
+        app(prog_name="euler-jax")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

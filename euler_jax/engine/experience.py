@@ -1,0 +1,121 @@
+"""Learning with no model: one run's evidence, gathered from episodes that are handed in, and the plan from it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import lax
+from jaxtyping import Array, UInt32
+
+from euler_jax import checks
+from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.engine.general import propose
+from euler_jax.engine.planner import Evidence, backward_step
+
+
+class Tally:
+    """A count-based agent's evidence, in int64 and float64. Successor number S stands for "the episode ended"."""
+
+    def __init__(self, agent: CountAgent, setting: Setting, idle_reward: float) -> None:
+        self._agent, self._idle_reward = agent, idle_reward
+        self._shape = setting.states, setting.actions
+        pairs = setting.states * setting.actions
+        self._moves = scipy.sparse.csr_array((pairs, setting.states + 1), dtype=np.int64)
+        self._mean, self._squares = np.zeros(pairs), np.zeros(pairs)  # squares: about the mean
+
+    def observe(self, episodes: Episode, setting: Setting) -> None:
+        """Add episodes, stacked on a first axis."""
+        states, actions, rewards, taken, terminated, _ = map(np.asarray, episodes)
+        ends = terminated[:, None] & (np.arange(setting.horizon) == taken.sum(axis=1, keepdims=True) - 1)
+        successor = np.where(ends, setting.states, states[:, 1:])[taken]
+        pair, rewards = (states[:, :-1] * setting.actions + actions)[taken], rewards[taken]
+        # Chan's rule merges the mean and the squares about it, without the cancellation of raw second moments.
+        seen, slot, added = np.unique(pair, return_inverse=True, return_counts=True)
+        mean, before = np.bincount(slot, rewards) / added, self._moves.sum(axis=1)[seen]
+        shift, share = mean - self._mean[seen], added / (before + added)
+        self._squares[seen] += np.bincount(slot, (rewards - mean[slot]) ** 2) + shift**2 * before * share
+        self._mean[seen] += shift * share
+        self._moves += scipy.sparse.csr_array((np.ones_like(pair), (pair, successor)), self._moves.shape)
+
+    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array]:
+        moves, visits = self._moves, self._moves.sum(axis=1)
+        lengths = np.diff(moves.indptr)
+        width = 1 << int(max(lengths.max(), 1) - 1).bit_length()  # a power of two, so that it seldom compiles anew
+        checks.memory("the table of successors", 64 * len(lengths) * width, "use fewer states")
+        filled = np.arange(width) < lengths[:, None]
+        successor, counts = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
+        successor[filled], counts[filled] = moves.indices, moves.data
+        divisor = np.maximum(visits, 1)
+        tables = successor, counts / divisor[:, None], visits.astype(float), self._mean, self._squares / divisor
+        lanes = [table.reshape(*self._shape, *table.shape[1:], 1) for table in tables]
+        return _plan_from_counts(self._agent, lanes, setting, key, self._idle_reward)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        moves = self._moves.tocoo()
+        return {
+            "pair": moves.row,
+            "successor": moves.col,
+            "count": moves.data,
+            "mean_reward": self._mean,
+            "reward_squares": self._squares,
+        }
+
+    def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        self._moves = scipy.sparse.csr_array(
+            (arrays["count"], (arrays["pair"], arrays["successor"])), self._moves.shape
+        )
+        self._mean, self._squares = arrays["mean_reward"], arrays["reward_squares"]
+
+
+@jax.jit
+def _plan_from_counts(
+    agent: CountAgent, tables: list[Array], setting: Setting, key: Array, idle_reward: float
+) -> tuple[Bracket, Array]:
+    successor, frequency, visits, mean, variance = tables
+    evidence = Evidence(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
+    plan_step = backward_step(agent, evidence, setting, key[:, None])
+
+    def step(following: Bracket, index: Array) -> tuple[Bracket, tuple[Bracket, Array]]:
+        ended = jnp.full((1, 1), idle_reward * (setting.horizon - 1 - index))  # known exactly, so it has no bonus
+        bounds, policy = plan_step(Bracket(*(jnp.concatenate([bound, ended]) for bound in following)), index)
+        return bounds, (bounds, policy)
+
+    zero = jnp.zeros((setting.states, 1))
+    _, plan = lax.scan(step, Bracket(zero, zero), jnp.arange(setting.horizon, dtype=jnp.int32), reverse=True)
+    return jax.tree.map(lambda table: table[..., 0], plan)
+
+
+class Memory:
+    """A general agent's own memory, in the precision that it has in `simulate`."""
+
+    def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
+        self._agent, self._memory = agent, _start(agent, setting)
+
+    def observe(self, episodes: Episode, setting: Setting) -> None:
+        """Add episodes, stacked on a first axis. The first has number `setting.episode`."""
+        self._memory = _update(self._agent, self._memory, episodes, setting)
+
+    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array]:
+        return _propose(self._agent, self._memory, setting, key)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {f"memory_{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(self._memory))}
+
+    def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        self._memory = jax.tree.unflatten(jax.tree.structure(self._memory), [arrays[name] for name in self.arrays()])
+
+
+_start = jax.jit(lambda agent, setting: agent.start(setting))
+_propose = jax.jit(propose)
+
+
+@jax.jit
+def _update(agent: GeneralAgent, memory: Any, episodes: Episode, setting: Setting) -> Any:
+    def one(memory: Any, numbered: tuple[Array, Episode]) -> tuple[Any, None]:
+        return agent.update(memory, numbered[1], dataclasses.replace(setting, episode=numbered[0])), None
+
+    return lax.scan(one, memory, (setting.episode + jnp.arange(len(episodes.states)), episodes))[0]

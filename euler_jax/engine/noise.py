@@ -1,0 +1,73 @@
+"""Random numbers as a pure function of seed, instance, purpose, episode and position.
+
+The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the one JAX uses. It is written out here in plain
+operators, so that it serves NumPy and JAX alike, fuses, and does not depend on JAX's configuration.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from euler_jax.mdp import MDP
+from euler_jax.mdp.model import digest
+
+CERTAIN = 2**31  # draws have 31 bits, so that a threshold for probability 1 fits in 32
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+class Stream(IntEnum):
+    """What numbers are for. Each has its own key, so an agent's draws never move the environment's."""
+
+    ENVIRONMENT = 0
+    ACTIONS = 1
+    AGENT = 2
+
+
+def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """Two random words from a key of two words and a counter of two. All are uint32 arrays that broadcast."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    x, y = first + schedule[0], second + schedule[1]
+    for block in range(1, 6):
+        for bits in _ROTATIONS[(block - 1) % 2]:
+            x = x + y
+            y = ((y << np.uint32(bits)) | (y >> np.uint32(32 - bits))) ^ x
+        x, y = x + schedule[block % 3], y + schedule[(block + 1) % 3] + np.uint32(block)
+    return x, y
+
+
+def instance_key(mdp: MDP) -> UInt32[np.ndarray, "2"]:
+    """A key from the model as agents see it. Rounding keeps it the same in other reward units and on other systems."""
+    outcomes = mdp.outcomes
+    numbers = (outcomes.probability, mdp.reward_range.rescale(outcomes.reward), mdp.start)
+    return np.frombuffer(digest(mdp, *(np.round(part, 9) for part in numbers)), "<u4", count=2)
+
+
+def run_keys(
+    instance: UInt32[np.ndarray, "2 *runs"], seeds: Int[np.ndarray, "*runs"]
+) -> UInt32[np.ndarray, "streams 2 *runs"]:
+    """Each run's key for each stream."""
+    run = threefry(instance, seeds.astype(np.uint32), (seeds >> 32).astype(np.uint32))
+    return np.array([threefry(run, np.uint32(stream), np.uint32(0)) for stream in Stream])
+
+
+def words(
+    key: UInt32[Array, "2 lanes"], episode: Array, position: Array | int
+) -> tuple[UInt32[Array, "... lanes"], UInt32[Array, "... lanes"]]:
+    """Two random words for each position within an episode, in each lane."""
+    return threefry(key, episode.astype(jnp.uint32), jnp.asarray(position, jnp.uint32)[..., None])
+
+
+def draws(
+    key: UInt32[Array, "2 lanes"], episode: Array, position: Array | int
+) -> tuple[UInt32[Array, "... lanes"], UInt32[Array, "... lanes"]]:
+    """The same as `words`, uniform on range(CERTAIN)."""
+    first, second = words(key, episode, position)
+    return first >> 1, second >> 1
+
+
+def thresholds(probability: Float[np.ndarray, "..."]) -> UInt32[np.ndarray, "..."]:
+    """What a draw falls below with this probability."""
+    return np.rint(np.minimum(probability, 1) * CERTAIN).astype(np.uint32)

@@ -1,0 +1,140 @@
+"""Packing runs into tiles and batches."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from euler_jax.agents import Agent
+from euler_jax.engine import noise
+from euler_jax.engine.runs import Tile
+from euler_jax.engine.tables import Shape, tabulate
+from euler_jax.mdp import MDP
+
+_MOST_TILE_BYTES = 2**28
+_ACCELERATOR_BATCH_BYTES = 2**27
+_MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every agent on every instance with every seed."""
+
+    agents: Sequence[Agent]
+    mdps: Sequence[MDP]
+    seeds: Int[np.ndarray, " seeds"]
+    checkpoints: Int[np.ndarray, " checkpoints"]
+    planned_episodes: int
+
+
+class Layout(NamedTuple):
+    """The tiles in a batch and the lanes in a tile.
+
+    Rounding could depend on them, so they are set by the problem's shape and the platform, never by the number of runs.
+    """
+
+    tiles: int
+    lanes: int
+
+    @classmethod
+    def of(cls, shape: Shape, platform: str) -> "Layout":
+        lanes = 128 if platform != "cpu" or shape.entries <= 128 else 64
+        while lanes > 1 and lanes * shape.run_bytes > _MOST_TILE_BYTES:
+            lanes //= 2
+        tiles = 1 if platform == "cpu" else _ACCELERATOR_BATCH_BYTES // (lanes * shape.run_bytes)
+        return cls(min(max(tiles, 1), 512), lanes)
+
+
+class Batch(NamedTuple):
+    """Constants for the device, and each lane's (agent, instance, seed) as indices into the job, [tiles, lanes].
+
+    Spare lanes repeat the run before them.
+    """
+
+    tiles: Tile
+    runs: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs that share a compiled program: agents that differ only in their numbers, on instances of one shape."""
+
+    job: Job
+    agents: list[int]
+    instances: list[int]
+    shape: Shape
+    layout: Layout
+
+    @property
+    def _runs_each(self) -> int:
+        return len(self.agents) * len(self.job.seeds)
+
+    def _tile_count(self, mixed: bool) -> int:
+        if mixed:
+            return math.ceil(len(self.instances) * self._runs_each / self.layout.lanes)
+        return len(self.instances) * math.ceil(self._runs_each / self.layout.lanes)
+
+    @property
+    def mixed(self) -> bool:
+        """Whether lanes hold different instances, which beats padding when each has few runs."""
+        fits = self.layout.lanes * self.shape.table_bytes <= _MOST_TILE_BYTES
+        return fits and _MIXED_SLOWDOWN * self._tile_count(True) < self._tile_count(False)
+
+    @property
+    def batch_count(self) -> int:
+        return math.ceil(self._tile_count(self.mixed) / self.layout.tiles)
+
+    @property
+    def batch_bytes(self) -> int:
+        """About the memory that a batch takes, with the host's copy of its tables."""
+        tiles, lanes = self.layout
+        return tiles * (lanes * self.shape.run_bytes + 3 * (lanes if self.mixed else 1) * self.shape.table_bytes)
+
+    @property
+    def effort(self) -> int:
+        """A batch's work in one episode, in arbitrary units, for estimates of time."""
+        step = (self.shape.entries + 32) * (_MIXED_SLOWDOWN if self.mixed else 1)
+        return math.prod(self.layout) * self.shape.horizon * step
+
+    def batches(self, dtype: Any) -> Iterator[Batch]:
+        """Batches are built as they are needed, so memory does not grow with the number of runs."""
+        job, mixed, (tiles, lanes) = self.job, self.mixed, self.layout
+        grid = jax.tree.map(lambda *numbers: np.array(numbers, dtype), *(job.agents[a] for a in self.agents))
+        keys = np.stack([noise.instance_key(job.mdps[i]) for i in self.instances], axis=-1)
+        tables_of = functools.lru_cache(1)(lambda instance: tabulate(job.mdps[self.instances[instance]], dtype))
+        slots_each = self._runs_each if mixed else self._runs_each + -self._runs_each % lanes
+
+        def build(index: int) -> Batch:
+            slot = np.arange(index * tiles * lanes, (index + 1) * tiles * lanes).reshape(tiles, lanes)
+            instance, run = np.divmod(np.minimum(slot, len(self.instances) * slots_each - 1), slots_each)
+            agent, seed = np.divmod(np.minimum(run, self._runs_each - 1), len(job.seeds))
+            distinct, owner = np.unique(instance if mixed else instance[:, :1], return_inverse=True)
+            constants = Tile(
+                agent=jax.tree.map(lambda numbers: numbers[agent], grid),
+                tables=jax.tree.map(lambda *each: np.moveaxis(np.stack(each)[owner], 1, -1), *map(tables_of, distinct)),
+                keys=np.moveaxis(noise.run_keys(keys[:, instance], job.seeds[seed]), 2, 0),  # type: ignore[arg-type]
+                planned_episodes=np.full(tiles, job.planned_episodes, dtype),  # type: ignore[arg-type]
+            )
+            return Batch(constants, (np.take(self.agents, agent), np.take(self.instances, instance), seed))
+
+        return map(build, range(self.batch_count))
+
+
+def groups(job: Job, platform: str) -> list[Group]:
+    """Split a job by the programs that it needs."""
+    agents, instances = defaultdict(list), defaultdict(list)
+    for index, agent in enumerate(job.agents):
+        agents[jax.tree.structure(agent)].append(index)
+    for index, mdp in enumerate(job.mdps):
+        instances[Shape.of(mdp)].append(index)
+    return [
+        Group(job, alike, of_shape, shape, Layout.of(shape, platform))
+        for alike in agents.values()
+        for shape, of_shape in instances.items()
+    ]

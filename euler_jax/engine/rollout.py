@@ -1,0 +1,74 @@
+"""Playing one episode of a policy in the true model."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from euler_jax.engine import noise
+from euler_jax.engine.lanes import pick, total
+from euler_jax.engine.noise import Stream
+from euler_jax.engine.survey import is_random
+from euler_jax.engine.tables import Tables
+
+
+class Path(NamedTuple):
+    """An episode as its first state, then a row-major index into the outcome lists for each step."""
+
+    start: Int[Array, " lanes"]
+    outcome: Int[Array, "horizon lanes"]
+    won: Bool[Array, "horizon lanes"] | None
+
+
+def rollout(tables: Tables, policy: Array, keys: UInt32[Array, "streams 2 lanes"], episode: Array) -> Path:
+    """Step t uses the environment's draws at position t, and the first state those at position H."""
+    horizon, (states, actions, outcomes, _) = len(policy), tables.successor.shape
+    steps = jnp.arange(horizon, dtype=jnp.int32)
+    moves, coins = noise.draws(keys[Stream.ENVIRONMENT], episode, steps)
+    choices = noise.draws(keys[Stream.ACTIONS], episode, steps)[0] if is_random(policy) else None
+
+    def step(state: Array, now: tuple[Array, Array, Array, Array | None]) -> tuple[Array, tuple]:
+        index, move, coin, choice = now
+        row = index * states + state
+        if choice is None:
+            action = pick(policy, row)
+        else:
+            action = _sample(pick(policy, row * actions + jnp.arange(actions, dtype=jnp.int32)[:, None]), choice)
+        first = (state * actions + action) * outcomes
+        slots = jnp.arange(max(outcomes - 1, 1), dtype=jnp.int32)[:, None]
+        outcome = first + total(lambda slot: (move >= pick(tables.threshold, first + slot)).astype(jnp.int32), slots)
+        won = None if tables.coin is None else coin < pick(tables.coin, outcome)
+        return pick(tables.successor, outcome), (outcome, won)
+
+    start = _first_state(tables, keys[Stream.ENVIRONMENT], episode, horizon)
+    _, taken = lax.scan(step, start, (steps, moves, coins, choices), unroll=4)
+    return Path(start, *taken)
+
+
+@jax.jit
+def sample_policy(
+    policy: Float[Array, "horizon states actions"], key: UInt32[Array, "2"], episode: Array
+) -> Int[Array, "horizon states"]:
+    """One run's action at every step and state. Each is met at most once, so playing them plays the random policy."""
+    rows = policy.reshape(-1, policy.shape[-1])
+    choices, _ = noise.draws(key[:, None], episode, jnp.arange(len(rows)))
+    return _sample(rows.T, choices[:, 0]).reshape(policy.shape[:-1])
+
+
+def _first_state(tables: Tables, key: UInt32[Array, "2 lanes"], episode: Array, position: int) -> Int[Array, " lanes"]:
+    if tables.sequence is None or tables.sequence_length is None:
+        return _passed(tables.start_threshold, noise.draws(key, episode, position)[0])
+    return jnp.broadcast_to(pick(tables.sequence, (episode - 1) % tables.sequence_length), key.shape[1:])
+
+
+def _passed(thresholds: UInt32[Array, "options #lanes"], draw: UInt32[Array, " lanes"]) -> Int[Array, " lanes"]:
+    return total(lambda threshold: (draw >= threshold).astype(jnp.int32), thresholds)
+
+
+def _sample(probability: Float[Array, "actions lanes"], draw: UInt32[Array, " lanes"]) -> Int[Array, " lanes"]:
+    """Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0."""
+    cumulative = jnp.cumsum(probability, axis=0)
+    share = jnp.where(cumulative < cumulative[-1], cumulative / cumulative[-1], 1)
+    return _passed((share * float(noise.CERTAIN)).astype(jnp.uint32), draw)

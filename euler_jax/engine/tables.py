@@ -1,0 +1,90 @@
+"""The true model as the arrays that the engine reads. Agents never see them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from euler_jax.engine import noise
+from euler_jax.engine.lanes import FAN_IN
+from euler_jax.mdp import MDP
+from euler_jax.mdp.solution import induction
+
+
+class Shape(NamedTuple):
+    """All that a compiled program knows of a model. Instances of one shape share a program."""
+
+    states: int
+    actions: int
+    outcomes: int
+    horizon: int
+    bernoulli: bool
+    sequence: int
+
+    @classmethod
+    def of(cls, mdp: MDP) -> "Shape":
+        """Long outcome lists are padded to whole blocks of `fold`, and start sequences to a power of two."""
+        widest = mdp.outcomes.widest
+        outcomes = widest if widest <= FAN_IN else widest + -widest % FAN_IN
+        sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
+        return cls(mdp.states, mdp.actions, outcomes, mdp.horizon, mdp.reward_noise == "bernoulli", sequence)
+
+    @property
+    def entries(self) -> int:
+        """The size of the padded outcome lists."""
+        return self.states * self.actions * self.outcomes
+
+    @property
+    def run_bytes(self) -> int:
+        """About the memory that one run works in: counts, moments and a plan."""
+        return 4 * (5 * self.entries + 10 * self.states * self.actions + 3 * self.horizon * (self.states + 2))
+
+    @property
+    def table_bytes(self) -> int:
+        """About the size of one instance's `Tables`."""
+        return 4 * (5 * self.entries + self.horizon * self.states * (self.actions + 1) + self.sequence)
+
+
+class Tables(NamedTuple):
+    """Rewards are rescaled to [0, 1]. The last axis is 1 where all lanes of a tile share one instance.
+
+    A draw picks the outcome whose `threshold` is the first above it, and wins a Bernoulli reward if below `coin`.
+    """
+
+    successor: Int[Array, "states actions outcomes #lanes"]
+    probability: Float[Array, "states actions outcomes #lanes"]
+    threshold: UInt32[Array, "states actions outcomes #lanes"]
+    reward: Float[Array, "states actions outcomes #lanes"]
+    coin: UInt32[Array, "states actions outcomes #lanes"] | None
+    gaps: Float[Array, "horizon states actions #lanes"]
+    optimal: Float[Array, "horizon states #lanes"]
+    start: Float[Array, "states #lanes"]
+    start_threshold: UInt32[Array, "states #lanes"]
+    sequence: Int[Array, "length #lanes"] | None
+    sequence_length: Int[Array, " #lanes"] | None
+
+
+def tabulate(mdp: MDP, dtype: Any) -> Tables:
+    """One instance's tables, as NumPy arrays without the last axis."""
+    shape, outcomes = Shape.of(mdp), mdp.outcomes
+    rewards = mdp.reward_range.rescale(outcomes.reward)
+    optimal = np.empty((shape.horizon, shape.states), dtype)
+    gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
+    for step, best, gap in induction(mdp, rewards):
+        optimal[step], gaps[step] = best, gap
+    probability, reward = (outcomes.padded(values, shape.outcomes) for values in (outcomes.probability, rewards))
+    sequence = mdp.start_sequence
+    arrays: dict[str, Any] = {
+        "successor": outcomes.padded(outcomes.successor.astype(np.int32), shape.outcomes),
+        "probability": probability.astype(dtype),
+        "threshold": noise.thresholds(probability.cumsum(axis=-1)),
+        "reward": reward.astype(dtype),
+        "coin": noise.thresholds(reward) if shape.bernoulli else None,
+        "gaps": gaps,
+        "optimal": optimal,
+        "start": mdp.start.astype(dtype),
+        "start_threshold": noise.thresholds(mdp.start.cumsum()),
+        "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
+        "sequence_length": None if sequence is None else np.int32(len(sequence)),
+    }
+    return Tables(**arrays)

@@ -1,0 +1,55 @@
+"""Families of random MDPs, in which `seed` picks the instance."""
+
+import numpy as np
+from jaxtyping import Int
+
+from euler_jax import checks
+from euler_jax.envs.catalogue import family
+from euler_jax.mdp import MDP
+from euler_jax.mdp.model import assemble
+from euler_jax.mdp.outcomes import Outcomes, check_size
+
+
+@family
+def garnet(
+    states: int = 50,
+    actions: int = 4,
+    branching: int = 5,
+    horizon: int = 20,
+    *,
+    rewarded: float = 1.0,
+    reward_noise: str = "none",
+    seed: int = 0,
+) -> MDP:
+    """A Garnet (Archibald, McKinnon and Thomas, 1995): each pair leads to `branching` random states.
+
+    Their probabilities are uniform on the simplex. Each pair, with probability `rewarded`, has a mean reward uniform
+    on [0, 1], and otherwise pays nothing. Episodes start in state 0.
+    """
+    states, actions = checks.whole("states", states), checks.whole("actions", actions)
+    branching = checks.whole("branching", branching, most=states)
+    rewarded = checks.real("rewarded", rewarded, least=0, most=1)
+    check_size(states * actions * branching)
+    rng = np.random.default_rng(checks.whole("seed", seed, least=0))
+    state, action, _ = np.ogrid[:states, :actions, :1]
+    outcomes = Outcomes.gather(
+        states,
+        actions,
+        state=state,
+        action=action,
+        successor=_subsets(rng, states * actions, branching, states).reshape(states, actions, branching),
+        probability=np.diff(np.sort(rng.random((states, actions, branching - 1))), prepend=0, append=1),
+        reward=rng.random((states, actions, 1)) * (rng.random((states, actions, 1)) < rewarded),
+    )
+    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise)
+
+
+def _subsets(rng: np.random.Generator, count: int, size: int, population: int) -> Int[np.ndarray, "count size"]:
+    """Uniform subsets of range(population), by whichever method does less work."""
+    if size * size > 8 * population:
+        return np.stack([rng.choice(population, size, replace=False) for _ in range(count)])
+    chosen = np.empty((count, size), np.int64)
+    for filled, top in enumerate(range(population - size, population)):  # Floyd's algorithm, on all rows at once
+        draw = rng.integers(top + 1, size=count)
+        chosen[:, filled] = np.where((chosen[:, :filled] == draw[:, None]).any(axis=1), top, draw)
+    return chosen

@@ -1,0 +1,208 @@
+"""`Learner`: an agent with no model, for logged episodes or a live environment."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from euler_jax import checks, results
+from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Setting, catalogue
+from euler_jax.checks import InputError
+from euler_jax.engine import noise
+from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.experience import Memory, Tally
+from euler_jax.engine.rollout import sample_policy
+from euler_jax.engine.survey import is_random
+from euler_jax.files import PathLike
+from euler_jax.mdp.model import LONGEST_HORIZON
+from euler_jax.mdp.outcomes import check_size
+from euler_jax.mdp.units import RewardRange
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to do in the next episode, and what the agent believes. Row t has H - t steps to go.
+
+    Attributes:
+        policy: The action to take. For a random policy it is a draw from `probabilities`.
+        upper, lower: Bounds on V*, in the user's reward units; NaN where the agent keeps none.
+    """
+
+    policy: Int[np.ndarray, "horizon states"]
+    upper: Float[np.ndarray, "horizon+1 states"]
+    lower: Float[np.ndarray, "horizon+1 states"]
+    _actions: int
+    _random: np.ndarray | None
+
+    @cached_property
+    def probabilities(self) -> Float[np.ndarray, "horizon states actions"]:
+        """The probability of each action."""
+        certain = self.policy[..., None] == np.arange(self._actions)
+        return (certain if self._random is None else self._random).astype(np.float64)
+
+
+class Learner:
+    """One run of an agent on episodes that you supply. It runs on the CPU.
+
+    Args:
+        agent: Any agent that `simulate` takes.
+        states, actions, horizon: S, A and H. States and actions are numbered from 0.
+        episodes: K, the planned number of episodes. More can be observed, but EULER's guarantee ends at K.
+        seed: For the agent's own random choices.
+        reward_range: Bounds on one step's reward.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        states: int,
+        actions: int,
+        horizon: int,
+        episodes: int | float,
+        *,
+        seed: int = 0,
+        reward_range: tuple[float, float] = (0, 1),
+    ) -> None:
+        if not isinstance(agent, CountAgent | GeneralAgent):
+            raise InputError(f"agent is {agent!r:.60}; it must be an Agent, such as agents.Euler()")
+        self._agent = agent
+        self._states, self._actions = checks.whole("states", states), checks.whole("actions", actions)
+        self._horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
+        self._episodes = checks.whole("episodes", episodes, most=10**18)
+        self._seed = checks.whole("seed", seed, least=0, most=2**63 - 1)
+        self._range = RewardRange.checked(reward_range)
+        self._observed = 0
+        check_size(self._states * self._actions)
+        checks.memory("a plan", 64 * self._horizon * self._states, "use a shorter horizon or fewer states")
+        self._keys = noise.run_keys(np.zeros((2, 1), np.uint32), np.array([self._seed]))[..., 0]
+        self._idle_reward = float(self._range.rescale(0))
+        with self._computing() as setting:
+            self._knowledge = (
+                Tally(agent, setting, self._idle_reward) if isinstance(agent, CountAgent) else Memory(agent, setting)
+            )
+
+    @property
+    def observed(self) -> int:
+        """The number of episodes seen so far."""
+        return self._observed
+
+    def observe(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        *,
+        lengths: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+    ) -> None:
+        """Learn from one episode or many. If any part is refused, nothing is learnt.
+
+        Args:
+            states: [..., n + 1], where n is at most the horizon.
+            actions, rewards: [..., n].
+            lengths: [...], the steps in each episode when they are padded to n. The padding is not read.
+            terminated: [...], whether the episode reached a terminal state, after which every step pays 0. By default
+                those shorter than the horizon did. Pass False for a log that was merely cut off.
+        """
+        episodes = self._checked(states, actions, rewards, lengths, terminated)
+        if len(episodes.states):
+            with self._computing() as setting:
+                self._knowledge.observe(episodes, setting)
+            self._observed += len(episodes.states)
+
+    def plan(self) -> Plan:
+        """The plan for the next episode. It stays the same until more is observed."""
+        with self._computing() as setting:
+            bounds, policy = self._knowledge.plan(setting, self._keys[noise.Stream.AGENT])
+            random = np.asarray(policy) if is_random(policy) else None
+            if random is not None:
+                policy = sample_policy(policy, self._keys[noise.Stream.ACTIONS], setting.episode)
+        steps_left = np.arange(self._horizon, -1, -1)[:, None]
+        lower, upper = (self._range.restore(np.vstack([b, 0 * b[-1]]), steps_left) for b in jax.device_get(bounds))
+        return Plan(np.asarray(policy, np.int64), upper, lower, self._actions, random)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write all that has been learnt to a netCDF file."""
+        sizes = {"states": self._states, "actions": self._actions, "horizon": self._horizon, "episodes": self._episodes}
+        settings = {
+            "agent": catalogue.recipe(self._agent),
+            "built_in": catalogue.is_built_in(self._agent),
+            "learner": sizes | {"seed": self._seed, "reward_range": self._range},
+        }
+        arrays = {
+            name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
+            for name, array in self._knowledge.arrays().items()
+        }
+        attributes = {"settings": json.dumps(settings), "versions": json.dumps(results.versions())}
+        dataset = xr.Dataset(arrays, attrs=attributes | {"observed": self._observed})
+        results.write(dataset, path, "learner", overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike, *, agent: Agent | None = None) -> "Learner":
+        """Go on from a saved learner. A file holds no code, so an agent of your own must be passed again."""
+        dataset = results.read(path, "learner")
+        settings = json.loads(dataset.attrs["settings"])
+        saved = settings["agent"]
+        if agent is None and not settings["built_in"]:
+            raise InputError(f"{path} was saved with your own agent or plug-in ({saved['name']}); pass it as agent=")
+        if agent is not None and catalogue.recipe(agent) != saved:
+            raise InputError(f"{path} was saved with {saved}, not {agent.label}; pass that agent")
+        learner = cls(agent or catalogue.make(saved["name"], **saved["options"]), **settings["learner"])
+        learner._knowledge.restore({name: array.values for name, array in dataset.items()})
+        learner._observed = int(dataset.attrs["observed"])
+        return learner
+
+    @contextmanager
+    def _computing(self) -> Iterator[Setting]:
+        """JAX's settings for this agent, and what the agent knows before the next episode."""
+        x64 = isinstance(self._agent, CountAgent)
+        with pinned_settings(x64=x64), jax.default_device("cpu"):
+            numbers: Any = jax.device_put((np.float64(self._episodes), np.int64(self._observed + 1)))
+            yield Setting(
+                states=self._states,
+                actions=self._actions,
+                horizon=self._horizon,
+                planned_episodes=numbers[0],
+                episode=numbers[1],
+            )
+
+    def _checked(self, states: Any, actions: Any, rewards: Any, lengths: Any, terminated: Any) -> Episode:
+        """The user's episodes, rescaled, padded to the horizon and stacked on one axis."""
+        given = {"states": states, "actions": actions, "rewards": rewards}
+        states, actions, rewards = (np.atleast_1d(checks.floats(name, array)) for name, array in given.items())
+        *batch, steps = actions.shape
+        if states.shape != (*batch, steps + 1) or rewards.shape != actions.shape or not 1 <= steps <= self._horizon:
+            raise InputError(
+                f"states, actions and rewards have shapes {states.shape}, {actions.shape} and {rewards.shape}; they "
+                f"must be [..., n + 1], [..., n] and [..., n], with n from 1 to the horizon, {self._horizon}"
+            )
+
+        def for_each(name: str, values: Any, least: int, most: int) -> np.ndarray:
+            array = checks.wholes(name, values, least=least, most=most)
+            if array.shape not in ((), tuple(batch)):
+                raise InputError(f"{name} has shape {array.shape}; it must be one value, or {tuple(batch)}")
+            return np.broadcast_to(array, batch)
+
+        lengths = for_each("lengths", steps if lengths is None else lengths, 1, steps)
+        short = lengths < self._horizon
+        ended = short if terminated is None else for_each("terminated", terminated, 0, 1) == 1
+        if ended.any() and not self._range.covers(np.zeros(())):
+            raise InputError(f"an episode terminated, after which each step pays 0; {self._range.cure}")
+        reached = np.arange(steps + 1) <= lengths[..., None]
+        taken = reached[..., 1:]
+        states = checks.wholes("states", np.where(reached, states, 0), most=self._states - 1)
+        actions = checks.wholes("actions", np.where(taken, actions, 0), most=self._actions - 1)
+        checks.entries("rewards", rewards, ~taken | self._range.covers(rewards), self._range.cure)
+        stacked: list[Any] = [
+            np.pad(array.reshape(-1, array.shape[-1]), ((0, 0), (0, self._horizon - steps)))
+            for array in (states, actions, np.where(taken, self._range.rescale(rewards), 0), taken)
+        ]
+        return Episode(*stacked, *(ended.ravel(), np.full(ended.size, self._idle_reward)))  # type: ignore[arg-type]

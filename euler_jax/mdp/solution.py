@@ -1,0 +1,58 @@
+"""The exact solution of a model, by backward induction in float64."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float, Int
+
+from euler_jax import checks
+from euler_jax.checks import InputError
+from euler_jax.mdp.model import MDP
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Optimal values and actions, in the model's own reward units. Row t has H - t steps to go.
+
+    Attributes:
+        values: V*, whose last row is 0.
+        start_value: V* at the first step, averaged over the start distribution.
+        policy: The lowest optimal action.
+    """
+
+    values: Float[np.ndarray, "horizon+1 states"]
+    start_value: float
+    policy: Int[np.ndarray, "horizon states"]
+
+
+def solve(mdp: MDP) -> Solution:
+    """Find the optimal values and an optimal policy."""
+    if not isinstance(mdp, MDP):
+        raise InputError(f"solve got a {type(mdp).__name__}; it needs an MDP, such as envs.river_swim()")
+    checks.memory("the solution", 16 * mdp.horizon * mdp.states, "use a shorter horizon or fewer states")
+    values = np.zeros((mdp.horizon + 1, mdp.states))
+    policy = np.zeros((mdp.horizon, mdp.states), np.int64)
+    for step, best, gaps in induction(mdp, mdp.outcomes.reward):
+        values[step], policy[step] = best, gaps.argmin(axis=1)
+    return Solution(values, float(mdp.start @ values[0]), policy)
+
+
+def induction(
+    mdp: MDP, rewards: Float[np.ndarray, " outcomes"]
+) -> Iterator[tuple[int, Float[np.ndarray, " states"], Float[np.ndarray, "states actions"]]]:
+    """From the last step to the first: the step, V*(s) and the gaps V*(s) - Q*(s, a), for these rewards.
+
+    A gap no larger than the rounding error of its own computation is 0, so that every optimal action is free.
+    """
+    outcomes = mdp.outcomes
+    shape = (mdp.states * mdp.actions, mdp.states)
+    transitions = scipy.sparse.csr_array((outcomes.probability, outcomes.successor, outcomes.offsets), shape)
+    mean_rewards, values = outcomes.expect(rewards), np.zeros(mdp.states)
+    for step in reversed(range(mdp.horizon)):
+        action_values = mean_rewards + (transitions @ values).reshape(mean_rewards.shape)
+        values = action_values.max(axis=1)
+        gaps = values[:, None] - action_values
+        rounding = 4 * np.finfo(np.float64).eps * (mdp.horizon - step) * np.abs(values)
+        yield step, values, np.where(gaps > rounding[:, None], gaps, 0.0)

@@ -1,0 +1,45 @@
+"""The map between a user's rewards and the interval [0, 1] that agents see."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from euler_jax import checks
+from euler_jax.checks import InputError
+
+
+class RewardRange(NamedTuple):
+    """The least and the most that one step can pay."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def checked(cls, given: Any) -> "RewardRange":
+        ends = checks.floats("reward_range", given)
+        if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] >= ends[1]:
+            raise InputError(f"reward_range is {given!r}; it must be two finite numbers (low, high) with low < high")
+        return cls(float(ends[0]), float(ends[1]))
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
+
+    @property
+    def cure(self) -> str:
+        """What to tell a user whose reward is not in the range."""
+        return f"that is outside reward_range ({self.low:g}, {self.high:g}), so pass a reward_range that covers it"
+
+    def covers(self, rewards: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which rewards are in range. An end that was rounded to float32 counts as in."""
+        slack = float(np.finfo(np.float32).eps)
+        return (rewards >= self.low - slack * abs(self.low)) & (rewards <= self.high + slack * abs(self.high))
+
+    def rescale(self, rewards: ArrayLike) -> NDArray[np.float64]:
+        """Rewards as agents see them."""
+        return np.clip((np.asarray(rewards, np.float64) - self.low) / self.span, 0, 1)
+
+    def restore(self, total: ArrayLike, steps: ArrayLike) -> NDArray[np.float64]:
+        """A sum of `steps` rescaled rewards, in the user's units."""
+        return np.asarray(total, np.float64) * self.span + np.asarray(steps, np.float64) * self.low

@@ -1,0 +1,155 @@
+"""Figures of a result. Each function draws on the Axes that it is given, or on a new one, and returns it."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import StrMethodFormatter
+
+from euler_jax import checks, stats
+from euler_jax.checks import InputError
+
+__all__ = ["bounds", "regret"]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Dashes do the same in grey.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
+_MOST_CURVES = 24
+_BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
+
+
+def regret(
+    result: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    band: str = "confidence",
+    level: float = 0.95,
+    log: bool = False,
+    pool: bool = False,
+) -> Axes:
+    """Cumulative regret, a curve for each agent and instance.
+
+    Args:
+        result: What `simulate` returned, or a selection from it.
+        ax: Where to draw.
+        band: "confidence" draws the mean and its t interval; "quantile", the median and the spread of the runs.
+        level: The band's coverage.
+        log: Whether both axes are logarithmic.
+        pool: Treat the instances as a sample: one curve for each agent, with its band over instances.
+    """
+    figure = _Figure(result, ax, band, level, pool)
+    for curve in figure.curves():
+        figure.draw(curve, "regret", floor=0)
+    if log:
+        figure.ax.set_xscale("log")
+        figure.ax.set_yscale("log")
+    else:
+        figure.ax.update_datalim([(0, 0)])
+        figure.ax.margins(x=0)
+        for axis in (figure.ax.xaxis, figure.ax.yaxis):
+            if 1000 <= axis.get_data_interval()[1] <= 200_000:
+                axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return figure.finish("cumulative regret")
+
+
+def bounds(
+    result: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    band: str = "quantile",
+    level: float = 0.95,
+    log: bool = True,
+    pool: bool = False,
+) -> Axes:
+    """The upper and lower bounds on the start value, closing on V*. As `regret`, but `log` is for episodes only."""
+    figure = _Figure(result, ax, band, level, pool)
+    for curve in figure.curves():
+        if curve.runs["upper"].notnull().any():
+            figure.draw(curve, "upper")
+            figure.draw(curve._replace(label=None), "lower")
+    if not figure.legend:
+        raise InputError("no agent in this result keeps bounds; draw its regret instead")
+    optimal = figure.result["optimal_value"]
+    for value in {float(optimal.mean())} if pool else set(optimal.values.ravel()):
+        figure.legend["V*"] = figure.ax.axhline(value, color="0.3", linewidth=0.8)
+    figure.ax.set_xscale("log" if log else "linear")
+    return figure.finish("bounds on the optimal start value")
+
+
+def check_curves(count: int, cure: str) -> None:
+    if count > _MOST_CURVES:
+        raise InputError(f"that is {count} curves, and a figure holds {_MOST_CURVES}; {cure}")
+
+
+class _Curve(NamedTuple):
+    runs: xr.Dataset
+    label: str | None
+    style: dict[str, Any]
+
+
+class _Figure:
+    """What both figures share: a curve and a band for each agent and instance, and a legend that says what they are."""
+
+    def __init__(self, result: xr.Dataset, ax: Axes | None, band: str, level: float, pool: bool) -> None:
+        if not isinstance(result, xr.Dataset) or "regret" not in result or "episode" not in result.dims:
+            raise InputError("a figure needs the Dataset from simulate, with its episode dimension")
+        # A selection such as .sel(agent="euler") drops a dimension.
+        result = result.expand_dims([dim for dim in ("agent", "instance", "seed") if dim not in result.dims])
+        self.result, self._pool = result, pool
+        self._band, self._level = checks.choice("band", band, _BANDS), level
+        self._over = "instance" if pool else "seed"
+        check_curves(result.sizes["agent"] * (1 if pool else result.sizes["instance"]), "select some, or pool=True")
+        self.ax = ax or _new_axes()
+        self.legend: dict[str, Any] = {}
+
+    def curves(self) -> Iterator[_Curve]:
+        result, styles = self.result, zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
+        instances = [slice(None)] if self._pool else range(result.sizes["instance"])
+        for agent, instance in itertools.product(range(result.sizes["agent"]), instances):
+            runs = result.isel(agent=agent, instance=instance)
+            label = str(runs["agent"].item())
+            if len(instances) > 1:
+                label += f" on {runs['instance'].item()}"
+            if "caveat" in runs.coords and runs["caveat"].item():
+                label += f" [{runs['caveat'].item()}]"
+            yield _Curve(runs, label, dict(zip(("color", "linestyle"), next(styles), strict=True)))
+
+    def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
+        values = curve.runs[variable].mean("seed", skipna=False) if self._pool else curve.runs[variable]
+        band = _BANDS[self._band](values, level=self._level, over=self._over)
+        episodes, marker = band["episode"], "o" if band.sizes["episode"] == 1 else None
+        (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, marker=marker, **curve.style)
+        low = band["low"] if floor is None else band["low"].clip(min=floor)
+        self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)
+        if curve.label is not None:
+            self.legend[curve.label] = line
+
+    def finish(self, quantity: str) -> Axes:
+        result, ax = self.result, self.ax
+        planned = result.attrs.get("planned_episodes")
+        ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
+        ax.set_ylabel(quantity)
+        if result.sizes["instance"] == 1:
+            ax.set_title(str(result["instance"].item()), parse_math=False, fontsize="medium", wrap=True)
+        ax.grid(alpha=0.25, linewidth=0.6)
+        ax.spines[["top", "right"]].set_visible(False)
+        centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")
+        count = result.sizes[self._over]
+        title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
+        legend = ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small")
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # a user's label stays text
+        return ax
+
+
+def _count(number: int) -> str:
+    exponent = len(str(number)) - 1
+    return f"$10^{{{exponent}}}$" if number == 10**exponent and exponent > 5 else f"{number:,}"
+
+
+def _new_axes() -> Axes:
+    from matplotlib import pyplot  # it chooses a backend, which a caller with its own Axes does not need
+
+    return pyplot.subplots(figsize=(5.5, 3.8), layout="constrained")[1]

@@ -1,0 +1,67 @@
+"""Results on disk: netCDF files that carry a format version."""
+
+import errno
+import os
+from importlib import metadata
+from pathlib import Path
+
+import xarray as xr
+
+from euler_jax import files
+from euler_jax.checks import InputError
+from euler_jax.files import PathLike
+
+FORMAT_VERSION = 1
+
+
+def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a result as netCDF. The file appears whole or not at all, and replaces another only if asked."""
+    if not isinstance(result, xr.Dataset):
+        raise InputError(f"save got a {type(result).__name__}; it needs the Dataset from simulate, and then the path")
+    write(result, path, "result", overwrite=overwrite)
+
+
+def load(path: PathLike) -> xr.Dataset:
+    """Read a saved result into memory."""
+    return read(path, "result")
+
+
+def stamp(kind: str) -> dict[str, str | int]:
+    """The attributes that say what a file is."""
+    return {"format": f"euler_jax {kind}", "format_version": FORMAT_VERSION}
+
+
+def versions() -> dict[str, str]:
+    """The libraries on which the numbers depend."""
+    return {name: metadata.version(name) for name in ("euler-jax", "jax", "jaxlib", "numpy", "scipy", "xarray")}
+
+
+def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) -> None:
+    """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
+    checksums = {
+        name: {"fletcher32": True}
+        for name, variable in dataset.variables.items()
+        if variable.ndim and variable.size and variable.dtype.kind in "iuf"
+    }
+    with files.atomic(path, overwrite=overwrite) as scratch:
+        dataset.drop_encoding().assign_attrs(stamp(kind)).to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
+
+
+def read(path: PathLike, kind: str) -> xr.Dataset:
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name the file in it, such as {path / 'result.nc'}")
+    try:
+        dataset = xr.load_dataset(path, engine="h5netcdf")
+    except PermissionError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path} is truncated, damaged or not netCDF; copy it again or make it anew") from error
+    if (found := dataset.attrs.get("format")) != stamp(kind)["format"]:
+        held = f"holds a {found}" if found else "was not saved by euler_jax"
+        raise InputError(f"{path} {held}; name a saved {kind}")
+    if (version := dataset.attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this is {FORMAT_VERSION}; upgrade euler-jax")
+    return dataset.drop_encoding()

@@ -1,0 +1,179 @@
+"""`simulate`: agents on instances over seeds, as one labelled result."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from euler_jax import checks, results
+from euler_jax.agents import Agent
+from euler_jax.agents.catalogue import recipe
+from euler_jax.checks import InputError
+from euler_jax.engine import stepping
+from euler_jax.engine.devices import workplaces
+from euler_jax.engine.driver import drive
+from euler_jax.engine.packing import Group, Job, groups
+from euler_jax.engine.recorder import ON_REQUEST, Recorder
+from euler_jax.mdp import MDP, solve
+from euler_jax.progress import Listener, reporter
+
+Item = TypeVar("Item", Agent, MDP)
+MOST_SEEDS = 100_000_000
+MOST_PLANNED = 10**18
+_CHECKPOINTS_A_DECADE = 20
+
+
+def simulate(
+    agents: Agent | Iterable[Agent] | Mapping[str, Agent],
+    mdps: MDP | Iterable[MDP] | Mapping[str, MDP],
+    episodes: int | float = 100_000,
+    seeds: ArrayLike = 1024,
+    *,
+    checkpoints: ArrayLike | None = None,
+    planned_episodes: int | float | None = None,
+    record: str | Iterable[str] = (),
+    leap: float | None = None,
+    backend: str = "auto",
+    workers: int | None = None,
+    progress: bool | Listener = True,
+) -> xr.Dataset:
+    """Run every agent on every MDP with every seed, and measure the exact regret of each policy played.
+
+    Args:
+        agents: One agent, a list, or a dict whose keys become their labels.
+        mdps: The same for MDPs, which may differ in size.
+        episodes: The length of a run.
+        seeds: A count n, which means seeds 0 to n - 1, or the seeds themselves.
+        checkpoints: The episode counts at which to report. By default 20 a decade, and `episodes`.
+        planned_episodes: The K that agents are told, which EULER's logarithm holds. By default `episodes`.
+        record: Further arrays to keep at each checkpoint: any of "upper_values", "lower_values", "policy",
+            "action_probabilities", "visits" and "reward"; or "all".
+        leap: None plans before every episode.
+        backend: "jax", or "auto" for the fastest that applies.
+        workers: How many cores or accelerators to use. By default all. It changes no result.
+        progress: Whether to draw a bar on a terminal; or a function to call with a `Progress`.
+
+    Returns:
+        A Dataset over (agent, instance, seed, episode), in each MDP's own reward units. `regret` at k is the sum
+        over episodes 1 to k. `upper` and `lower` are the bounds on the optimal start value in the plan played in
+        episode k. `violations`, `first_violation` and `worst_violation` tell of episodes in which
+        lower <= V* <= upper failed at any step and state. The attribute `settings` says how it was made.
+    """
+    by_agent, by_instance = _labelled("agents", agents, Agent), _labelled("mdps", mdps, MDP)
+    if leap is not None:
+        raise InputError(f"leap is {leap!r}, but this version plans before every episode; pass leap=None")
+    checks.choice("backend", backend, ("auto", "jax"))
+    horizon = max(mdp.horizon for mdp in by_instance.values())
+    episodes = checks.whole("episodes", episodes)
+    if episodes * horizon > stepping.MOST_STEPS:
+        raise InputError(
+            f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most "
+            f"{stepping.MOST_STEPS // horizon:,}; ask for fewer"
+        )
+    planned = episodes if planned_episodes is None else planned_episodes
+    job = Job(
+        agents=list(by_agent.values()),
+        mdps=list(by_instance.values()),
+        seeds=_seeds(seeds),
+        checkpoints=_checkpoints(checkpoints, episodes),
+        planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
+    )
+    devices = workplaces(workers)
+    programs = groups(job, devices[0].platform)
+    recorder = Recorder(job, extras := _extras(record))
+    with reporter(progress) as report:
+        drive(programs, devices, recorder, report)
+    settings = {
+        "agents": {label: recipe(agent) for label, agent in by_agent.items()},
+        "instances": {label: {**mdp.recipe, "fingerprint": mdp.fingerprint} for label, mdp in by_instance.items()},
+        "record": extras,
+    }
+    attributes = {
+        "episodes": episodes,
+        "planned_episodes": job.planned_episodes,
+        "backend": "jax",
+        "device": devices[0].device_kind,
+        "settings": json.dumps(settings, default=repr),
+        "versions": json.dumps(results.versions()),
+    }
+    dataset = _dataset(job, programs, recorder).assign_coords(agent=list(by_agent), instance=list(by_instance))
+    return dataset.assign_attrs(results.stamp("result") | attributes)
+
+
+def _labelled(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
+    """Items under unique labels. A repeated label is numbered: "euler", "euler #2"."""
+    example = "agents.Euler()" if kind is Agent else "envs.river_swim()"
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    items: list[Any] = list(given.values() if isinstance(given, Mapping) else given if several else [given])
+    if not items:
+        raise InputError(f"{name} is empty; pass at least one, such as {example}")
+    for item in items:
+        if not isinstance(item, kind):
+            raise InputError(f"{name} holds {item!r:.60}; it needs an {kind.__name__}, such as {example}")
+    wanted = map(str, given) if isinstance(given, Mapping) else (item.label for item in items)
+    labelled: dict[str, Item] = {}
+    uses: Counter[str] = Counter()
+    for label, item in zip(wanted, items, strict=True):
+        unique = label
+        while unique in labelled:
+            uses[label] += 1
+            unique = f"{label} #{uses[label] + 1}"
+        labelled[unique] = item
+    return labelled
+
+
+def _seeds(seeds: ArrayLike) -> NDArray[np.int64]:
+    if not np.iterable(seeds):
+        return np.arange(checks.whole("seeds", seeds, most=MOST_SEEDS))
+    checks.whole("the number of seeds", len(seeds), most=MOST_SEEDS)  # type: ignore[arg-type]
+    listed = checks.wholes("seeds", seeds, most=2**63 - 1)
+    if listed.ndim != 1:
+        raise InputError(f"seeds has shape {listed.shape}; it must be a count or a flat list")
+    distinct, uses = np.unique(listed, return_counts=True)
+    if uses.max() > 1:
+        raise InputError(f"seeds lists {distinct[uses.argmax()]} more than once, which repeats a run; list it once")
+    return listed
+
+
+def _checkpoints(checkpoints: ArrayLike | None, episodes: int) -> NDArray[np.int64]:
+    if checkpoints is None:
+        exponents = np.arange(math.ceil(math.log10(episodes) * _CHECKPOINTS_A_DECADE)) / _CHECKPOINTS_A_DECADE
+        return np.unique(np.append(np.rint(10**exponents).astype(np.int64), episodes))
+    listed = checks.wholes("checkpoints", checkpoints, least=1, most=episodes)
+    if listed.ndim != 1 or not listed.size:
+        raise InputError(f"checkpoints is {checkpoints!r:.60}; it must list one or more episode counts, as [10, 100]")
+    return np.unique(listed)
+
+
+def _extras(record: str | Iterable[str]) -> list[str]:
+    wanted = record if isinstance(record, Iterable) and not isinstance(record, str) else [record]
+    names = {checks.choice("record", name, [*ON_REQUEST, "all"]) for name in wanted}
+    return [name for name in ON_REQUEST if name in names or "all" in names]
+
+
+def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Dataset:
+    widths = np.zeros(len(job.mdps), np.int64)
+    for group in programs:
+        widths[group.instances] = math.prod(group.layout)
+    variables = {
+        name: (variable.dims, recorder.arrays[name], {"long_name": variable.meaning})
+        for name, variable in recorder.variables.items()
+    }
+    dataset = xr.Dataset(variables)
+    return dataset.assign_coords(
+        {dim: np.arange(size) for dim, size in dataset.sizes.items() if dim in ("step", "state", "action")},
+    ).assign_coords(
+        seed=job.seeds,
+        episode=job.checkpoints,
+        caveat=("agent", [agent.caveat() or "" for agent in job.agents]),
+        optimal_value=("instance", [solve(mdp).start_value for mdp in job.mdps]),
+        width=("instance", widths),
+        states=("instance", [mdp.states for mdp in job.mdps]),
+        actions=("instance", [mdp.actions for mdp in job.mdps]),
+        horizon=("instance", [mdp.horizon for mdp in job.mdps]),
+    )

@@ -1,0 +1,27 @@
+"""Measure speed and memory, and print Markdown tables. Run it on an idle machine."""
+
+import argparse
+import platform
+
+import jax
+import joblib
+from benchmarks import exact
+
+PARTS = {part.__name__: part for part in (exact.speed, exact.instances, exact.scaling, exact.memory)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--seconds", type=float, default=3.0, help="about how long one timing lasts")
+    options = parser.parse_args()
+    if unknown := [name for name in options.parts if name not in PARTS]:
+        parser.error(f"unknown part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    device = jax.devices()[0].device_kind
+    print(f"Python {platform.python_version()}, jax {jax.__version__}, {device}, {joblib.cpu_count()} cores")
+    for name in options.parts or PARTS:
+        PARTS[name](options.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""The cases, and how time and memory are measured."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import euler_jax as ej
+
+RUNS = 1024
+CASES: dict[str, Callable[[], ej.MDP]] = {
+    "RiverSwim S=6 H=20": lambda: ej.envs.river_swim(6, 20, reward_noise="bernoulli"),
+    "chain N=10": lambda: ej.envs.chain(10, left_reward=1 / 40, reward_noise="bernoulli"),
+    "Garnet S=50 A=4 b=5 H=20": lambda: ej.envs.garnet(50, 4, 5, 20, reward_noise="bernoulli"),
+    "dense S=32 A=4 H=10": lambda: ej.envs.garnet(32, 4, 32, 10, reward_noise="bernoulli"),
+}
+
+
+def river_swim() -> ej.MDP:
+    return CASES["RiverSwim S=6 H=20"]()
+
+
+def euler(mdps: Any, episodes: int, seeds: int = RUNS, **options: Any) -> Any:
+    """The call that is timed: all of `simulate`, with its default checkpoints."""
+    return ej.simulate(ej.agents.Euler(), mdps, episodes, seeds, progress=False, **options)
+
+
+def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> float:
+    """The best of some timings."""
+
+    def once() -> float:
+        began = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - began
+
+    return min(once() for _ in range(repeats))
+
+
+def episodes_for(run: Callable[[int], object], duration: float) -> int:
+    """About how many episodes keep `run` busy for that long. It must already be compiled."""
+    episodes = 4
+    while (taken := seconds(run, episodes)) < duration / 4:
+        episodes *= 4
+    return max(4, round(episodes * duration / taken))
+
+
+def rate(run: Callable[[int], object], duration: float, runs: int = RUNS) -> float:
+    """Episodes a second over all runs: the best of three timings of about that duration."""
+    episodes = episodes_for(run, duration)
+    return runs * episodes / seconds(run, episodes, repeats=3)
+
+
+def alone(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
+    """The seconds and the peak gigabytes that `work` takes in a new process, compiling included."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measured, work, *arguments).result()
+
+
+def _measured(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
+    taken = seconds(work, *arguments)
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def row(*cells: object) -> None:
+    """One row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

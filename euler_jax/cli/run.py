@@ -14,6 +14,7 @@ from rich.text import Text
 
 from euler_jax import plots, stats
 from euler_jax.cli import arguments, output
+from euler_jax.plots.curves import check_curves
 from euler_jax.results import save
 from euler_jax.simulation import simulate
 
@@ -51,7 +52,7 @@ def run(
 ) -> None:
     """Simulate, print a summary, and write result.nc and regret.png. A KEY given twice runs both values."""
     agents, mdps = arguments.build_agents(agent or ["euler"], agent_option), arguments.build_envs(env, env_option)
-    plots.check_curves(len(agents) * len(mdps), "run fewer at a time")
+    check_curves(len(agents) * len(mdps), "run fewer at a time")
     folder = output.folder(out, "run", ["result.nc", "regret.png"], overwrite)
     began = time.monotonic()
     result = simulate(

@@ -1,4 +1,4 @@
-"""Figures of a result. Each function draws on the Axes that it is given, or on a new one, and returns it."""
+"""Figures of a result: curves over episodes, with bands over seeds."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,8 +10,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-
-__all__ = ["bounds", "regret"]
+from euler_jax.plots.canvas import axes
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Dashes do the same in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -101,7 +100,7 @@ class _Figure:
         self._band, self._level = checks.choice("band", band, _BANDS), level
         self._over = "instance" if pool else "seed"
         check_curves(result.sizes["agent"] * (1 if pool else result.sizes["instance"]), "select some, or pool=True")
-        self.ax = ax or _new_axes()
+        self.ax = axes(ax)
         self.legend: dict[str, Any] = {}
 
     def curves(self) -> Iterator[_Curve]:
@@ -147,9 +146,3 @@ class _Figure:
 def _count(number: int) -> str:
     exponent = len(str(number)) - 1
     return f"$10^{{{exponent}}}$" if number == 10**exponent and exponent > 5 else f"{number:,}"
-
-
-def _new_axes() -> Axes:
-    from matplotlib import pyplot  # it chooses a backend, which a caller with its own Axes does not need
-
-    return pyplot.subplots(figsize=(5.5, 3.8), layout="constrained")[1]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from euler_jax import agents, envs, stats
 from euler_jax.checks import InputError
 from euler_jax.learner import Learner, Plan
-from euler_jax.mdp import MDP, Solution, solve
+from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
 from euler_jax.progress import Progress
 from euler_jax.results import load, save
 from euler_jax.simulation import simulate
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = metadata.version("euler-jax")
 __all__ = [
     "MDP",
+    "Hardness",
     "InputError",
     "Learner",
     "Plan",
@@ -26,6 +27,7 @@ __all__ = [
     "Solution",
     "agents",
     "envs",
+    "hardness",
     "load",
     "plots",
     "save",

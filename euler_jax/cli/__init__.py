@@ -5,6 +5,7 @@ import sys
 import typer
 
 from euler_jax.checks import InputError
+from euler_jax.cli.describe import describe
 from euler_jax.cli.listing import list_choices
 from euler_jax.cli.run import run
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("run")(run)
+app.command("describe")(describe)
 app.command("list")(list_choices)
 
 

@@ -18,6 +18,7 @@ def list_choices() -> None:
     console.print(_table("Agents: --agent NAME -a KEY=VALUE", AGENTS))
     console.print("A bonus_scale below 1 gives up an agent's guarantee.\n", highlight=False)
     console.print(_table("Environments: --env NAME -e KEY=VALUE", dict(sorted(FAMILIES.items()))))
+    console.print("--env also takes a .csv or .npz file, or a Gymnasium id such as FrozenLake-v1.", highlight=False)
 
 
 def _table(title: str, builders: Mapping[str, Callable[..., Any]]) -> Table:

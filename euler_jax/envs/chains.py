@@ -2,14 +2,17 @@
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from euler_jax import checks
 from euler_jax.envs.catalogue import family
+from euler_jax.envs.parts import tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import assemble
 from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes
 
 LEFT, RIGHT = 0, 1
+_ACTIONS = ("left", "right")
 _MOST_STATES = MOST_OUTCOMES // 6
 
 
@@ -22,35 +25,52 @@ def river_swim(states: int = 6, horizon: int = 20, *, reward_noise: str = "none"
     """
     right = np.tile([0.05, 0.6, 0.35], (checks.whole("states", states, least=2, most=_MOST_STATES), 1))
     right[0], right[-1] = (0, 0.4, 0.6), (0.4, 0.6, 0)
-    return assemble(_line(right, left_reward=0.005), horizon=horizon, reward_noise=reward_noise)
+    return assemble(_line(right, left_reward=0.005), horizon=horizon, reward_noise=reward_noise, action_names=_ACTIONS)
 
 
 @family
-def chain(states: int = 10, horizon: int | None = None, *, left_reward: float = 0.0, reward_noise: str = "none") -> MDP:
+def river_swim_original(states: int = 6, horizon: int = 20) -> MDP:
+    """RiverSwim as in Strehl and Littman (2008), with its rewards of 5 and 10,000.
+
+    Left always succeeds, and pays 5 in the first state. Right goes back, stays or goes forward with probability 0.1,
+    0.6 and 0.3; it advances from the first state with 0.3, and holds the last with 0.3, when it pays 10,000.
+    Episodes start in state 1 or 2.
+    """
+    right = np.tile([0.1, 0.6, 0.3], (checks.whole("states", states, least=3, most=_MOST_STATES), 1))
+    right[0], right[-1] = (0, 0.7, 0.3), (0.7, 0.3, 0)
+    outcomes = _line(right, left_reward=5, right_reward=(0, 10_000, 0))
+    return assemble(outcomes, horizon=horizon, start={1: 0.5, 2: 0.5}, reward_range=None, action_names=_ACTIONS)
+
+
+@family
+def chain(
+    states: int = 10,
+    horizon: int | None = None,
+    *,
+    left_reward: float = 0.0,
+    reward_noise: str = "none",
+    slip: float | None = None,
+    failure: str = "back",
+) -> MDP:
     """The chain of the EULER paper (section 6.2): only N moves to the right in a row earn the reward of 1.
 
-    With N states, right succeeds with probability 1 - 1/N and otherwise goes left. Right pays 1 in the last state
-    and left pays `left_reward` in the first. The horizon is N by default. The paper's text does not say where a
-    failed move leads; this follows Osband and Van Roy (2017), whose chain it cites.
+    With N states, right fails with probability `slip`, by default 1/N. Right pays 1 in the last state and left pays
+    `left_reward` in the first. The horizon is N by default. The paper's text does not say where a failed move leads:
+    `failure` is "back", as in Osband and Van Roy (2017), whose chain it cites, or "stay".
     """
     states = checks.whole("states", states, least=2, most=_MOST_STATES)
-    right = np.tile([1 / states, 0, 1 - 1 / states], (states, 1))
+    slip = 1 / states if slip is None else checks.real("slip", slip, least=0, most=1)
+    back = checks.choice("failure", failure, ("back", "stay")) == "back"
+    right = np.tile([slip * back, slip * (not back), 1 - slip], (states, 1))
     outcomes = _line(right, checks.real("left_reward", left_reward, least=0, most=1))
-    return assemble(outcomes, horizon=states if horizon is None else horizon, reward_noise=reward_noise)
+    horizon = states if horizon is None else horizon
+    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, action_names=_ACTIONS)
 
 
-def _line(right: Float[np.ndarray, "states 3"], left_reward: float) -> Outcomes:
+def _line(right: Float[np.ndarray, "states 3"], left_reward: float, right_reward: ArrayLike = 1) -> Outcomes:
     """`right` holds each state's probabilities of going back, staying and going forward."""
     states = len(right)
     state, action, move = np.ogrid[:states, :2, -1:2]
-    rewards = np.zeros((states, 2, 1))
-    rewards[0, LEFT], rewards[-1, RIGHT] = left_reward, 1
-    return Outcomes.gather(
-        states,
-        2,
-        state=state,
-        action=action,
-        successor=np.clip(state + move, 0, states - 1),
-        probability=np.where(action == RIGHT, right[:, None], move == -1),
-        reward=rewards,
-    )
+    rewards = np.zeros((states, 2, 3))
+    rewards[0, LEFT], rewards[-1, RIGHT] = left_reward, right_reward
+    return tabled(np.clip(state + move, 0, states - 1), np.where(action == RIGHT, right[:, None], move == -1), rewards)

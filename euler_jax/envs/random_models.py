@@ -5,9 +5,10 @@ from jaxtyping import Int
 
 from euler_jax import checks
 from euler_jax.envs.catalogue import family
+from euler_jax.envs.parts import generator, tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import assemble
-from euler_jax.mdp.outcomes import Outcomes, check_size
+from euler_jax.mdp.outcomes import check_size
 
 
 @family
@@ -28,20 +29,48 @@ def garnet(
     """
     states, actions = checks.whole("states", states), checks.whole("actions", actions)
     branching = checks.whole("branching", branching, most=states)
-    rewarded = checks.real("rewarded", rewarded, least=0, most=1)
     check_size(states * actions * branching)
-    rng = np.random.default_rng(checks.whole("seed", seed, least=0))
-    state, action, _ = np.ogrid[:states, :actions, :1]
-    outcomes = Outcomes.gather(
-        states,
-        actions,
-        state=state,
-        action=action,
+    rng = generator(seed)
+    outcomes = tabled(
         successor=_subsets(rng, states * actions, branching, states).reshape(states, actions, branching),
         probability=np.diff(np.sort(rng.random((states, actions, branching - 1))), prepend=0, append=1),
-        reward=rng.random((states, actions, 1)) * (rng.random((states, actions, 1)) < rewarded),
+        reward=_rewards(rng, states, actions, rewarded),
     )
     return assemble(outcomes, horizon=horizon, reward_noise=reward_noise)
+
+
+@family
+def dirichlet(
+    states: int = 10,
+    actions: int = 5,
+    horizon: int = 10,
+    *,
+    concentration: float = 1.0,
+    rewarded: float = 1.0,
+    random_start: bool = False,
+    reward_noise: str = "none",
+    seed: int = 0,
+) -> MDP:
+    """A dense random MDP, whose rows are Dirichlet: a small `concentration` makes them nearly deterministic.
+
+    Rewards are as in `garnet`. Episodes start in state 0, or if `random_start` in a distribution drawn as a row is.
+    """
+    states, actions = checks.whole("states", states), checks.whole("actions", actions)
+    check_size(states * actions * states)
+    weights = np.full(states, checks.real("concentration", concentration, least=0, strict=True))
+    rng = generator(seed)
+    outcomes = tabled(
+        successor=np.arange(states),
+        probability=rng.dirichlet(weights, (states, actions)),
+        reward=_rewards(rng, states, actions, rewarded),
+    )
+    start = rng.dirichlet(weights) if checks.flag("random_start", random_start) else 0
+    return assemble(outcomes, horizon=horizon, start=start, reward_noise=reward_noise)
+
+
+def _rewards(rng: np.random.Generator, states: int, actions: int, rewarded: float) -> np.ndarray:
+    rewarded = checks.real("rewarded", rewarded, least=0, most=1)
+    return rng.random((states, actions, 1)) * (rng.random((states, actions, 1)) < rewarded)
 
 
 def _subsets(rng: np.random.Generator, count: int, size: int, population: int) -> Int[np.ndarray, "count size"]:

@@ -1,6 +1,7 @@
-"""The model, its checks and loaders, and its exact solution."""
+"""The model, its checks and loaders, its exact solution and its hardness."""
 
+from euler_jax.mdp.measures import Hardness, hardness
 from euler_jax.mdp.model import MDP
 from euler_jax.mdp.solution import Solution, solve
 
-__all__ = ["MDP", "Solution", "solve"]
+__all__ = ["MDP", "Hardness", "Solution", "hardness", "solve"]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike, NDArray
 
@@ -109,9 +110,17 @@ class Outcomes:
         """The most outcomes that any pair has."""
         return int(np.diff(self.offsets).max())
 
+    def matrix(self, values: Float[np.ndarray, " outcomes"]) -> scipy.sparse.csr_array:
+        """A quantity given per outcome as a sparse matrix [pairs, successors]."""
+        return scipy.sparse.csr_array((values, self.successor, self.offsets), (self.states * self.actions, self.states))
+
+    def reduce(self, how: np.ufunc, values: Float[np.ndarray, " outcomes"]) -> Float[np.ndarray, "states actions"]:
+        """Each pair's sum, maximum or minimum of a quantity that is given per outcome."""
+        return how.reduceat(values, self.offsets[:-1]).reshape(self.states, self.actions)
+
     def expect(self, values: Float[np.ndarray, " outcomes"]) -> Float[np.ndarray, "states actions"]:
         """Each pair's expectation of a quantity that is given per outcome."""
-        return np.add.reduceat(self.probability * values, self.offsets[:-1]).reshape(self.states, self.actions)
+        return self.reduce(np.add, self.probability * values)
 
     def padded(self, values: NDArray[Any], width: int) -> NDArray[Any]:
         """A quantity given per outcome as a table [states, actions, width], filled up with zeros."""

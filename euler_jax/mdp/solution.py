@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float, Int
 
 from euler_jax import checks
-from euler_jax.checks import InputError
-from euler_jax.mdp.model import MDP
+from euler_jax.mdp.model import MDP, require_mdp
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +27,7 @@ class Solution:
 
 def solve(mdp: MDP) -> Solution:
     """Find the optimal values and an optimal policy."""
-    if not isinstance(mdp, MDP):
-        raise InputError(f"solve got a {type(mdp).__name__}; it needs an MDP, such as envs.river_swim()")
+    require_mdp("solve", mdp)
     checks.memory("the solution", 16 * mdp.horizon * mdp.states, "use a shorter horizon or fewer states")
     values = np.zeros((mdp.horizon + 1, mdp.states))
     policy = np.zeros((mdp.horizon, mdp.states), np.int64)
@@ -47,12 +44,18 @@ def induction(
     A gap no larger than the rounding error of its own computation is 0, so that every optimal action is free.
     """
     outcomes = mdp.outcomes
-    shape = (mdp.states * mdp.actions, mdp.states)
-    transitions = scipy.sparse.csr_array((outcomes.probability, outcomes.successor, outcomes.offsets), shape)
+    transitions = outcomes.matrix(outcomes.probability)
     mean_rewards, values = outcomes.expect(rewards), np.zeros(mdp.states)
+    # Rounding grows with the terms of a sum. Where rewards of both signs cancel, those are larger than the value.
+    mean_sizes, sizes = outcomes.expect(np.abs(rewards)) if rewards.min() < 0 < rewards.max() else None, values
     for step in reversed(range(mdp.horizon)):
         action_values = mean_rewards + (transitions @ values).reshape(mean_rewards.shape)
         values = action_values.max(axis=1)
         gaps = values[:, None] - action_values
-        rounding = 4 * np.finfo(np.float64).eps * (mdp.horizon - step) * np.abs(values)
+        if mean_sizes is None:
+            sizes = np.abs(values)
+        else:
+            action_sizes = mean_sizes + (transitions @ sizes).reshape(mean_rewards.shape)
+            sizes = np.where(gaps == 0, action_sizes, 0).max(axis=1)
+        rounding = 4 * np.finfo(np.float64).eps * (mdp.horizon - step) * sizes
         yield step, values, np.where(gaps > rounding[:, None], gaps, 0.0)

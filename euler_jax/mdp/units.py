@@ -22,6 +22,14 @@ class RewardRange(NamedTuple):
             raise InputError(f"reward_range is {given!r}; it must be two finite numbers (low, high) with low < high")
         return cls(float(ends[0]), float(ends[1]))
 
+    @classmethod
+    def around(cls, rewards: NDArray[np.float64]) -> "RewardRange":
+        """(0, 1) if it will do, and otherwise the least and the most of these rewards."""
+        if cls(0.0, 1.0).covers(rewards).all():
+            return cls(0.0, 1.0)
+        low, high = float(rewards.min()), float(rewards.max())
+        return cls(low, high) if low < high else cls(min(low, 0.0), max(high, 0.0))
+
     @property
     def span(self) -> float:
         return self.high - self.low

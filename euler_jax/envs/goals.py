@@ -1,0 +1,115 @@
+"""Families in which one action is a little likelier than the rest to reach a state that pays."""
+
+import numpy as np
+
+from euler_jax import checks
+from euler_jax.envs.catalogue import family
+from euler_jax.envs.parts import one_better, tabled
+from euler_jax.mdp import MDP
+from euler_jax.mdp.model import LONGEST_HORIZON, assemble
+from euler_jax.mdp.outcomes import MOST_OUTCOMES, check_size
+
+_MOST_ACTIONS = MOST_OUTCOMES // 10
+
+
+@family
+def fork(
+    actions: int = 4,
+    horizon: int = 8,
+    *,
+    chance: float = 0.5,
+    gap: float = 0.1,
+    reward: float = 1.0,
+    keeps_paying: bool = False,
+    best: int | None = None,
+) -> MDP:
+    """One random step decides the episode; `chance` sets Q*, and `reward` and `keeps_paying` set the return G.
+
+    From the start, each action reaches the good state with probability `chance`, and action `best` (the last by
+    default) with `chance + gap`. Otherwise it reaches the bad state, which pays nothing for ever. The good state pays
+    `reward` once, or at each of the H - 1 remaining steps if `keeps_paying`.
+    """
+    wins = one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
+    good, bad = 1, 2
+    after_good = good if checks.flag("keeps_paying", keeps_paying) else bad
+    outcomes = tabled(
+        successor=np.array([[good, bad], [after_good, after_good], [bad, bad]])[:, None],
+        probability=_coins(np.stack([wins, np.ones_like(wins), np.ones_like(wins)])),
+        reward=np.array([0, checks.real("reward", reward, least=0, most=1), 0])[:, None, None],
+    )
+    return assemble(outcomes, horizon=horizon, state_names=("start", "good", "bad"))
+
+
+@family
+def single_goal(
+    rooms: int = 1,
+    actions: int = 4,
+    horizon: int = 16,
+    *,
+    chance: float = 0.5,
+    gap: float = 0.1,
+    duration: float | None = None,
+    best: int | None = None,
+) -> MDP:
+    """A total reward of at most 1 (section 5), decided over about `duration` random steps, by default H.
+
+    The agent walks round a ring of rooms. At each step the walk ends with probability 1 / `duration`, and is then a
+    `fork`: it reaches the goal, which pays 1 once, with probability `chance`, or `chance + gap` for action `best`.
+    The size of the model does not depend on the horizon.
+    """
+    rooms, actions = checks.whole("rooms", rooms), checks.whole("actions", actions)
+    horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
+    check_size(3 * (rooms + 2) * actions)
+    ending = 1 / (horizon if duration is None else checks.real("duration", duration, least=1))
+    wins, goal, over = one_better(actions, chance, gap, best), rooms, rooms + 1
+    successor, probability = np.full((rooms + 2, 1, 3), over), np.zeros((rooms + 2, actions, 3))
+    successor[:rooms, 0, 0], successor[:rooms, 0, 2] = goal, np.roll(np.arange(rooms), -1)
+    probability[:rooms, :, :2], probability[:rooms, :, 2], probability[rooms:, :, 0] = (
+        ending * _coins(wins),
+        1 - ending,
+        1,
+    )
+    return assemble(tabled(successor, probability, (np.arange(rooms + 2) == goal)[:, None, None]), horizon=horizon)
+
+
+@family
+def two_state(
+    actions: int = 2, horizon: int = 20, *, chance: float | None = None, gap: float = 0.05, best: int | None = None
+) -> MDP:
+    """The lower-bound instance of Jaksch, Ortner and Auer (2010): a state that pays 0 and one that pays 1.
+
+    Every action switches state with probability `chance`, by default min(1/3, 4/H), except that action `best` leaves
+    state 0 with `chance + gap`. The hardest gap for T steps is of order sqrt(chance A / T).
+    """
+    horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
+    chance = min(1 / 3, 4 / horizon) if chance is None else chance
+    rises = one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
+    switches = _coins(np.stack([rises, np.full_like(rises, chance)]))
+    return assemble(tabled([[[1, 0]], [[0, 1]]], switches, [[[0]], [[1]]]), horizon=horizon)
+
+
+@family
+def tree(
+    depth: int = 3, actions: int = 2, horizon: int | None = None, *, gap: float = 0.1, best: int | None = None
+) -> MDP:
+    """A stationary form of the lower-bound tree of Domingues, Menard, Kaufmann and Valko (2021).
+
+    Action a leads from node j to node A j + a + 1, down `depth` levels. From a leaf, each action reaches a state that
+    pays 1 for ever, or one that pays nothing, with probability 1/2. Of those A^depth choices, number `best` has
+    1/2 + `gap`. The horizon is 3 `depth` by default. The hardest gap for K episodes is of order sqrt(A^depth / K).
+    """
+    actions, depth = checks.whole("actions", actions, least=2), checks.whole("depth", depth, most=64)
+    nodes = (actions**depth - 1) // (actions - 1)
+    check_size(2 * (nodes + 2) * actions)
+    inner, good, bad = nodes - actions ** (depth - 1), nodes, nodes + 1
+    successor, wins = np.empty((nodes + 2, actions, 2), np.int64), np.ones((nodes + 2, actions))
+    successor[:inner] = np.arange(1, nodes).reshape(inner, actions, 1)
+    successor[inner:nodes], successor[good], successor[bad] = (good, bad), good, bad
+    wins[inner:nodes] = one_better(actions**depth, 0.5, gap, best).reshape(-1, actions)
+    outcomes = tabled(successor, _coins(wins), (np.arange(nodes + 2) == good)[:, None, None])
+    return assemble(outcomes, horizon=3 * depth if horizon is None else horizon)
+
+
+def _coins(heads: np.ndarray) -> np.ndarray:
+    """A last axis of two probabilities."""
+    return np.stack([heads, 1 - heads], axis=-1)

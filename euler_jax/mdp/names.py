@@ -1,0 +1,63 @@
+"""Names for states and actions, and the places of states on a map."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from euler_jax.checks import InputError
+
+Names = tuple[str, ...]
+TERMINAL = "terminal"
+MOVES = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
+_LONGEST_SETTING = 32
+
+
+class Grid(NamedTuple):
+    """Where to draw a model whose actions are named as in `MOVES`. Any states after the last cell are off the map."""
+
+    shape: tuple[int, int]
+    cells: Int[np.ndarray, "cells 2"]
+
+
+def checked(option: str, given: Iterable[str] | None, count: int) -> Names | None:
+    """Names that are distinct, and that a table can hold without changing them."""
+    if given is None:
+        return None
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
+    if len(names) != count:
+        raise InputError(f"{option} is {given!r:.60}; it must be a list of {count:,} names")
+    for index, name in enumerate(names):
+        if not isinstance(name, str) or not name or name != tidy(name):
+            raise InputError(f"{option}[{index}] is {name!r}; it must be text, with single spaces between words only")
+    if len(set(names)) < count:
+        raise InputError(f"{option} has {Counter(names).most_common(1)[0][0]!r} more than once; rename one")
+    return tuple(map(str, names))
+
+
+def tidy(text: str) -> str:
+    return " ".join(text.split())
+
+
+def with_terminal(names: Sequence[str]) -> Names:
+    """The names, and a new one for the state that follows the end of an episode."""
+    taken, name = set(names), TERMINAL
+    while name in taken:
+        name += "_"
+    return (*names, name)
+
+
+def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, state: int, action: int) -> str:
+    """A pair in an error message: `state 'low', action 2`."""
+    return f"state {states[state] if states else int(state)!r}, action {actions[action] if actions else int(action)!r}"
+
+
+def brief(value: Any) -> str:
+    """An option's value for a label. A hash stands for one that is long, such as a map."""
+    text = str(value.tolist() if isinstance(value, np.ndarray) else value)
+    if len(text) <= _LONGEST_SETTING and text.isprintable():
+        return text
+    return f"#{hashlib.sha256(text.encode()).hexdigest()[:8]}"

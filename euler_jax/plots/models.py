@@ -1,0 +1,173 @@
+"""Figures of a model: its optimal values and policy, and the shapes of the paper's bounds."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from euler_jax import checks
+from euler_jax.checks import InputError
+from euler_jax.mdp import MDP, hardness, solve
+from euler_jax.mdp.measures import TERMS
+from euler_jax.mdp.model import require_mdp
+from euler_jax.mdp.names import MOVES, Grid
+from euler_jax.mdp.solution import induction
+from euler_jax.plots.canvas import axes
+
+_ACTION_COLOURS = ("#56B4E9", "#D55E00", "#009E73", "#F0E442", "#CC79A7", "#0072B2", "#E69F00", "#000000")
+_WALL, _TIE = "0.35", "0.92"
+_DASHES = ("dashed", "dotted", "dashdot", (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)), "solid")
+_MOST_NAMED_TICKS, _LONGEST_TICK = 24, 20
+_MOST_COLUMNS = 2000
+
+
+def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
+    """V*: on its map for a gridworld, at `step` (from 0, by default the first); otherwise by step and state."""
+    step, ax = _step("values", mdp, step), axes(ax)
+    table = solve(mdp).values[:-1]
+    if mdp.grid is None:
+        image = _by_step_and_state(ax, mdp, table)
+    else:
+        image = _on_map(ax, mdp.grid, table[step], colormaps["viridis"])
+    ax.figure.colorbar(image, ax=ax)
+    return _titled(ax, mdp, "optimal value", step)
+
+
+def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
+    """The optimal actions: all of them as arrows for a gridworld, at `step`; otherwise the lowest, by step and state.
+
+    Where every action is optimal, none is drawn.
+    """
+    step, ax = _step("policy", mdp, step), axes(ax)
+    optimal = ((at, gaps == 0) for at, _, gaps in induction(mdp, mdp.outcomes.reward))
+    if mdp.grid is not None:
+        _arrows(ax, mdp, mdp.grid, next(best for at, best in optimal if at == step))
+        return _titled(ax, mdp, "optimal actions", step)
+    checks.memory("the figure", 16 * mdp.horizon * mdp.states, "use a shorter horizon or fewer states")
+    table = np.array([np.where(best.all(axis=1), np.nan, best.argmax(axis=1)) for _, best in optimal])[::-1]
+    few = mdp.actions <= len(_ACTION_COLOURS)
+    colours = ListedColormap(_ACTION_COLOURS[: mdp.actions]) if few else colormaps["turbo"].resampled(mdp.actions)
+    image = _by_step_and_state(ax, mdp, table, cmap=colours.with_extremes(bad=_TIE), vmin=-0.5, vmax=mdp.actions - 0.5)
+    bar = ax.figure.colorbar(image, ax=ax)
+    _name_ticks(bar.ax.yaxis, mdp.action_names)
+    return _titled(ax, mdp, "optimal action" + " (grey: any)" * bool(np.isnan(table).any()), step)
+
+
+def theory(
+    mdp: MDP,
+    ax: Axes | None = None,
+    *,
+    terms: str | Iterable[str] = ("variance", "return"),
+    reachable: bool = False,
+    episodes: ArrayLike | None = None,
+    through: tuple[float, float] | None = None,
+) -> Axes:
+    """Terms of the paper's regret bounds, in grey. They have no constants, so compare slopes, not heights.
+
+    Args:
+        mdp: The model whose hardness sets them.
+        ax: Where to draw, such as over `regret`.
+        terms: Keys of `Hardness.terms`.
+        reachable: Measure the model over the states and steps that can be reached, not over all.
+        episodes: Where to evaluate them. By default across the curves that `ax` already has.
+        through: A point (episode, regret) that each is scaled to pass through.
+    """
+    require_mdp("theory", mdp)
+    measured = hardness(mdp)
+    measures = measured.reachable if checks.flag("reachable", reachable) else measured
+    chosen = [checks.choice("term", name, TERMS) for name in ([terms] if isinstance(terms, str) else terms)]
+    if "deterministic" in chosen and not measures.deterministic:
+        raise InputError(f"{mdp.label} is not deterministic, so Proposition 1 does not apply; choose another term")
+    counts = _span(ax) if episodes is None else np.atleast_1d(checks.floats("episodes", episodes))
+    curves = measures.terms(counts)
+    if through is not None:
+        point = checks.floats("through", through)
+        if point.shape != (2,) or not (point > 0).all():
+            raise InputError(f"through is {through!r}; it must be two positive numbers (episode, regret)")
+        heights = measures.terms(point[0])
+        curves = {name: curves[name] * (point[1] / heights[name] if heights[name] else 1) for name in chosen}
+
+    ax = axes(ax)
+    before = ax.get_legend()
+    entries = [] if before is None else list(zip(before.legend_handles, before.get_texts(), strict=True))
+    legend: dict[str, Any] = {text.get_text(): handle for handle, text in entries}
+    for name, dashes in zip(chosen, itertools.cycle(_DASHES)):
+        note = "which is 0" if not curves[name].any() else "no constants" if through is None else "scaled"
+        (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
+        legend[f"{TERMS[name][1]}, {'reachable, ' * reachable}{note}"] = line
+    title = None if before is None else before.get_title().get_text()
+    for text in ax.legend(legend.values(), legend, title=title, fontsize="small", title_fontsize="small").get_texts():
+        text.set_parse_math(False)
+    ax.set_xlabel(ax.get_xlabel() or "episode")
+    ax.set_ylabel(ax.get_ylabel() or "cumulative regret")
+    return ax
+
+
+def _span(ax: Axes | None) -> np.ndarray:
+    if ax is None or not ax.has_data():
+        raise InputError("there is no curve to draw over; pass the Axes from plots.regret, or pass episodes")
+    first, last = np.maximum(ax.dataLim.intervalx, 1)
+    return np.geomspace(first, last, 400)
+
+
+def _step(caller: str, mdp: MDP, step: int | None) -> int:
+    require_mdp(caller, mdp)
+    if step is not None and mdp.grid is None:
+        raise InputError(f"step is {step!r}, but {mdp.label} has no map and is drawn at every step; leave it out")
+    return checks.whole("step", step or 0, least=0, most=mdp.horizon - 1)
+
+
+def _titled(ax: Axes, mdp: MDP, what: str, step: int) -> Axes:
+    when = "" if mdp.grid is None else f" at step {step}"
+    ax.set_title(f"{mdp.label}\n{what}{when}", parse_math=False, fontsize="medium", wrap=True)
+    return ax
+
+
+def _by_step_and_state(ax: Axes, mdp: MDP, table: np.ndarray, **style: Any) -> AxesImage:
+    """A table far finer than the pixels is thinned first, as the image would be anyway."""
+    steps, states = (slice(None, None, math.ceil(size / _MOST_COLUMNS)) for size in table.shape)
+    extent = (-0.5, mdp.horizon - 0.5, -0.5, mdp.states - 0.5)
+    image = ax.imshow(
+        table[steps, states].T, aspect="auto", origin="lower", interpolation="nearest", extent=extent, **style
+    )
+    ax.set(xlabel="step", ylabel="state")
+    _name_ticks(ax.xaxis, None)
+    _name_ticks(ax.yaxis, mdp.state_names)
+    return image
+
+
+def _name_ticks(axis: Any, names: Sequence[str] | None) -> None:
+    if names is None or len(names) > _MOST_NAMED_TICKS:
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    else:
+        short = [name if len(name) <= _LONGEST_TICK else f"{name[: _LONGEST_TICK - 1]}…" for name in names]
+        axis.set_ticks(range(len(names)), short, parse_math=False)
+
+
+def _on_map(ax: Axes, grid: Grid, by_state: np.ndarray, colours: Any) -> AxesImage:
+    picture = np.full(grid.shape, np.nan)
+    picture[*grid.cells.T] = by_state[: len(grid.cells)]
+    image = ax.imshow(picture, cmap=colours.with_extremes(bad=_WALL), interpolation="nearest")
+    ax.set(xlabel="column", ylabel="row")
+    _name_ticks(ax.xaxis, None)
+    _name_ticks(ax.yaxis, None)
+    return image
+
+
+def _arrows(ax: Axes, mdp: MDP, grid: Grid, optimal: np.ndarray) -> None:
+    """Starts are ringed."""
+    _on_map(ax, grid, np.zeros(mdp.states), ListedColormap([_TIE]))
+    state, action = np.nonzero((optimal & ~optimal.all(axis=1, keepdims=True))[: len(grid.cells)])
+    moves = 0.45 * np.array([MOVES[name] for name in mdp.action_names or ()])[action]
+    size = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.05}
+    ax.quiver(*grid.cells[state].T[::-1], *moves.T[::-1], headwidth=4.5, headlength=4, headaxislength=3.6, **size)
+    starts = grid.cells[mdp.start[: len(grid.cells)] > 0]
+    ax.scatter(*starts.T[::-1], facecolors="none", edgecolors=_ACTION_COLOURS[1], linewidths=1.5)

@@ -1,0 +1,51 @@
+"""Large models: simulating Taxi, and loading and solving a sparse model."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import scipy.sparse
+
+import euler_jax as ej
+from benchmarks.measure import alone, euler, header, rate, row, seconds
+
+TAXI_RUNS = 256
+
+
+def taxi(duration: float) -> None:
+    """Episodes a second on Taxi, and the peak memory of a whole process."""
+    mdp = ej.envs.taxi(horizon=200)
+    run = partial(euler, mdp, seeds=TAXI_RUNS)
+    compiling = seconds(run, 1) - seconds(run, 1)
+    speed = rate(run, duration, TAXI_RUNS)
+    _, peak = alone(euler, mdp, max(1, round(duration * speed / TAXI_RUNS)), TAXI_RUNS)
+    header(f"{TAXI_RUNS} runs", "episodes a second", "compiling", "peak memory")
+    row(f"Taxi S={mdp.states} A={mdp.actions} H={mdp.horizon}", f"{speed:,.0f}", f"{compiling:.1f} s", f"{peak:.2f} GB")
+
+
+def sparse(duration: float) -> None:
+    """Each way of loading a Garnet with 100,000 states, then solving it and measuring its hardness."""
+    mdp = ej.envs.garnet(states=100_000, actions=4, branching=5, horizon=100)
+    outcomes = mdp.outcomes
+    transitions = scipy.sparse.csr_array(outcomes.matrix(outcomes.probability), copy=True)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("model.npz", "model.csv")]
+        for path in paths:
+            mdp.to_file(path)
+        works = {
+            "from sparse arrays": partial(
+                ej.MDP.from_arrays, transitions, outcomes.expect(outcomes.reward), mdp.horizon
+            ),
+            **{f"from {path.suffix}": partial(ej.MDP.from_file, path) for path in paths},
+            "solve": partial(ej.solve, mdp),
+            "hardness": partial(ej.hardness, mdp),
+        }
+        header(
+            f"S={mdp.states:,} A={mdp.actions} H={mdp.horizon}, {len(outcomes.reward):,} outcomes",
+            "time",
+            "peak memory",
+        )
+        for name, work in works.items():
+            taken, peak = alone(work)
+            best = min(taken, seconds(work)) if taken < duration else taken
+            row(name, f"{best:.1f} s", f"{peak:.2f} GB")

@@ -19,7 +19,7 @@ from euler_jax.engine.devices import workplaces
 from euler_jax.engine.driver import drive
 from euler_jax.engine.packing import Group, Job, groups
 from euler_jax.engine.recorder import ON_REQUEST, Recorder
-from euler_jax.mdp import MDP, solve
+from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
 
 Item = TypeVar("Item", Agent, MDP)
@@ -171,7 +171,7 @@ def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Data
         seed=job.seeds,
         episode=job.checkpoints,
         caveat=("agent", [agent.caveat() or "" for agent in job.agents]),
-        optimal_value=("instance", [solve(mdp).start_value for mdp in job.mdps]),
+        optimal_value=("instance", recorder.optimal_value),
         width=("instance", widths),
         states=("instance", [mdp.states for mdp in job.mdps]),
         actions=("instance", [mdp.actions for mdp in job.mdps]),

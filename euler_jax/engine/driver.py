@@ -73,7 +73,8 @@ class _Worker:
     def _run(self, group: Group, batch: Batch) -> None:
         checkpoints, recorder = group.job.checkpoints, self._recorder
         tiles = jax.device_put(batch.tiles, self._device)
-        state = stepping.start(tiles, keep_plan=recorder.needs_plan)
+        # Left uncommitted to a device, the first state would cost a second compilation of `advance`.
+        state = jax.device_put(stepping.start(tiles, keep_plan=recorder.needs_plan), self._device)
         passed, done_before = 0, self.done
         while passed < len(checkpoints) and not self._queue.closed:
             # The state itself can be read only where a call ends.

@@ -59,6 +59,7 @@ class Batch(NamedTuple):
 
     tiles: Tile
     runs: tuple[np.ndarray, np.ndarray, np.ndarray]
+    optimal_value: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,15 @@ class Group:
             instance, run = np.divmod(np.minimum(slot, len(self.instances) * slots_each - 1), slots_each)
             agent, seed = np.divmod(np.minimum(run, self._runs_each - 1), len(job.seeds))
             distinct, owner = np.unique(instance if mixed else instance[:, :1], return_inverse=True)
+            tables, optimal_values = zip(*map(tables_of, distinct), strict=True)
             constants = Tile(
                 agent=jax.tree.map(lambda numbers: numbers[agent], grid),
-                tables=jax.tree.map(lambda *each: np.moveaxis(np.stack(each)[owner], 1, -1), *map(tables_of, distinct)),
+                tables=jax.tree.map(lambda *each: np.moveaxis(np.stack(each)[owner], 1, -1), *tables),
                 keys=np.moveaxis(noise.run_keys(keys[:, instance], job.seeds[seed]), 2, 0),  # type: ignore[arg-type]
                 planned_episodes=np.full(tiles, job.planned_episodes, dtype),  # type: ignore[arg-type]
             )
-            return Batch(constants, (np.take(self.agents, agent), np.take(self.instances, instance), seed))
+            runs = np.take(self.agents, agent), np.take(self.instances, instance), seed
+            return Batch(constants, runs, np.take(optimal_values, owner))
 
         return map(build, range(self.batch_count))
 

@@ -62,12 +62,14 @@ class Recorder:
         size = sum(math.prod(shapes[name]) * np.dtype(v.dtype).itemsize for name, v in self.variables.items())
         checks.memory("the result", size, "ask for fewer seeds, checkpoints or recorded arrays")
         self.arrays = {name: np.full(shapes[name], v.blank, v.dtype) for name, v in self.variables.items()}
+        self.optimal_value = np.empty(len(job.mdps))
         self._low, self._span, self._horizon = np.array(
             [(mdp.reward_range.low, mdp.reward_range.span, mdp.horizon) for mdp in job.mdps]
         ).T
 
     def add_readings(self, batch: Batch, first: int, stops: np.ndarray, reading: Reading) -> None:
         """Store those readings [stop, tile, lane] that fell on checkpoints; `stops[0]` is checkpoint `first`."""
+        self.optimal_value[batch.runs[1]] = batch.optimal_value
         hit = stop, *lane = np.nonzero(np.asarray(reading.episode)[: len(stops)] == stops[:, None, None])
         run = _, instance, _ = tuple(index[*lane] for index in batch.runs)
         span, floor, ledger = self._span[instance], (self._low * self._horizon)[instance], reading.ledger

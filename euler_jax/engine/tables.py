@@ -64,11 +64,11 @@ class Tables(NamedTuple):
     sequence_length: Int[Array, " #lanes"] | None
 
 
-def tabulate(mdp: MDP, dtype: Any) -> Tables:
-    """One instance's tables, as NumPy arrays without the last axis."""
+def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
+    """One instance's tables, as NumPy arrays without the last axis, and its optimal start value in its own units."""
     shape, outcomes = Shape.of(mdp), mdp.outcomes
     rewards = mdp.reward_range.rescale(outcomes.reward)
-    optimal = np.empty((shape.horizon, shape.states), dtype)
+    optimal = np.empty((shape.horizon, shape.states))
     gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
     for step, best, gap in induction(mdp, rewards):
         optimal[step], gaps[step] = best, gap
@@ -81,10 +81,10 @@ def tabulate(mdp: MDP, dtype: Any) -> Tables:
         "reward": reward.astype(dtype),
         "coin": noise.thresholds(reward) if shape.bernoulli else None,
         "gaps": gaps,
-        "optimal": optimal,
+        "optimal": optimal.astype(dtype),
         "start": mdp.start.astype(dtype),
         "start_threshold": noise.thresholds(mdp.start.cumsum()),
         "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
         "sequence_length": None if sequence is None else np.int32(len(sequence)),
     }
-    return Tables(**arrays)
+    return Tables(**arrays), float(mdp.reward_range.restore(mdp.start @ optimal[0], mdp.horizon))

@@ -42,8 +42,8 @@ def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> f
 def episodes_for(run: Callable[[int], object], duration: float) -> int:
     """About how many episodes keep `run` busy for that long. It must already be compiled."""
     episodes = 4
-    while (taken := seconds(run, episodes)) < duration / 4:
-        episodes *= 4
+    while (taken := seconds(run, episodes)) < duration / 2:
+        episodes *= 3
     return max(4, round(episodes * duration / taken))
 
 

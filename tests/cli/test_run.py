@@ -1,0 +1,93 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import euler_jax as ej
+from euler_jax.cli import main
+
+QUICK = "run --episodes 2e1 --seeds 3"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, and gives its status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["euler-jax", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_run_writes_what_simulate_gives(command):
+    status, out, _ = command(
+        f"{QUICK} --env River-Swim -e reward_noise=none -a bonus-scale=1 -a bonus_scale=0.1 --out a/b"
+    )
+    agents = [ej.agents.Euler(), ej.agents.Euler(bonus_scale=0.1)]
+    xr.testing.assert_identical(ej.load("a/b/result.nc"), ej.simulate(agents, ej.envs.river_swim(), 20, 3))
+    assert Path("a/b/regret.png").read_bytes().startswith(b"\x89PNG")
+    assert status == 0 and "euler(bonus_scale=0.1) [no guarantee] on river_swim, V* = 3.39726" in out
+
+
+def test_each_run_without_out_gets_a_new_folder(command):
+    assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits")[0] == 0
+    assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20
+    second = ej.load("results/run-2/result.nc")
+    assert second.attrs["planned_episodes"] == 10**6 and "visits" in second
+
+
+def test_an_existing_result_is_replaced_only_when_asked(command):
+    Path("result.nc").write_text("precious")
+    status, _, error = command(f"{QUICK} --out .")
+    assert status == 2 and "add --overwrite" in error and Path("result.nc").read_text() == "precious"
+    assert command(f"{QUICK} --out . --overwrite")[0] == 0 and "regret" in ej.load("result.nc")
+
+
+def test_list_shows_names_and_defaults(command):
+    status, out, _ = command("list")
+    assert status == 0 and all(word in out for word in ("euler", "bonus_scale=1.0", "river_swim", "branching=5"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--agent eulr", "did you mean 'euler'"),
+        ("--env riverswim", "did you mean 'river_swim'"),
+        ("-e horizon=0", "horizon is 0"),
+        ("-e horizn=3", "did you mean 'horizon'"),
+        ("-a delta", "write it as KEY=VALUE"),
+        ("-a bonus_scale=0,1", "bonus_scale is '0,1'"),
+        ("--episodes many", "episodes is 'many'"),
+        ("--workers 0", "workers is 0"),
+        ("--overwrite", "without --out"),
+        (f"--out {__file__}/inside", "choose another --out"),
+    ],
+    ids=range(10),
+)
+def test_bad_input_gets_one_sentence_and_leaves_nothing(command, tmp_path, arguments, message):
+    status, out, error = command(f"run {arguments}")
+    assert status == 2 and message in error and error.count("\n") == 1
+    assert not out and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_ends_a_long_run_without_a_traceback(tmp_path):
+    # A background job inherits "ignore SIGINT", so the handler that a terminal would give is put back.
+    code = "import signal, runpy; signal.signal(2, signal.default_int_handler); runpy.run_module('euler_jax')"
+    line = [sys.executable, "-c", code, "run", "--episodes", "1e7"]
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            while "left" not in (said := job.stderr.readline()):
+                assert said, "it ended before it showed progress"
+            job.send_signal(signal.SIGINT)
+            assert "Traceback" not in job.communicate(timeout=120)[1]
+        finally:
+            job.kill()
+    assert job.returncode == 130 and not list(tmp_path.iterdir())

@@ -1,0 +1,63 @@
+import io
+
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import euler_jax as ej
+from euler_jax.agents import Euler
+from tests.models import small
+
+
+@pytest.fixture(scope="module")
+def result():
+    agents = {"_$x_$": Euler(), "greedy": Euler(bonus_scale=0.1)}
+    return ej.simulate(agents, {"$a^$": small(), "b": small(1)}, episodes=300, seeds=10)
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_regret_draws_each_mean_on_the_axes_given(result, ax):
+    assert ej.plots.regret(result, ax, log=True) is ax
+    assert_allclose([line.get_ydata() for line in ax.lines], result["regret"].values.mean(axis=2).reshape(4, -1))
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    assert ax.get_xlabel() == "episode, in a run planned for 300"
+
+
+def test_labels_stay_text_and_carry_their_caveat(result, ax):
+    ej.plots.regret(result.sel(instance="$a^$"), ax)
+    ax.figure.savefig(io.BytesIO())  # as mathematics, neither label could be drawn
+    assert legend(ax) == ["_$x_$", "greedy [no guarantee]"] and ax.get_title() == "$a^$"
+
+
+@pytest.mark.parametrize("band", ["confidence", "quantile"])
+def test_a_band_on_regret_never_goes_below_zero(result, ax, band):
+    one_stuck = result.assign(regret=xr.zeros_like(result["regret"]).where(result["seed"] < 9, 100))
+    heights = ej.plots.regret(one_stuck, ax, band=band).collections[0].get_paths()[0].vertices[:, 1]
+    assert heights.min() == 0 and heights.max() > 10
+
+
+def test_pooling_draws_one_curve_for_each_agent(result, ax):
+    ej.plots.regret(result, ax, pool=True)
+    assert_allclose([line.get_ydata() for line in ax.lines], result["regret"].values.mean(axis=(1, 2)))
+    assert "2 instances" in ax.get_legend().get_title().get_text()
+
+
+def test_bounds_are_drawn_around_the_optimal_value(result):
+    run = result.sel(agent="greedy", instance="b", seed=3)
+    upper, lower, optimal = (line.get_ydata() for line in ej.plots.bounds(run).lines)
+    assert_allclose([upper, lower], [run["upper"], run["lower"]])
+    assert optimal[0] == pytest.approx(ej.solve(small(1)).start_value)
+
+
+def test_too_many_curves_are_refused(result, ax):
+    with pytest.raises(ej.InputError, match=r"40 curves.*pool=True"):
+        ej.plots.regret(result.isel(instance=[0] * 20), ax)

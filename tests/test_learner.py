@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import euler_jax as ej
+from euler_jax.agents import Euler
+from tests import oracle
+from tests.models import Accountant, Fixed, H, deterministic, one_run
+
+
+def logged(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.integers(3, size=(count, H + 1)), rng.integers(2, size=(count, H)), rng.random((count, H))
+
+
+def learner(agent=None, **options):
+    return ej.Learner(agent or Euler(bonus_scale=0.02), states=3, actions=2, horizon=H, episodes=1000, **options)
+
+
+def assert_same_plan(one, other):
+    assert_array_equal(one.policy, other.policy)
+    assert_allclose(one.upper, other.upper, rtol=1e-12)
+    assert_allclose(one.lower, other.lower, rtol=1e-12)
+
+
+def test_a_live_learner_plays_as_the_simulation_does():
+    (P, R), agent, starts = deterministic(3), Euler(bonus_scale=0.02), [0, 2, 1, 1, 3]
+    mdp = ej.MDP.from_arrays(P, R, H, start_sequence=starts)
+    run = one_run(ej.simulate(agent, mdp, 100, 1, checkpoints=range(1, 101), record="all"))
+    live = ej.Learner(agent, 4, 2, H, 100)
+    for k, played in enumerate(run["policy"].values):
+        assert_array_equal(live.plan().policy, played)
+        live.observe(*oracle.play(P, R, played, starts[k % 5], np.random.default_rng(0)))
+
+
+def test_episodes_teach_the_same_one_by_one_or_in_any_batch_shape():
+    data, single, batched = logged(60), learner(), learner()
+    for episode in zip(*data, strict=True):
+        single.observe(*episode)
+    batched.observe(*(array.reshape(6, 10, -1) for array in data))
+    batched.observe(*(array[:0] for array in data))
+    assert single.observed == batched.observed == 60
+    assert_same_plan(single.plan(), batched.plan())
+
+
+def test_bounds_are_in_the_users_units():
+    (states, actions, rewards), unit, own = logged(200), learner(), learner(reward_range=(-5, 15))
+    unit.observe(states, actions, rewards)
+    own.observe(states, actions, 20 * rewards - 5)
+    for name in ("upper", "lower"):
+        assert_allclose(getattr(own.plan(), name), 20 * getattr(unit.plan(), name) - 5 * np.c_[H:-1:-1], atol=1e-12)
+
+
+def test_after_an_early_end_every_step_pays_zero():
+    """Action 0 ends the episode for -3. Action 1 stays for -1, which is better only with under 3 steps to go."""
+    agent = ej.Learner(Euler(bonus_scale=0), states=1, actions=2, horizon=5, episodes=9, reward_range=(-3, 0))
+    agent.observe([[0, 0, 0]] * 2, [[1, 0]] * 2, [[-1, -3]] * 2)
+    plan = agent.plan()
+    assert_allclose(plan.upper[:, 0], [-3, -3, -3, -2, -1, 0], atol=1e-12)
+    assert_allclose(plan.lower, plan.upper, atol=1e-12)
+    assert plan.policy[[0, 1, 3, 4], 0].tolist() == [0, 0, 1, 1]
+
+
+def test_a_log_that_was_cut_off_is_not_an_ending():
+    agent = ej.Learner(Euler(bonus_scale=0), states=1, actions=1, horizon=5, episodes=9)
+    agent.observe([0, 0, 0], [0, 0], [0.5, 0.5], terminated=False)
+    assert_allclose(agent.plan().upper[:, 0], [2.5, 2, 1.5, 1, 0.5, 0])
+
+
+def test_padding_past_an_episodes_length_is_not_read():
+    (states, actions, rewards), lengths = logged(40), np.arange(40) % H + 1
+    padded, ragged = learner(), learner()
+    for k, n in enumerate(lengths):
+        ragged.observe(states[k, : n + 1], actions[k, :n], rewards[k, :n])
+        states[k, n + 1 :], actions[k, n:], rewards[k, n:] = -1, 99, np.nan
+    padded.observe(states, actions, rewards, lengths=lengths)
+    assert_same_plan(padded.plan(), ragged.plan())
+
+
+def test_the_seed_fixes_random_ties():
+    def policy(seed):
+        return learner(Euler(tie_break="random"), seed=seed).plan().policy
+
+    assert_array_equal(policy(1), policy(1))
+    assert (policy(1) != policy(2)).any()
+
+
+def test_a_random_policy_gives_its_probabilities_and_a_draw_from_them():
+    probabilities = np.tile([0.25, 0.75], (40, 50, 1))
+    plan = ej.Learner(Fixed.playing(probabilities), 50, 2, 40, 10).plan()
+    assert_array_equal(plan.probabilities, probabilities)
+    assert abs(plan.policy.mean() - 0.75) < 4 * np.sqrt(0.25 * 0.75 / 2000)
+    assert np.isnan(plan.upper).all()
+    assert_array_equal(learner().plan().probabilities, np.tile([1, 0], (H, 3, 1)))
+
+
+def test_a_general_agent_learns_from_short_episodes():
+    agent = learner(Accountant())
+    agent.observe([[0, 2, 1], [2, 2, 0]], [[1, 1], [1, 0]], [[0.5, 0.25], [1, 0]])
+    assert agent.plan().upper[0, 0] == 1.75 and agent.plan().lower[0].tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(("agent", "ours"), [(Euler(bonus_scale=0.1, tie_break="random"), True), (Accountant(), False)])
+def test_saving_and_loading_changes_nothing(tmp_path, agent, ours):
+    original = learner(agent, seed=2**62 + 1, reward_range=(-1, 2))
+    for round_ in range(3):
+        original.save(tmp_path / "learner.nc", overwrite=True)
+        loaded = ej.Learner.load(tmp_path / "learner.nc", agent=None if ours else agent)
+        for each in (original, loaded):
+            each.observe(*logged(30, round_), lengths=np.arange(30) % H + 1)
+        assert loaded.observed == original.observed
+        assert_same_plan(loaded.plan(), original.plan())
+
+
+def test_loading_needs_the_users_own_agent_and_no_other(tmp_path):
+    learner(Accountant()).save(tmp_path / "learner.nc")
+    with pytest.raises(ej.InputError, match="pass it as agent="):
+        ej.Learner.load(tmp_path / "learner.nc")
+    with pytest.raises(ej.InputError, match=r"not accountant\(weight=2.0\)"):
+        ej.Learner.load(tmp_path / "learner.nc", agent=Accountant(weight=2))
+    with pytest.raises(ej.InputError, match="holds a euler_jax learner; name a saved result"):
+        ej.load(tmp_path / "learner.nc")
+
+
+@pytest.mark.parametrize(
+    ("episode", "message"),
+    [
+        (([0, 3], [0], [0]), r"states\[1\] is 3; it must be a whole number from 0 to 2"),
+        (([0, 1], [0.5], [0]), r"actions\[0\] is 0.5"),
+        (([[0, 1], [0, 1]], [[0], [0]], [[0], [2]]), r"rewards\[1, 0\] is 2; that is outside reward_range \(0, 1\)"),
+        (([0, 1], [0], [np.nan]), r"rewards\[0\] is nan"),
+        (([0], [0], [0]), r"shapes \(1,\), \(1,\) and \(1,\)"),
+        (([0] * 6, [0] * 5, [0] * 5), "with n from 1 to the horizon, 4"),
+        (([[0, 1], [0]], [[0], []], [[0], []]), "rows of equal length"),
+    ],
+)
+def test_a_bad_episode_is_named_and_nothing_is_learnt(episode, message):
+    agent = learner()
+    with pytest.raises(ej.InputError, match=message):
+        agent.observe(*episode)
+    assert agent.observed == 0
+
+
+def test_an_ending_needs_zero_in_the_reward_range():
+    with pytest.raises(ej.InputError, match="after which each step pays 0"):
+        learner(reward_range=(1, 2)).observe([0, 1], [0], [1.5])

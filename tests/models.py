@@ -68,3 +68,20 @@ class Accountant(ej.agents.GeneralAgent):
     def update(self, memory, episode, setting):
         visits = memory["visits"].at[episode.states[:-1]].add(episode.taken & (episode.actions == 1))
         return {"reward": memory["reward"] + episode.rewards.sum(), "visits": visits}
+
+
+class Simple(ej.agents.CountAgent):
+    """Optimism with a bonus of 1 / sqrt(n), on pooled or per-step counts."""
+
+    per_step: bool = False
+
+    def prepare(self, pair, setting):
+        return pair.mean_reward, jnp.where(pair.visits > 0, pair.visits**-0.5, jnp.inf)
+
+    def backup(self, prepared, following):
+        reward, bonus = prepared
+        return ej.agents.Bracket(reward + following.lower_mean - bonus, reward + following.upper_mean + bonus)
+
+
+class Dithering(Simple):
+    exploration: float = 0.1

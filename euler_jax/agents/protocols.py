@@ -5,7 +5,7 @@ Agents see rewards in [0, 1], and never the true model.
 
 import dataclasses
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -103,13 +103,31 @@ class Agent(Component):
         """Why these settings give up the algorithm's guarantee, if they do. Results and figures repeat it."""
         return None
 
+    def why_not_leap(self) -> str | None:
+        """None if the plan is a function of the counts and the episode number alone, and otherwise the reason."""
+        return "a general agent's plan can depend on its history and its own draws, not only on the counts"
+
 
 class CountAgent(Agent):
     """An agent whose plan is a backward pass over its counts. It supplies elementwise `jnp` formulas for one pair.
 
     The engine keeps the counts, takes the moments, plays the action with the highest upper bound, and clips both
-    bounds to [0, steps left]. An option named `tie_break`, one of `TIE_BREAKS`, sets the rule for ties.
+    bounds to [0, steps left]. Three attributes steer it. A subclass may set each, or declare it as an option.
+
+    Attributes:
+        tie_break: The rule for ties, one of `TIE_BREAKS`.
+        per_step: Whether each step has counts of its own. Otherwise they are pooled over the steps.
+        exploration: The probability of a uniformly random action, or None.
     """
+
+    tie_break = "unclipped"
+    per_step = False
+    exploration = cast(float | None, None)
+
+    def why_not_leap(self) -> str | None:
+        if self.tie_break == "random":
+            return "with random ties it draws its plan, and short leaps would be tied to the draws that explore"
+        return None
 
     @abstractmethod
     def prepare(self, pair: Pair, setting: Setting) -> Any:

@@ -14,35 +14,45 @@ from euler_jax.engine.tables import Tables
 class Counts(NamedTuple):
     """How often each outcome has happened, and how often each pair's Bernoulli reward was won.
 
-    Sums of rewards follow from these, so no float is ever accumulated.
+    Sums of rewards follow from these, so nothing is ever rounded. Counts kept per step have a leading axis of steps.
     """
 
-    outcomes: Int[Array, "states actions outcomes lanes"]
-    wins: Int[Array, "states actions lanes"] | None
+    outcomes: Int[Array, "*horizon states actions outcomes lanes"]
+    wins: Int[Array, "*horizon states actions lanes"] | None
 
     @classmethod
-    def empty(cls, tables: Tables, lanes: int, dtype: Any) -> "Counts":
-        shape = tables.successor.shape[:-1]
+    def empty(cls, tables: Tables, lanes: int, dtype: Any, *, per_step: bool) -> "Counts":
+        shape = tables.gaps.shape[:per_step] + tables.successor.shape[:-1]
         wins = None if tables.coin is None else jnp.zeros((*shape[:-1], lanes), dtype)
         return cls(jnp.zeros((*shape, lanes), dtype), wins)
 
+    @property
+    def per_step(self) -> bool:
+        return self.outcomes.ndim == 5
+
+    @property
+    def visits(self) -> Int[Array, "*horizon states actions lanes"]:
+        return total(lambda count: count, self.outcomes)
+
     def add(self, outcome: Int[Array, "horizon lanes"], won: Array | None) -> "Counts":
         """Count an episode, given as row-major indices into the outcome lists."""
-        wins = None if self.wins is None or won is None else _tally(self.wins, outcome // self.outcomes.shape[2], won)
+        if self.per_step:
+            outcome += jnp.arange(len(outcome), dtype=jnp.int32)[:, None] * self.outcomes[0, ..., 0].size
+        wins = None if self.wins is None or won is None else _tally(self.wins, outcome // self.outcomes.shape[-2], won)
         return Counts(_tally(self.outcomes, outcome, jnp.ones_like(outcome)), wins)
 
     def evidence(self, tables: Tables) -> Evidence:
         """The tables only say what each counted outcome was: one never seen has weight 0."""
         dtype = tables.probability.dtype
-        visits = total(lambda count: count, self.outcomes)
+        visits = self.visits
         divisor = jnp.maximum(visits, 1).astype(dtype)
-        frequency = self.outcomes.astype(dtype) / divisor[:, :, None]
+        frequency = self.outcomes.astype(dtype) / divisor[..., None, :]
         if self.wins is None:
             # Offsets from one reward are exactly 0 when all outcomes pay alike, so equal pairs stay tied.
             base = tables.reward[:, :, 0]
             offset = tables.reward - base[:, :, None]
             shift = total(jnp.multiply, frequency, offset)
-            variance = total(lambda weight, x, mean: weight * (x - mean) ** 2, frequency, offset, shift[:, :, None])
+            variance = total(lambda weight, x, mean: weight * (x - mean) ** 2, frequency, offset, shift[..., None, :])
             mean = jnp.where(visits > 0, base + shift, 0)
         else:
             mean = self.wins.astype(dtype) / divisor

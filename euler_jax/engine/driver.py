@@ -66,7 +66,7 @@ class _Worker:
         self.done = 0.0
 
     def work(self) -> None:
-        with pinned_settings(x64=stepping.X64):
+        with pinned_settings(x64=False):
             for group, batch in self._queue:
                 self._run(group, batch)
 

@@ -1,6 +1,7 @@
 """Learning with no model: one run's evidence, gathered from episodes that are handed in, and the plan from it."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,8 +23,9 @@ class Tally:
 
     def __init__(self, agent: CountAgent, setting: Setting, idle_reward: float) -> None:
         self._agent, self._idle_reward = agent, idle_reward
-        self._shape = setting.states, setting.actions
-        pairs = setting.states * setting.actions
+        self._shape = (setting.horizon,) * agent.per_step + (setting.states, setting.actions)
+        pairs = math.prod(self._shape)
+        checks.memory("the table of counts", 64 * pairs, "use a shorter horizon or fewer states")
         self._moves = scipy.sparse.csr_array((pairs, setting.states + 1), dtype=np.int64)
         self._mean, self._squares = np.zeros(pairs), np.zeros(pairs)  # squares: about the mean
 
@@ -32,7 +34,8 @@ class Tally:
         states, actions, rewards, taken, terminated, _ = map(np.asarray, episodes)
         ends = terminated[:, None] & (np.arange(setting.horizon) == taken.sum(axis=1, keepdims=True) - 1)
         successor = np.where(ends, setting.states, states[:, 1:])[taken]
-        pair, rewards = (states[:, :-1] * setting.actions + actions)[taken], rewards[taken]
+        where = np.nonzero(taken)[1], states[:, :-1][taken], actions[taken]
+        pair, rewards = np.ravel_multi_index(where[-len(self._shape) :], self._shape), rewards[taken]
         # Chan's rule merges the mean and the squares about it, without the cancellation of raw second moments.
         seen, slot, added = np.unique(pair, return_inverse=True, return_counts=True)
         mean, before = np.bincount(slot, rewards) / added, self._moves.sum(axis=1)[seen]
@@ -42,16 +45,20 @@ class Tally:
         self._moves += scipy.sparse.csr_array((np.ones_like(pair), (pair, successor)), self._moves.shape)
 
     def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array]:
-        moves, visits = self._moves, self._moves.sum(axis=1)
-        lengths = np.diff(moves.indptr)
-        width = 1 << int(max(lengths.max(), 1) - 1).bit_length()  # a power of two, so that it seldom compiles anew
-        checks.memory("the table of successors", 64 * len(lengths) * width, "use fewer states")
-        filled = np.arange(width) < lengths[:, None]
-        successor, counts = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
-        successor[filled], counts[filled] = moves.indices, moves.data
+        moves, visits = self._moves.tocoo(), self._moves.sum(axis=1)
+        # A pair has one list of successors for all steps: those seen at any of them.
+        pairs, targets = setting.states * setting.actions, setting.states + 1
+        edges, edge = np.unique(moves.row.astype(np.int64) % pairs * targets + moves.col, return_inverse=True)
+        owner = edges // targets
+        slot = np.arange(len(edges)) - np.searchsorted(owner, owner)
+        width = 1 << int(slot.max(initial=0)).bit_length()  # a power of two, so that it seldom compiles anew
+        checks.memory("the table of successors", 64 * len(visits) * width, "use fewer states")
+        successor, counts = np.zeros((pairs, width), np.int32), np.zeros((len(visits), width))
+        successor[owner, slot], counts[moves.row, slot[edge]] = edges % targets, moves.data
         divisor = np.maximum(visits, 1)
-        tables = successor, counts / divisor[:, None], visits.astype(float), self._mean, self._squares / divisor
+        tables = counts / divisor[:, None], visits.astype(float), self._mean, self._squares / divisor
         lanes = [table.reshape(*self._shape, *table.shape[1:], 1) for table in tables]
+        lanes.insert(0, successor.reshape(setting.states, setting.actions, width, 1))
         return _plan_from_counts(self._agent, lanes, setting, key, self._idle_reward)
 
     def arrays(self) -> dict[str, np.ndarray]:

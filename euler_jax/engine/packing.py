@@ -31,6 +31,7 @@ class Job:
     seeds: Int[np.ndarray, " seeds"]
     checkpoints: Int[np.ndarray, " checkpoints"]
     planned_episodes: int
+    leap: float | None = None
 
 
 class Layout(NamedTuple):
@@ -122,6 +123,7 @@ class Group:
                 tables=jax.tree.map(lambda *each: np.moveaxis(np.stack(each)[owner], 1, -1), *tables),
                 keys=np.moveaxis(noise.run_keys(keys[:, instance], job.seeds[seed]), 2, 0),  # type: ignore[arg-type]
                 planned_episodes=np.full(tiles, job.planned_episodes, dtype),  # type: ignore[arg-type]
+                tolerance=None if job.leap is None else np.full(tiles, job.leap, dtype),  # type: ignore[arg-type]
             )
             runs = np.take(self.agents, agent), np.take(self.instances, instance), seed
             return Batch(constants, runs, np.take(optimal_values, owner))

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
+from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, Moments, Pair, Setting
+from euler_jax.agents.protocols import TIE_BREAKS
 from euler_jax.engine import noise
 from euler_jax.engine.lanes import Arrays, fold, is_shared, pick, sums
 
@@ -18,28 +21,42 @@ _MOST_INLINED = 8  # outcomes of one state, over all its actions, for which LLVM
 
 
 class Evidence(NamedTuple):
-    """The empirical model: p_hat as outcome lists, and each pair's statistics [states, actions, lanes]."""
+    """The empirical model: p_hat as outcome lists, and each pair's statistics [states, actions, lanes].
+
+    For an agent that counts per step, all but `successor` have a leading axis of steps.
+    """
 
     successor: Int[Array, "states actions outcomes #lanes"]
-    frequency: Float[Array, "states actions outcomes lanes"]
+    frequency: Float[Array, "*horizon states actions outcomes lanes"]
     pair: Pair
+
+    def at(self, index: Array) -> "Evidence":
+        """One step's evidence, from that of all steps."""
+        pair = Pair(**{name: table[index] for name, table in vars(self.pair).items()})
+        return Evidence(self.successor, self.frequency[index], pair)
 
 
 def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
     """The body of the scan over steps. `key` serves random ties."""
-    prepared = agent.prepare(evidence.pair, setting)
-    tie_break = getattr(agent, "tie_break", "unclipped")
+    pooled = None if agent.per_step else agent.prepare(evidence.pair, setting)
+    tie_break = checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
 
     def step(following: Bracket, index: Array) -> tuple[Bracket, Array]:
         steps_left = (setting.horizon - index).astype(evidence.frequency.dtype)
-        lower, upper = agent.backup(prepared, _moments(evidence, following, steps_left))
+        now = evidence.at(index) if agent.per_step else evidence
+        prepared = agent.prepare(now.pair, setting) if agent.per_step else pooled
+        lower, upper = agent.backup(prepared, _moments(now, following, steps_left))
         score = upper if tie_break == "unclipped" else jnp.minimum(upper, steps_left)
-        rank = lax.broadcasted_iota(jnp.int32, evidence.pair.visits.shape, 1)
+        rank = lax.broadcasted_iota(jnp.int32, now.pair.visits.shape, 1)
         if tie_break == "random":
             rank += _shuffle(setting, key, index)
         score, rank, lower = fold(_better, (-jnp.inf, 2**31 - 1, 0), (score, rank, lower))
         action = rank % setting.actions if tie_break == "random" else rank
-        return Bracket(jnp.clip(lower, 0, steps_left), jnp.clip(score, 0, steps_left)), action
+        bounds = Bracket(jnp.clip(lower, 0, steps_left), jnp.clip(score, 0, steps_left))
+        if agent.exploration is None:
+            return bounds, action
+        greedy = jax.nn.one_hot(action, setting.actions, dtype=score.dtype, axis=1)
+        return bounds, (1 - agent.exploration) * greedy + agent.exploration / setting.actions
 
     return step
 

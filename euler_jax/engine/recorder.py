@@ -8,8 +8,7 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.engine.packing import Batch, Job
-from euler_jax.engine.runs import Reading
-from euler_jax.engine.stepping import Runs
+from euler_jax.engine.runs import Reading, Runs
 from euler_jax.engine.survey import is_random
 
 RUN = ("agent", "instance", "seed")
@@ -98,7 +97,7 @@ class Recorder:
         low, span = self._low[instance], self._span[instance]
         _, horizon, _, actions, _ = batch.tiles.tables.gaps.shape
         if name == "visits":
-            return _lanes_first(runs.counts.outcomes).sum(axis=-1, dtype=np.int64)
+            return _pooled(runs.counts.outcomes, 3).sum(axis=-1)
         if name == "reward":
             return span * self._collected(instance, runs) + low * horizon * episodes
         assert runs.plan is not None
@@ -113,13 +112,19 @@ class Recorder:
     def _collected(self, instance: np.ndarray, runs: Runs) -> np.ndarray:
         """Each lane's sum of rescaled rewards, from its counts and the model's float64 rewards."""
         if runs.counts.wins is not None:
-            return _lanes_first(runs.counts.wins).sum(axis=(-2, -1), dtype=np.int64)
-        counts, collected = _lanes_first(runs.counts.outcomes), np.empty(instance.shape)
+            return _pooled(runs.counts.wins, 0)
+        counts, collected = _pooled(runs.counts.outcomes, 3), np.empty(instance.shape)
         for index in np.unique(instance):
             mdp = self._job.mdps[index]
             rewards = mdp.outcomes.padded(mdp.reward_range.rescale(mdp.outcomes.reward), counts.shape[-1])
             collected[instance == index] = (counts[instance == index] * rewards).sum(axis=(1, 2, 3))
         return collected
+
+
+def _pooled(counts: Any, keep: int) -> np.ndarray:
+    """Counts as [tile, lane, ...] in int64, summed over all but the last `keep` of their other axes."""
+    counts = _lanes_first(counts).astype(np.int64)
+    return counts.sum(axis=tuple(range(2, counts.ndim - keep)))
 
 
 def _lanes_first(array: Any) -> np.ndarray:

@@ -7,8 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from euler_jax.agents import Agent, Bracket, Setting
+from euler_jax.agents import Agent, Bracket, CountAgent, GeneralAgent, Setting
+from euler_jax.engine import general
+from euler_jax.engine.counts import Counts
 from euler_jax.engine.lanes import total
+from euler_jax.engine.noise import Stream
+from euler_jax.engine.planner import backward_step
+from euler_jax.engine.survey import Survey, survey
 from euler_jax.engine.tables import Tables
 
 
@@ -19,6 +24,7 @@ class Tile(NamedTuple):
     tables: Tables
     keys: UInt32[Array, "streams 2 lanes"]
     planned_episodes: Float[Array, ""]
+    tolerance: Float[Array, ""] | None  # of a leap
 
     @property
     def lanes(self) -> int:
@@ -29,6 +35,16 @@ class Tile(NamedTuple):
         return Setting(
             states=states, actions=actions, horizon=horizon, planned_episodes=self.planned_episodes, episode=episode
         )
+
+    def plan(self, counts: Counts, memory: Any, episode: Array, *, keep_bounds: bool) -> Survey:
+        """Have the agent plan an episode, and score the plan."""
+        agent, setting, key = self.agent, self.setting(episode), self.keys[Stream.AGENT]
+        if isinstance(agent, CountAgent):
+            plan_step = backward_step(agent, counts.evidence(self.tables), setting, key)
+        else:
+            assert isinstance(agent, GeneralAgent)
+            plan_step = general.plan_step(agent, memory, setting, key)
+        return survey(plan_step, self.tables, self.lanes, keep_bounds=keep_bounds)
 
 
 def over_tiles(function: Callable[..., Any], batch: Tile, *rest: Any) -> Any:
@@ -72,12 +88,35 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return rounded, (a - (rounded - from_b)) + (b - from_b)
 
 
+class Runs(NamedTuple):
+    """The state of a tile. `first` and `plan` are of the last plan played; `plan` is kept only to be recorded."""
+
+    counts: Counts
+    memory: Any
+    ledger: Ledger
+    first: Bracket
+    plan: tuple[Bracket, Array] | None
+
+    @classmethod
+    def fresh(cls, tile: Tile, whole_numbers: Any, *, keep_plan: bool) -> "Runs":
+        """The state before the first episode."""
+        agent, episode = tile.agent, jnp.ones((), whole_numbers)
+        per_step = isinstance(agent, CountAgent) and agent.per_step
+        counts = Counts.empty(tile.tables, tile.lanes, whole_numbers, per_step=per_step)
+        memory = general.start(agent, tile.setting(episode), tile.lanes) if isinstance(agent, GeneralAgent) else None
+        shapes = jax.eval_shape(lambda: tile.plan(counts, memory, episode, keep_bounds=keep_plan))
+        blank = jax.tree.map(jnp.zeros_like, shapes)
+        ledger = Ledger.empty(tile.lanes, blank.regret.dtype, whole_numbers)
+        return cls(counts, memory, ledger, blank.first, (blank.bounds, blank.policy) if keep_plan else None)
+
+
 class Reading(NamedTuple):
     """A tile's totals after `episode` episodes, and the bounds on the start value from the last plan played."""
 
     episode: Int[Array, " lanes"]
     ledger: Ledger
     bounds: Bracket
+    plans: Int[Array, " lanes"] | None = None
 
 
 def at_start(bounds: Bracket, tables: Tables) -> Bracket:

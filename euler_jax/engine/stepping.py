@@ -1,35 +1,23 @@
 """The exact engine: plan, score, play and count, one episode at a time."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from euler_jax.agents import Bracket, CountAgent, GeneralAgent
+from euler_jax.agents import GeneralAgent
 from euler_jax.engine import general
-from euler_jax.engine.counts import Counts
 from euler_jax.engine.lanes import COMPILER_OPTIONS, pick
-from euler_jax.engine.noise import Stream
-from euler_jax.engine.planner import backward_step
 from euler_jax.engine.rollout import rollout
-from euler_jax.engine.runs import Ledger, Reading, Tile, at_start, over_tiles
-from euler_jax.engine.survey import Survey, survey
+from euler_jax.engine.runs import Reading, Runs, Tile, at_start, over_tiles
 
-X64 = False
+FLOATS, WHOLE_NUMBERS = np.float32, np.int32
+WINDOW = 32  # checkpoints that one call can pass
 MOST_STEPS = 2**31 - 1  # episodes times horizon; one pair's count can reach it
-
-
-class Runs(NamedTuple):
-    """The state of a tile. `plan` is the whole of the last plan, kept only when it is to be recorded."""
-
-    counts: Counts
-    memory: Any
-    ledger: Ledger
-    first: Bracket
-    plan: tuple[Bracket, Array] | None
 
 
 class State(NamedTuple):
@@ -37,19 +25,9 @@ class State(NamedTuple):
     runs: Runs
 
 
-def _survey(tile: Tile, counts: Counts, memory: Any, episode: Array, keep_plan: bool) -> Survey:
-    agent, setting, key = tile.agent, tile.setting(episode), tile.keys[Stream.AGENT]
-    if isinstance(agent, CountAgent):
-        plan_step = backward_step(agent, counts.evidence(tile.tables), setting, key)
-    else:
-        assert isinstance(agent, GeneralAgent)
-        plan_step = general.plan_step(agent, memory, setting, key)
-    return survey(plan_step, tile.tables, tile.lanes, keep_bounds=keep_plan)
-
-
 def _play(tile: Tile, runs: Runs, episode: Array) -> Runs:
     """One episode of every run in a tile."""
-    plan = _survey(tile, runs.counts, runs.memory, episode, runs.plan is not None)
+    plan = tile.plan(runs.counts, runs.memory, episode, keep_bounds=runs.plan is not None)
     path = rollout(tile.tables, plan.policy, tile.keys, episode)
     memory = runs.memory
     if isinstance(tile.agent, GeneralAgent):
@@ -66,18 +44,7 @@ def _play(tile: Tile, runs: Runs, episode: Array) -> Runs:
 @functools.partial(jax.jit, static_argnames="keep_plan")
 def start(batch: Tile, *, keep_plan: bool) -> State:
     """The state of a batch of tiles before the first episode."""
-
-    def one(tile: Tile) -> Runs:
-        first_episode = jnp.int32(1)
-        counts, memory = Counts.empty(tile.tables, tile.lanes, jnp.int32), None
-        if isinstance(tile.agent, GeneralAgent):
-            memory = general.start(tile.agent, tile.setting(first_episode), tile.lanes)
-        shapes = jax.eval_shape(lambda: _survey(tile, counts, memory, first_episode, keep_plan))
-        blank = jax.tree.map(jnp.zeros_like, shapes)
-        plan = (blank.bounds, blank.policy) if keep_plan else None
-        return Runs(counts, memory, Ledger.empty(tile.lanes, jnp.float32, jnp.int32), blank.first, plan)
-
-    return State(jnp.int32(0), jax.vmap(one)(batch))
+    return State(jnp.int32(0), jax.vmap(lambda tile: Runs.fresh(tile, jnp.int32, keep_plan=keep_plan))(batch))
 
 
 @functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
@@ -98,3 +65,7 @@ def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int
         return State(end, runs), Reading(jnp.full(bounds.upper.shape, end), runs.ledger, bounds)
 
     return lax.scan(stretch, state, stops)
+
+
+def share_done(episode: np.ndarray, episodes: int) -> float:
+    return float(episode.mean()) / episodes

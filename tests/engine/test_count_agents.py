@@ -1,0 +1,38 @@
+"""What a count-based agent can ask of the engine."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import euler_jax as ej
+from tests import oracle
+from tests.models import Dithering, H, Simple, deterministic, one_run
+
+
+def test_per_step_counts_are_kept_apart():
+    """Four episodes pay 0 and then 0.25, so each step has a bonus of 1/2."""
+    learner = ej.Learner(Simple(per_step=True), states=1, actions=1, horizon=2, episodes=4)
+    learner.observe([[0, 0, 0]] * 4, [[0, 0]] * 4, [[0, 0.25]] * 4)
+    assert_allclose(learner.plan().upper[:, 0], [1.25, 0.75, 0])
+
+
+@pytest.mark.parametrize("noise", ["none", "bernoulli"])
+def test_simulation_counts_per_step_as_the_learner_does(noise):
+    (P, R), agent, starts = deterministic(3), Simple(per_step=True), [0, 2, 1, 1, 3]
+    R = R.round() if noise == "bernoulli" else R
+    mdp = ej.MDP.from_arrays(P, R, H, start_sequence=starts, reward_noise=noise)
+    run = one_run(ej.simulate(agent, mdp, 80, 1, checkpoints=range(1, 81), record="all"))
+    live, collected = ej.Learner(agent, 4, 2, H, 80), 0
+    for k, played in enumerate(run["policy"].values):
+        assert_allclose(run["upper_values"][k], live.plan().upper[:-1], atol=1e-5)
+        live.observe(*(episode := oracle.play(P, R, played, starts[k % 5], np.random.default_rng(0))))
+        collected += sum(episode[2])
+    assert run["visits"][-1].sum() == 80 * H and run["reward"][-1] == pytest.approx(collected)
+
+
+def test_exploration_is_scored_as_a_distribution():
+    """Once both arms are known, the worse is played with probability 0.2 / 2, and loses 1."""
+    bandit = ej.MDP.from_arrays([[[1], [1]]], [[0, 1]], horizon=1)
+    run = one_run(ej.simulate(Dithering(exploration=0.2), bandit, 100, 1, checkpoints=[50, 100], record="all"))
+    assert_allclose(run["regret"].diff("episode"), 5, rtol=1e-6)
+    assert_array_equal(run["action_probabilities"][-1, 0, 0], np.float32([0.1, 0.8]) + np.float32([0, 0.1]))

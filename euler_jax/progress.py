@@ -3,7 +3,7 @@
 import datetime
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import rich.progress
@@ -35,16 +35,20 @@ Listener = Callable[[Progress], object]
 
 @contextmanager
 def reporter(progress: bool | Listener) -> Iterator[Callable[[float], None]]:
-    """A function to call with the share done. True draws a bar, if standard error is a terminal or a notebook."""
-    if callable(progress):
-        yield _timed(progress)
-        return
+    """A function to call with the share done."""
+    with nullcontext(progress) if callable(progress) else bar(checks.flag("progress", progress)) as listener:
+        yield _timed(listener)
+
+
+@contextmanager
+def bar(wanted: bool = True) -> Iterator[Listener]:
+    """A listener that draws a bar, if standard error is a terminal or a notebook."""
     console = Console(stderr=True)
-    shown = checks.flag("progress", progress) and (console.is_terminal or console.is_jupyter)
+    shown = wanted and (console.is_terminal or console.is_jupyter)
     columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
-    with rich.progress.Progress(*columns, console=console, transient=True, disable=not shown) as bar:
-        task = bar.add_task("starting", total=1)
-        yield _timed(lambda now: bar.update(task, completed=now.fraction, description=str(now)))
+    with rich.progress.Progress(*columns, console=console, transient=True, disable=not shown) as display:
+        task = display.add_task("starting", total=1)
+        yield lambda now: display.update(task, completed=now.fraction, description=str(now))
 
 
 def _timed(listener: Listener) -> Callable[[float], None]:

@@ -14,7 +14,7 @@ from euler_jax import checks, results
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
-from euler_jax.engine import stepping
+from euler_jax.engine import leaping, stepping
 from euler_jax.engine.devices import workplaces
 from euler_jax.engine.driver import drive
 from euler_jax.engine.packing import Group, Job, groups
@@ -23,14 +23,16 @@ from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
 
 Item = TypeVar("Item", Agent, MDP)
+Agents = Agent | Iterable[Agent] | Mapping[str, Agent]
+Instances = MDP | Iterable[MDP] | Mapping[str, MDP]
 MOST_SEEDS = 100_000_000
 MOST_PLANNED = 10**18
 _CHECKPOINTS_A_DECADE = 20
 
 
 def simulate(
-    agents: Agent | Iterable[Agent] | Mapping[str, Agent],
-    mdps: MDP | Iterable[MDP] | Mapping[str, MDP],
+    agents: Agents,
+    mdps: Instances,
     episodes: int | float = 100_000,
     seeds: ArrayLike = 1024,
     *,
@@ -53,7 +55,8 @@ def simulate(
         planned_episodes: The K that agents are told, which EULER's logarithm holds. By default `episodes`.
         record: Further arrays to keep at each checkpoint: any of "upper_values", "lower_values", "policy",
             "action_probabilities", "visits" and "reward"; or "all".
-        leap: None plans before every episode.
+        leap: None plans before every episode. A tolerance such as 0.01 plays each plan until some count is expected
+            to have grown by that share, which reaches 10^12 episodes in thousands of plans, at a small bias.
         backend: "jax", or "auto" for the fastest that applies.
         workers: How many cores or accelerators to use. By default all. It changes no result.
         progress: Whether to draw a bar on a terminal; or a function to call with a `Progress`.
@@ -62,19 +65,17 @@ def simulate(
         A Dataset over (agent, instance, seed, episode), in each MDP's own reward units. `regret` at k is the sum
         over episodes 1 to k. `upper` and `lower` are the bounds on the optimal start value in the plan played in
         episode k. `violations`, `first_violation` and `worst_violation` tell of episodes in which
-        lower <= V* <= upper failed at any step and state. The attribute `settings` says how it was made.
+        lower <= V* <= upper failed at any step and state. A leapt result also has `plans`, and the attribute
+        `leap`. The attributes say how to get the same numbers again.
     """
-    by_agent, by_instance = _labelled("agents", agents, Agent), _labelled("mdps", mdps, MDP)
-    if leap is not None:
-        raise InputError(f"leap is {leap!r}, but this version plans before every episode; pass leap=None")
+    by_agent, by_instance = labelled(agents, mdps)
     checks.choice("backend", backend, ("auto", "jax"))
-    horizon = max(mdp.horizon for mdp in by_instance.values())
+    devices = workplaces(workers)
     episodes = checks.whole("episodes", episodes)
-    if episodes * horizon > stepping.MOST_STEPS:
-        raise InputError(
-            f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most "
-            f"{stepping.MOST_STEPS // horizon:,}; ask for fewer"
-        )
+    if leap is not None:
+        leap = checked_tolerance("leap", leap)
+        _check_leaping(by_agent, by_instance, devices[0])
+    _check_length(episodes, max(mdp.horizon for mdp in by_instance.values()), leap)
     planned = episodes if planned_episodes is None else planned_episodes
     job = Job(
         agents=list(by_agent.values()),
@@ -82,8 +83,8 @@ def simulate(
         seeds=_seeds(seeds),
         checkpoints=_checkpoints(checkpoints, episodes),
         planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
+        leap=leap,
     )
-    devices = workplaces(workers)
     programs = groups(job, devices[0].platform)
     recorder = Recorder(job, extras := _extras(record))
     with reporter(progress) as report:
@@ -100,12 +101,45 @@ def simulate(
         "device": devices[0].device_kind,
         "settings": json.dumps(settings, default=repr),
         "versions": json.dumps(results.versions()),
-    }
+    } | ({} if leap is None else {"leap": leap})
     dataset = _dataset(job, programs, recorder).assign_coords(agent=list(by_agent), instance=list(by_instance))
     return dataset.assign_attrs(results.stamp("result") | attributes)
 
 
-def _labelled(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
+def checked_tolerance(name: str, leap: Any) -> float:
+    tolerance = checks.real(name, leap, most=1)
+    if tolerance <= 0:
+        raise InputError(f"{name} is {leap!r}; it must be above 0, such as 0.01 (the exact engine needs no tolerance)")
+    return tolerance
+
+
+def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], device: Any) -> None:
+    for label, agent in agents.items():
+        if (reason := agent.why_not_leap()) is not None:
+            raise InputError(f"{label} cannot leap, because {reason}; run it without leap")
+    for label, mdp in mdps.items():
+        if mdp.start_sequence is not None:
+            raise InputError(
+                f"{label} has a start_sequence, but the episodes of a leap must be alike; use a start distribution"
+            )
+    if device.platform not in ("cpu", "gpu"):
+        raise InputError(
+            f"leaping needs float64, which {device.device_kind} lacks; use a CPU or GPU (set JAX_PLATFORMS=cpu)"
+        )
+
+
+def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
+    most = (stepping if leap is None else leaping).MOST_STEPS // horizon
+    if episodes > most:
+        cure = "leap (leap=0.01 in Python, --leap 0.01 in the command)" if leap is None else "ask for fewer"
+        raise InputError(f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most {most:,}; {cure}")
+
+
+def labelled(agents: Agents, mdps: Instances) -> tuple[dict[str, Agent], dict[str, MDP]]:
+    return _by_label("agents", agents, Agent), _by_label("mdps", mdps, MDP)
+
+
+def _by_label(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
     """Items under unique labels. A repeated label is numbered: "euler", "euler #2"."""
     example = "agents.Euler()" if kind is Agent else "envs.river_swim()"
     several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -116,15 +150,15 @@ def _labelled(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
         if not isinstance(item, kind):
             raise InputError(f"{name} holds {item!r:.60}; it needs an {kind.__name__}, such as {example}")
     wanted = map(str, given) if isinstance(given, Mapping) else (item.label for item in items)
-    labelled: dict[str, Item] = {}
+    found: dict[str, Item] = {}
     uses: Counter[str] = Counter()
     for label, item in zip(wanted, items, strict=True):
         unique = label
-        while unique in labelled:
+        while unique in found:
             uses[label] += 1
             unique = f"{label} #{uses[label] + 1}"
-        labelled[unique] = item
-    return labelled
+        found[unique] = item
+    return found
 
 
 def _seeds(seeds: ArrayLike) -> NDArray[np.int64]:

@@ -4,7 +4,8 @@ import itertools
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +14,12 @@ from matplotlib.figure import Figure
 
 from euler_jax import files
 from euler_jax.checks import InputError
-from euler_jax.progress import Listener, Progress
+from euler_jax.progress import Listener, Progress, bar
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already in the folder.")]
 _SECONDS_A_LINE = 5
+_ESTIMATES_TO_SETTLE = 15
+_LONG_SECONDS = 3600
 
 
 def folder(out: Path | None, stem: str, names: Sequence[str], overwrite: bool) -> Path:
@@ -41,16 +44,24 @@ def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
         figure.savefig(scratch, dpi=150)
 
 
-def progress() -> bool | Listener:
-    """A bar on a terminal, and in a log a plain line now and then."""
-    if sys.stderr.isatty():
-        return True
+@contextmanager
+def progress(advice: str | None = None) -> Iterator[Listener]:
+    """A bar on a terminal, and in a log a plain line now and then. `advice` is given once, if the work will be long."""
     due = time.monotonic() + _SECONDS_A_LINE
+    estimates = 0
 
-    def line(now: Progress) -> None:
-        nonlocal due
-        if time.monotonic() >= due and now.seconds_left is not None:
+    def listen(now: Progress) -> None:
+        nonlocal advice, due, estimates
+        draw(now)
+        if now.seconds_left is None:
+            return
+        estimates += 1
+        if advice and estimates >= _ESTIMATES_TO_SETTLE and now.seconds_left > _LONG_SECONDS:
+            print(f"This will take about {now.seconds_left / 3600:,.1f} hours. {advice}", file=sys.stderr, flush=True)
+            advice = None
+        if not sys.stderr.isatty() and time.monotonic() >= due:
             print(now, file=sys.stderr, flush=True)
             due = time.monotonic() + max(_SECONDS_A_LINE, min(now.seconds_left / 20, 300))
 
-    return line
+    with bar() as draw:
+        yield listen

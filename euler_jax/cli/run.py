@@ -4,16 +4,13 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 import xarray as xr
 from matplotlib.figure import Figure
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from euler_jax import plots, stats
-from euler_jax.cli import arguments, output
+from euler_jax import plots
+from euler_jax.cli import arguments, output, summary
 from euler_jax.plots.curves import check_curves
 from euler_jax.results import save
 from euler_jax.simulation import simulate
@@ -35,7 +32,12 @@ def run(
         ),
     ] = None,
     episodes: Annotated[str, typer.Option(metavar="N", help="Episodes in a run; 1e5 will do.")] = "30000",
-    seeds: Annotated[str, typer.Option(metavar="N", help="Runs of each agent on each environment.")] = "1024",
+    seeds: Annotated[
+        str | None, typer.Option(metavar="N", help="Runs of each agent.", show_default="1024, or 128 with --leap")
+    ] = None,
+    leap: Annotated[
+        str | None, typer.Option(metavar="EPS", help="Replan only when a count has grown by this share, as 0.01.")
+    ] = None,
     planned_episodes: Annotated[
         str | None, typer.Option(metavar="N", help="The K that agents are told.", show_default="--episodes")
     ] = None,
@@ -55,25 +57,31 @@ def run(
     check_curves(len(agents) * len(mdps), "run fewer at a time")
     folder = output.folder(out, "run", ["result.nc", "regret.png"], overwrite)
     began = time.monotonic()
-    result = simulate(
-        agents,
-        mdps,
-        episodes=arguments.value(episodes),
-        seeds=arguments.value(seeds),
-        planned_episodes=None if planned_episodes is None else arguments.value(planned_episodes),
-        record=record or (),
-        workers=workers,
-        progress=output.progress(),
-    )
+    could_leap = leap is None and all(each.why_not_leap() is None for each in agents)
+    with output.progress("Adding --leap 0.01 can be far quicker, at a small bias." if could_leap else None) as progress:
+        result = simulate(
+            agents,
+            mdps,
+            episodes=arguments.value(episodes),
+            seeds=(1024 if leap is None else 128) if seeds is None else arguments.value(seeds),
+            planned_episodes=None if planned_episodes is None else arguments.value(planned_episodes),
+            record=record or (),
+            leap=None if leap is None else arguments.value(leap),
+            workers=workers,
+            progress=progress,
+        )
     seconds = time.monotonic() - began
     save(result, folder / "result.nc", overwrite=overwrite)
     output.save_figure(_figure(result), folder / "regret.png", overwrite)
 
     console = Console(markup=False, highlight=False, emoji=False)
-    for one_agent, instance in np.ndindex(len(agents), len(mdps)):
-        _summarise(result.isel(agent=one_agent, instance=instance), console)
+    for instance in range(len(mdps)):
+        summary.show(result.isel(instance=instance), console)
     runs, length = result["first_violation"].size, result.attrs["episodes"]
     console.print(f"{runs:,} runs of {length:,} episodes took {seconds:.1f} s on {result.attrs['device']}.")
+    if leap is not None:
+        plans = result["plans"].isel(episode=-1).mean().item()
+        console.print(f"They leapt at tolerance {result.attrs['leap']:g}, and made {plans:,.0f} plans on average.")
     console.print(f"Wrote {folder / 'result.nc'} and {folder / 'regret.png'}", soft_wrap=True)
 
 
@@ -86,27 +94,3 @@ def _figure(result: xr.Dataset) -> Figure:
     if bounded:
         plots.bounds(result, rest[0])
     return figure
-
-
-def _summarise(runs: xr.Dataset, console: Console) -> None:
-    """One agent on one instance, at the powers of ten and at the end."""
-    caveat = f" [{runs['caveat'].item()}]" if runs["caveat"].item() else ""
-    title = f"{runs['agent'].item()}{caveat} on {runs['instance'].item()}, V* = {runs['optimal_value'].item():.6g}"
-    console.print(Text(title, "bold"), soft_wrap=True)
-    table = Table(box=None)
-    for heading in ("episode", "mean regret", "± (95%)", "mean lower", "mean upper"):
-        table.add_column(heading, justify="right")
-    band, episodes = stats.confidence_band(runs["regret"]), runs["episode"].values
-    lower, upper = (runs[name].mean("seed", skipna=False) for name in ("lower", "upper"))
-    columns = band["centre"], band["high"] - band["centre"], lower, upper
-    for row in np.flatnonzero((np.log10(episodes) % 1 == 0) | (episodes == episodes[-1])):
-        table.add_row(f"{episodes[row]:,}", *(_number(column[row].item()) for column in columns))
-    console.print(table)
-    if upper.notnull().any():
-        broken = int((runs["first_violation"] > 0).sum())
-        console.print(f"{broken:,} of {runs.sizes['seed']:,} runs ever broke lower <= V* <= upper.")
-    console.print()
-
-
-def _number(value: float) -> str:
-    return "-" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -10,13 +10,11 @@ import jax
 import numpy as np
 
 from euler_jax import checks
-from euler_jax.engine import stepping
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.packing import Batch, Group
 from euler_jax.engine.recorder import Recorder
 
 _SECONDS_A_CALL = 0.2
-_WINDOW = 32  # checkpoints that one call can pass
 
 
 def drive(groups: Sequence[Group], devices: Sequence[Any], recorder: Recorder, report: Callable[[float], None]) -> None:
@@ -43,7 +41,7 @@ class _Queue:
     """The batches that no worker has taken yet."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
-        self._batches = ((group, batch) for group in groups for batch in group.batches(np.float32))
+        self._batches = ((group, batch) for group in groups for batch in group.batches())
         self._lock = threading.Lock()
         self.closed = False
 
@@ -66,22 +64,22 @@ class _Worker:
         self.done = 0.0
 
     def work(self) -> None:
-        with pinned_settings(x64=False):
-            for group, batch in self._queue:
+        for group, batch in self._queue:
+            with pinned_settings(x64=group.job.engine.FLOATS is np.float64):
                 self._run(group, batch)
 
     def _run(self, group: Group, batch: Batch) -> None:
-        checkpoints, recorder = group.job.checkpoints, self._recorder
+        engine, checkpoints, recorder = group.job.engine, group.job.checkpoints, self._recorder
         tiles = jax.device_put(batch.tiles, self._device)
         # Left uncommitted to a device, the first state would cost a second compilation of `advance`.
-        state = jax.device_put(stepping.start(tiles, keep_plan=recorder.needs_plan), self._device)
+        state = jax.device_put(engine.start(tiles, keep_plan=recorder.needs_plan), self._device)
         passed, done_before = 0, self.done
         while passed < len(checkpoints) and not self._queue.closed:
             # The state itself can be read only where a call ends.
-            ahead = checkpoints[passed : passed + (1 if recorder.needs_state else _WINDOW)]
-            stops = np.pad(ahead, (0, _WINDOW - len(ahead)), mode="edge").astype(np.int32)
+            ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.WINDOW)]
+            stops = np.pad(ahead, (0, engine.WINDOW - len(ahead)), mode="edge").astype(engine.WHOLE_NUMBERS)
             budget, began = self._budgets.get(id(group), 1), time.perf_counter()
-            state, reading = stepping.advance(tiles, state, stops, np.int32(budget))
+            state, reading = engine.advance(tiles, state, stops, np.int32(budget))
             reading, episode = jax.device_get((reading, state.episode))
             reached = int(np.searchsorted(ahead, episode.min(), side="right"))
             self._budgets[id(group)] = _paced(budget, time.perf_counter() - began, spent=reached < len(ahead))
@@ -90,7 +88,7 @@ class _Worker:
             if reached and recorder.needs_state:
                 recorder.add_state(batch, passed, jax.device_get(state.runs))
             passed += reached
-            self.done = done_before + group.effort * float(episode.mean()) / checkpoints[-1]
+            self.done = done_before + group.effort * engine.share_done(episode, checkpoints[-1])
 
 
 def _paced(budget: int, seconds: float, *, spent: bool) -> int:

@@ -45,6 +45,16 @@ def pick(table: Shaped[Array, "... #lanes"], index: Int[Array, "... #lanes"]) ->
     return _take(table.ravel(), flat_index(index, table.shape[-1]))
 
 
+def accumulate(table: Shaped[Array, "... lanes"], index: Int[Array, "... #lanes"], amount: Array) -> Array:
+    """`table` with each amount added where `pick` would look."""
+    if is_shared(index):
+        where = table.reshape(-1, table.shape[-1]).at[index[..., 0]]
+    else:
+        where = table.ravel().at[flat_index(index, table.shape[-1])]
+    added = where.add(amount.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False)
+    return added.reshape(table.shape)
+
+
 def fold(
     combine: Callable[[Arrays, Arrays], Arrays],
     neutral: Sequence[Any],

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     ENVIRONMENT = 0
     ACTIONS = 1
     AGENT = 2
+    LEAPS = 3
 
 
 def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:

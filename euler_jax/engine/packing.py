@@ -5,14 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from euler_jax.agents import Agent
-from euler_jax.engine import noise
+from euler_jax.agents import Agent, CountAgent
+from euler_jax.engine import leaping, noise, stepping
 from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
@@ -33,6 +34,10 @@ class Job:
     planned_episodes: int
     leap: float | None = None
 
+    @property
+    def engine(self) -> ModuleType:
+        return stepping if self.leap is None else leaping
+
 
 class Layout(NamedTuple):
     """The tiles in a batch and the lanes in a tile.
@@ -44,11 +49,13 @@ class Layout(NamedTuple):
     lanes: int
 
     @classmethod
-    def of(cls, shape: Shape, platform: str) -> "Layout":
-        lanes = 128 if platform != "cpu" or shape.entries <= 128 else 64
-        while lanes > 1 and lanes * shape.run_bytes > _MOST_TILE_BYTES:
+    def of(cls, shape: Shape, platform: str, run_bytes: int, leaps: bool) -> "Layout":
+        # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
+        cached = 32 if leaps else 128 if shape.entries <= 128 else 64
+        lanes = cached if platform == "cpu" else 128
+        while lanes > 1 and lanes * run_bytes > _MOST_TILE_BYTES:
             lanes //= 2
-        tiles = 1 if platform == "cpu" else _ACCELERATOR_BATCH_BYTES // (lanes * shape.run_bytes)
+        tiles = 1 if platform == "cpu" else _ACCELERATOR_BATCH_BYTES // (lanes * run_bytes)
         return cls(min(max(tiles, 1), 512), lanes)
 
 
@@ -71,7 +78,26 @@ class Group:
     agents: list[int]
     instances: list[int]
     shape: Shape
-    layout: Layout
+    platform: str
+
+    @property
+    def _words(self) -> int:
+        """How many 32-bit words a number takes."""
+        return np.dtype(self.job.engine.FLOATS).itemsize // 4
+
+    @functools.cached_property
+    def _run_bytes(self) -> int:
+        agent, shape = self.job.agents[self.agents[0]], self.shape
+        layers = shape.horizon if isinstance(agent, CountAgent) and agent.per_step else 1
+        return self._words * (layers * shape.count_bytes + shape.plan_bytes)
+
+    @property
+    def _table_bytes(self) -> int:
+        return self._words * self.shape.table_bytes
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.shape, self.platform, self._run_bytes, self.job.leap is not None)
 
     @property
     def _runs_each(self) -> int:
@@ -85,7 +111,7 @@ class Group:
     @property
     def mixed(self) -> bool:
         """Whether lanes hold different instances, which beats padding when each has few runs."""
-        fits = self.layout.lanes * self.shape.table_bytes <= _MOST_TILE_BYTES
+        fits = self.layout.lanes * self._table_bytes <= _MOST_TILE_BYTES
         return fits and _MIXED_SLOWDOWN * self._tile_count(True) < self._tile_count(False)
 
     @property
@@ -96,7 +122,7 @@ class Group:
     def batch_bytes(self) -> int:
         """About the memory that a batch takes, with the host's copy of its tables."""
         tiles, lanes = self.layout
-        return tiles * (lanes * self.shape.run_bytes + 3 * (lanes if self.mixed else 1) * self.shape.table_bytes)
+        return tiles * (lanes * self._run_bytes + 3 * (lanes if self.mixed else 1) * self._table_bytes)
 
     @property
     def effort(self) -> int:
@@ -104,9 +130,10 @@ class Group:
         step = (self.shape.entries + 32) * (_MIXED_SLOWDOWN if self.mixed else 1)
         return math.prod(self.layout) * self.shape.horizon * step
 
-    def batches(self, dtype: Any) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         """Batches are built as they are needed, so memory does not grow with the number of runs."""
         job, mixed, (tiles, lanes) = self.job, self.mixed, self.layout
+        dtype = job.engine.FLOATS
         grid = jax.tree.map(lambda *numbers: np.array(numbers, dtype), *(job.agents[a] for a in self.agents))
         keys = np.stack([noise.instance_key(job.mdps[i]) for i in self.instances], axis=-1)
         tables_of = functools.lru_cache(1)(lambda instance: tabulate(job.mdps[self.instances[instance]], dtype))
@@ -139,7 +166,7 @@ def groups(job: Job, platform: str) -> list[Group]:
     for index, mdp in enumerate(job.mdps):
         instances[Shape.of(mdp)].append(index)
     return [
-        Group(job, alike, of_shape, shape, Layout.of(shape, platform))
+        Group(job, alike, of_shape, shape, platform)
         for alike in agents.values()
         for shape, of_shape in instances.items()
     ]

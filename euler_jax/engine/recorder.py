@@ -32,6 +32,7 @@ ALWAYS = {
     "first_violation": Variable(RUN, np.int64, 0, "first episode that broke the bounds, or 0"),
     "worst_violation": Variable(RUN, np.float64, np.nan, "largest amount by which a bound was broken"),
 }
+_OF_LEAPS = {"plans": Variable(CURVE, np.int64, 0, "plans made so far")}
 _OF_PLAN = {
     "upper_values": Variable((*CURVE, "step", "state"), np.float64, np.nan, "upper bound on V*"),
     "lower_values": Variable((*CURVE, "step", "state"), np.float64, np.nan, "lower bound on V*"),
@@ -48,7 +49,7 @@ class Recorder:
     """The arrays of a result. Batches fill disjoint parts of them, so workers need no lock."""
 
     def __init__(self, job: Job, extras: Collection[str]) -> None:
-        self.variables = ALWAYS | {name: ON_REQUEST[name] for name in extras}
+        self.variables = ALWAYS | ({} if job.leap is None else _OF_LEAPS) | {name: ON_REQUEST[name] for name in extras}
         self.needs_state = bool(extras)
         self.needs_plan = any(name in _OF_PLAN for name in extras)
         self._job = job
@@ -78,6 +79,8 @@ class Recorder:
             "lower": span * reading.bounds.lower[hit] + floor,
             "violations": ledger.violations[hit],
         }
+        if reading.plans is not None:
+            curves["plans"] = reading.plans[hit]
         for name, values in curves.items():
             self.arrays[name][*run, first + stop] = values
         last = first + stop == self.sizes["episode"] - 1
@@ -87,7 +90,7 @@ class Recorder:
 
     def add_state(self, batch: Batch, checkpoint: int, runs: Runs) -> None:
         """Store the requested arrays of a batch that stands at a checkpoint."""
-        for name in self.variables.keys() - ALWAYS.keys():
+        for name in self.variables.keys() & ON_REQUEST.keys():
             values = self._extra(name, batch, self._job.checkpoints[checkpoint], runs)
             self.arrays[name][*batch.runs, checkpoint, *map(slice, values.shape[2:])] = values
 

@@ -72,14 +72,14 @@ def _regret(tables: Tables, gaps: Array, policy: Array, following: Array) -> Flo
     # Three orders of one sum. They differ only in speed, since choosing an action adds exact zeros.
     lists = tables.probability, tables.successor
     if is_random(policy) or (is_shared(tables.successor) and tables.successor[0].size > _MOST_UNROLLED):
-        return _under(policy, gaps + later(*lists))[0]
+        return under(policy, gaps + later(*lists))[0]
     if is_shared(tables.successor):
-        return lax.add(*_under(policy, gaps, later(*lists)))
-    chosen = _under(policy[:, None], *(jnp.swapaxes(table, 1, 2) for table in lists))  # before the dear lookups
-    return _under(policy, gaps)[0] + later(*chosen)
+        return lax.add(*under(policy, gaps, later(*lists)))
+    chosen = under(policy[:, None], *(jnp.swapaxes(table, 1, 2) for table in lists))  # before the dear lookups
+    return under(policy, gaps)[0] + later(*chosen)
 
 
-def _under(policy: Array, *tables: Float[Array, "... actions #lanes"]) -> Arrays:
+def under(policy: Array, *tables: Float[Array, "... actions #lanes"]) -> Arrays:
     """Each table's entry at the policy's action, or its mean under a random policy."""
     if not is_random(policy):
         policy = policy[..., None, :] == jnp.arange(tables[0].shape[-2], dtype=jnp.int32)[:, None]

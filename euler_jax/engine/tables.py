@@ -35,13 +35,18 @@ class Shape(NamedTuple):
         return self.states * self.actions * self.outcomes
 
     @property
-    def run_bytes(self) -> int:
-        """About the memory that one run works in: counts, moments and a plan."""
-        return 4 * (5 * self.entries + 10 * self.states * self.actions + 3 * self.horizon * (self.states + 2))
+    def count_bytes(self) -> int:
+        """About the size, in 32 bits, of one set of counts and what is worked out from it."""
+        return 4 * (5 * self.entries + 10 * self.states * self.actions)
+
+    @property
+    def plan_bytes(self) -> int:
+        """About the size, in 32 bits, of one run's plan and episode."""
+        return 4 * 3 * self.horizon * (self.states + 2)
 
     @property
     def table_bytes(self) -> int:
-        """About the size of one instance's `Tables`."""
+        """About the size, in 32 bits, of one instance's `Tables`."""
         return 4 * (5 * self.entries + self.horizon * self.states * (self.actions + 1) + self.sequence)
 
 

@@ -116,8 +116,7 @@ class _Figure:
             yield _Curve(runs, label, dict(zip(("color", "linestyle"), next(styles), strict=True)))
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
-        values = curve.runs[variable].mean("seed", skipna=False) if self._pool else curve.runs[variable]
-        band = _BANDS[self._band](values, level=self._level, over=self._over)
+        band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
         episodes, marker = band["episode"], "o" if band.sizes["episode"] == 1 else None
         (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, marker=marker, **curve.style)
         low = band["low"] if floor is None else band["low"].clip(min=floor)
@@ -137,6 +136,8 @@ class _Figure:
         centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")
         count = result.sizes[self._over]
         title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
+        if "leap" in result.attrs:
+            title += f"\nleaping at tolerance {result.attrs['leap']:g}"
         legend = ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small")
         for text in legend.get_texts():
             text.set_parse_math(False)  # a user's label stays text

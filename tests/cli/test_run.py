@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.cli import main
+from euler_jax.cli import main, output
 
 QUICK = "run --episodes 2e1 --seeds 3"
 
@@ -33,7 +33,7 @@ def test_run_writes_what_simulate_gives(command):
     agents = [ej.agents.Euler(), ej.agents.Euler(bonus_scale=0.1)]
     xr.testing.assert_identical(ej.load("a/b/result.nc"), ej.simulate(agents, ej.envs.river_swim(), 20, 3))
     assert Path("a/b/regret.png").read_bytes().startswith(b"\x89PNG")
-    assert status == 0 and "euler(bonus_scale=0.1) [no guarantee] on river_swim, V* = 3.39726" in out
+    assert status == 0 and "20 episodes on river_swim, V* = 3.39726" in out and "guarantee]" in out
 
 
 def test_each_run_without_out_gets_a_new_folder(command):
@@ -41,6 +41,21 @@ def test_each_run_without_out_gets_a_new_folder(command):
     assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20
     second = ej.load("results/run-2/result.nc")
     assert second.attrs["planned_episodes"] == 10**6 and "visits" in second
+
+
+def test_run_leaps_to_a_trillion_episodes(command):
+    status, out, _ = command("run --env fork --leap 0.5 --episodes 1e12 --seeds 2 --out .")
+    result = ej.load("result.nc")
+    assert status == 0 and "1,000,000,000,000" in out and "leapt at tolerance 0.5" in out
+    assert result.attrs["leap"] == 0.5 and result["episode"][-1] == 10**12
+
+
+def test_a_run_of_hours_is_told_of_leaping_once(capsys):
+    for seconds_left, times in ((60, 0), (7200, 1)):
+        with output.progress("Try leaping.") as listener:
+            for _ in range(100):
+                listener(ej.Progress(0.001, seconds_left))
+        assert capsys.readouterr().err.count("This will take about 2.0 hours. Try leaping.") == times
 
 
 def test_an_existing_result_is_replaced_only_when_asked(command):
@@ -65,11 +80,12 @@ def test_list_shows_names_and_defaults(command):
         ("-a delta", "write it as KEY=VALUE"),
         ("-a bonus_scale=0,1", "bonus_scale is '0,1'"),
         ("--episodes many", "episodes is 'many'"),
+        ("--episodes 1e12", "--leap 0.01"),
+        ("--leap 0.01 -a tie_break=random", "cannot leap"),
         ("--workers 0", "workers is 0"),
         ("--overwrite", "without --out"),
-        (f"--out {__file__}/inside", "choose another --out"),
+        ("--out /dev/null/inside", "choose another --out"),
     ],
-    ids=range(10),
 )
 def test_bad_input_gets_one_sentence_and_leaves_nothing(command, tmp_path, arguments, message):
     status, out, error = command(f"run {arguments}")

@@ -34,7 +34,7 @@ def test_the_program_lowers_in_32_bits_with_no_rounded_product(platform, instanc
     job = packing.Job([ej.agents.Euler()], mdps, np.arange(seeds), np.array([10]), 10)
     (group,) = packing.groups(job, platform)
     assert group.layout.tiles > 1
-    tiles = next(group.batches(np.float32)).tiles
+    tiles = next(group.batches()).tiles
     state = jax.eval_shape(lambda tiles: stepping.start(tiles, keep_plan=False), tiles)
     text = lowered(stepping.advance, platform, tiles, state, np.int32([10]), np.int32(10))
     assert "stablehlo.while" in text and "f64" not in text and "custom_call" not in text

@@ -1,0 +1,45 @@
+"""The leaping engine: what a long run costs, and its bias."""
+
+from functools import partial
+
+import euler_jax as ej
+from benchmarks import yardstick
+from benchmarks.measure import CASES, RUNS, euler, header, rate, river_swim, row, seconds
+
+_BATCH = 128
+
+
+def leaping(duration: float) -> None:
+    """A RiverSwim run of 10^12 episodes, in the episodes that vector C plays in the same time."""
+    mdp, results = river_swim(), []
+    run = partial(euler, mdp, seeds=_BATCH, leap=0.01)
+    compiling = seconds(run, 1) - seconds(run, 1)
+    each = seconds(lambda: results.append(run(10**12))) / _BATCH
+    vector = rate(yardstick.build(mdp, yardstick.vector_lanes(), RUNS), duration)
+    final = results[0].isel(episode=-1).squeeze()
+    plans = final["plans"].values.reshape(-1, final["width"].item())
+    busy = plans.mean() / plans.max(axis=1).mean()
+    header("a run takes", "in vector C episodes", "plans", "lanes busy", "mean regret", "compiling")
+    cost = f"{each:.3f} s", f"{each * vector:,.0f}"
+    row(*cost, f"{plans.mean():,.0f}", f"{busy:.0%}", f"{final['regret'].mean():,.0f}", f"{compiling:.1f} s")
+
+
+def bias(duration: float) -> None:
+    """Mean regret under leaping against the exact engine's, for EULER and for every other agent that can leap."""
+    problems = {
+        "RiverSwim": river_swim(),
+        "chain N=10": CASES["chain N=10"](),
+        "Garnet S=6 A=2 b=3 H=8": ej.envs.garnet(6, 2, 3, 8, reward_noise="bernoulli"),
+        "fork": ej.envs.fork(),
+    }
+    others = [agent for agent in map(ej.agents.make, ej.agents.names()[1:]) if agent.why_not_leap() is None]
+    cases = [(ej.agents.Euler(), name, 30_000, (0.001, 0.01, 0.1)) for name in problems]
+    cases += [(agent, "Garnet S=6 A=2 b=3 H=8", 20_000, (0.01, 0.1)) for agent in others]
+    header("agent", "problem", "exact regret", "bias at 0.001", "at 0.01", "at 0.1", "deviation at 0.01 / exact")
+    for agent, name, episodes, tolerances in cases:
+        table = ej.check_leaping(agent, problems[name], episodes, 128, tolerances=tolerances, progress=False).squeeze()
+        biases = [
+            f"{table['bias'].sel(leap=leap):+.2%} ± {table['bias_error'].sel(leap=leap):.2%}" for leap in tolerances
+        ]
+        spread = table["deviation"].sel(leap=0.01) / table["deviation"].sel(leap=0)
+        row(agent.label, name, f"{table['regret'][0]:,.0f}", *[""] * (3 - len(biases)), *biases, f"{spread:.2f}")

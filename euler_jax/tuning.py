@@ -44,9 +44,7 @@ def tune(
     The result has seeds 0 to `seeds` - 1, so it pairs with other results. Tuning uses the `tuning_seeds` after them.
     Further options go to `simulate`.
     """
-    agents, instances = labelled(agent, mdps)
-    if not isinstance(agent, Agent):
-        raise InputError(f"agent holds {len(agents)} agents in a collection; tune one at a time")
+    _, instances = labelled([agent], mdps)
     checks.options(agent.name, [option], agent.options)
     listed = list(values) if np.iterable(values) and not isinstance(values, str) else []
     if not listed:
@@ -54,7 +52,8 @@ def tune(
     candidates = [dataclasses.replace(agent, **{option: value}) for value in listed]
     seeds = checks.whole("seeds", seeds)
     held_apart = range(seeds, seeds + checks.whole("tuning_seeds", tuning_seeds))
-    trial = simulate(candidates, instances, episodes, held_apart, **options | {"record": ()})
+    unrecorded = {name: value for name, value in options.items() if name != "record"}
+    trial = simulate(candidates, instances, episodes, held_apart, **unrecorded)
     scores = trial["regret"].isel(episode=-1).mean(["instance", "seed"])
     best = candidates[int(scores.values.argmin())]
     return Tuning(best, scores, simulate(best, instances, episodes, seeds, **options))

@@ -1,17 +1,15 @@
 """`euler-jax run`."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
-import xarray as xr
-from matplotlib.figure import Figure
 from rich.console import Console
 
-from euler_jax import plots
 from euler_jax.cli import arguments, output, summary
-from euler_jax.plots.curves import check_curves
+from euler_jax.plots.curves import check_curves, overview
 from euler_jax.results import save
 from euler_jax.simulation import simulate
 
@@ -72,9 +70,9 @@ def run(
         )
     seconds = time.monotonic() - began
     save(result, folder / "result.nc", overwrite=overwrite)
-    output.save_figure(_figure(result), folder / "regret.png", overwrite)
+    output.save_figure(overview(result), folder / "regret.png", overwrite)
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
     for instance in range(len(mdps)):
         summary.show(result.isel(instance=instance), console)
     runs, length = result["first_violation"].size, result.attrs["episodes"]
@@ -83,14 +81,3 @@ def run(
         plans = result["plans"].isel(episode=-1).mean().item()
         console.print(f"They leapt at tolerance {result.attrs['leap']:g}, and made {plans:,.0f} plans on average.")
     console.print(f"Wrote {folder / 'result.nc'} and {folder / 'regret.png'}", soft_wrap=True)
-
-
-def _figure(result: xr.Dataset) -> Figure:
-    bounded = bool(result["upper"].notnull().any())
-    figure = Figure(figsize=(5 * (2 + bounded), 4), layout="constrained")
-    linear, logarithmic, *rest = figure.subplots(1, 2 + bounded)
-    plots.regret(result, linear)
-    plots.regret(result, logarithmic, band="quantile", log=bool((result["regret"] > 0).any()))
-    if bounded:
-        plots.bounds(result, rest[0])
-    return figure

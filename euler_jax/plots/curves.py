@@ -1,11 +1,14 @@
 """Figures of a result: curves over episodes, with bands over seeds."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
@@ -47,8 +50,8 @@ def regret(
     else:
         figure.ax.update_datalim([(0, 0)])
         figure.ax.margins(x=0)
-        for axis in (figure.ax.xaxis, figure.ax.yaxis):
-            if 1000 <= axis.get_data_interval()[1] <= 200_000:
+        for axis, most in ((figure.ax.xaxis, 200_000), (figure.ax.yaxis, 10**7)):
+            if 1000 <= axis.get_data_interval()[1] <= most:
                 axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return figure.finish("cumulative regret")
 
@@ -75,6 +78,36 @@ def bounds(
         figure.legend["V*"] = figure.ax.axhline(value, color="0.3", linewidth=0.8)
     figure.ax.set_xscale("log" if log else "linear")
     return figure.finish("bounds on the optimal start value")
+
+
+def overview(result: xr.Dataset) -> Figure:
+    """The command's figure: regret on two scales, and any bounds, with one legend below them."""
+    bounded = bool(result["upper"].notnull().any())
+    rows = math.ceil(result.sizes["agent"] * result.sizes["instance"] / 2)
+    figure = Figure(figsize=(5 * (2 + bounded), 4.4 + 0.22 * rows), layout="constrained")
+    panels = figure.subplots(1, 2 + bounded)
+    regret(result, panels[0])
+    if "leap" in result.attrs:  # on a linear axis, all the learning would be in the first pixel
+        panels[0].set_xscale("log")
+        panels[0].set_xlim(1, None)
+    regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()))
+    if bounded:
+        bounds(result, panels[2])
+    figure.suptitle(panels[0].get_title(), parse_math=False)
+    entries = {}
+    for panel in panels:
+        legend = panel.get_legend()
+        entries |= zip((text.get_text() for text in legend.get_texts()), legend.legend_handles, strict=True)
+        panel.set_title(legend.get_title().get_text(), fontsize="small")
+        legend.remove()
+    _as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
+    return figure
+
+
+def _as_text(legend: Legend) -> None:
+    """A user's label is never read as mathematics."""
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def check_curves(count: int, cure: str) -> None:
@@ -138,9 +171,7 @@ class _Figure:
         title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
         if "leap" in result.attrs:
             title += f"\nleaping at tolerance {result.attrs['leap']:g}"
-        legend = ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small")
-        for text in legend.get_texts():
-            text.set_parse_math(False)  # a user's label stays text
+        _as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
         return ax
 
 

@@ -42,7 +42,7 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
     better = table["mean"].rename(agent="rival") < table["mean"]
     others = [str(dim) for dim in table.dims if dim != "agent"]
     frame = table.assign(rank=1 + better.sum("rival")).to_dataframe([*others, "agent"])
-    return frame[["rank", *table.data_vars]].sort_values([*others, "rank"], kind="stable")
+    return frame.reindex(columns=["rank", *table.data_vars]).sort_values([*others, "rank"], kind="stable")
 
 
 def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95, over: str = "seed") -> xr.Dataset:

@@ -70,6 +70,8 @@ def _build_env(name: str, options: dict[str, Any]) -> MDP:
     if identifier(name) in envs.names():
         return envs.make(identifier(name), **options)
     if re.search(r"-v\d+$", name):
+        if "env" in options:
+            raise InputError(f"{name} has no option 'env'; leave it out")
         return MDP.from_gymnasium(name, **options)
     if Path(name).suffix or Path(name).is_file():
         checks.options(name, options, list(inspect.signature(MDP.from_file).parameters)[1:])

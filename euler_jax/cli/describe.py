@@ -72,8 +72,7 @@ def _facts(mdp: MDP) -> list[str]:
     where = f"state {listed}" if len(starts) == 1 else f"{len(starts):,} states: {listed}"
     low, high = mdp.reward_range
     return [
-        f"{mdp.states:,} states, {mdp.actions:,} actions, horizon {mdp.horizon:,}, "
-        f"up to {mdp.outcomes.widest:,} outcome{'s' * (mdp.outcomes.widest > 1)} for each pair",
+        f"S = {mdp.states:,}, A = {mdp.actions:,}, H = {mdp.horizon:,}, and {len(mdp.outcomes.reward):,} outcomes",
         f"Rewards are from {low:g} to {high:g}{', with Bernoulli noise' * (mdp.reward_noise == 'bernoulli')}.",
         f"Episodes start in {where}{', ...' if len(starts) > _SHOWN_STARTS else '.'}",
         f"V* = {solve(mdp).start_value:.10g}",

@@ -98,7 +98,10 @@ def tree(
     pays 1 for ever, or one that pays nothing, with probability 1/2. Of those A^depth choices, number `best` has
     1/2 + `gap`. The horizon is 3 `depth` by default. The hardest gap for K episodes is of order sqrt(A^depth / K).
     """
-    actions, depth = checks.whole("actions", actions, least=2), checks.whole("depth", depth, most=64)
+    actions, depth = (
+        checks.whole("actions", actions, least=2, most=_MOST_ACTIONS),
+        checks.whole("depth", depth, most=24),
+    )
     nodes = (actions**depth - 1) // (actions - 1)
     check_size(2 * (nodes + 2) * actions)
     inner, good, bad = nodes - actions ** (depth - 1), nodes, nodes + 1

@@ -13,7 +13,7 @@ from euler_jax.checks import InputError
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 _TERMINATED = "terminated"
-_SPELLINGS = {re.sub("_", "", column): column for column in (*COLUMNS, _TERMINATED)} | {
+_SPELLINGS = {column.replace("_", ""): column for column in (*COLUMNS, _TERMINATED)} | {
     "prob": "probability",
     "done": _TERMINATED,
     "terminal": _TERMINATED,
@@ -91,7 +91,8 @@ def _find_header(file: TextIO) -> tuple[list[str], str, list[str | None]]:
     nearest: list[str | None] = []
     titles = nearest_line = 0
     for text in file:
-        for delimiter in _DELIMITERS if len(text) < _LONGEST_HEADER else ():
+        likely = len(text) < _LONGEST_HEADER and sum(word in text.lower() for word in _SPELLINGS) > 1
+        for delimiter in _DELIMITERS if likely else ():
             cells = next(csv.reader([text.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), [])
             header = [_SPELLINGS.get(re.sub(r"[\W_]", "", cell.lower())) for cell in cells]
             if set(header) >= set(COLUMNS):

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,7 +23,8 @@ MOST_BYTES = 500_000_000
 _ROWS_AT_ONCE = 100_000
 _NUMERAL = re.compile(r"[-+]?\d{1,15}(\.\d*([eE][-+]?\d{1,2})?)?")
 _SETTING = re.compile(
-    rf"#\s*({FORMAT} format|name|horizon|reward_noise|reward_range|start|start_sequence)\s*(?:[:=](.*))?", re.IGNORECASE
+    rf"#\s*({FORMAT} format|name|horizon|reward_noise|reward_range|start|start_sequence) *(?:([:=,;\t])(.*))?",
+    re.IGNORECASE,
 )
 
 
@@ -47,16 +49,13 @@ def read(path: Path, decimal: str) -> Source:
     clean = _unescaped if ours else names.tidy
     try:
         source = _table(rows, clean, str)
-    except InputError:  # names such as "Low" and "low" are two only if the table is complete that way
-        source = _table(rows, clean, str.casefold)
+    except InputError as error:  # names such as "Low" and "low" are two only if the table is complete that way
+        try:
+            source = _table(rows, clean, lambda name: unicodedata.normalize("NFKC", name).casefold())
+        except InputError:
+            raise error from None
     settings = _settings(given, source.settings["state_names"], clean, decimal)
     return source._replace(settings={"name": None if ours else path.stem} | source.settings | settings)
-
-
-def states_called(labels: Iterable[Any], state_names: Sequence[str] | None) -> list[Any]:
-    """In a table that numbers its states other than from 0, a number means the state that the table calls so."""
-    numbered = state_names and all(map(_NUMERAL.fullmatch, state_names[:-1] or state_names))  # the last may be added
-    return [str(label) if numbered and isinstance(label, int | np.integer) else label for label in labels]
 
 
 def _check_bytes(path: Path) -> None:
@@ -152,10 +151,10 @@ def _table(rows: Rows, clean: Callable[[str], str], fold: Callable[[str], str]) 
     word = partial(names.word_pair, states.own, actions.own)
     pairs = np.unique(state * len(actions.names) + action)
     if len(pairs) < len(states.names) * len(actions.names):
-        missing = np.argmax(np.append(pairs != np.arange(len(pairs)), True))
+        s, a = divmod(int(np.argmax(np.append(pairs != np.arange(len(pairs)), True))), len(actions.names))
         raise InputError(
-            f"{word(*divmod(int(missing), len(actions.names)))} has no row; every state needs every action, "
-            "so add one, such as a row that stays put"
+            f"{word(s, a)} has no row (that state is first on line {line[np.argmax(state == s)]} and that action on "
+            f"line {line[np.argmax(action == a)]}); every state needs every action, so add a row or correct a name"
         )
     outcomes = gather_episodic(
         len(states.names),
@@ -184,8 +183,11 @@ def _setting_rows(preamble: list[list[str]]) -> dict[str, list[list[str]]]:
     """The values on each row such as `# horizon,20` or `# horizon: 20`, by setting. Other rows are titles."""
     found: dict[str, list[list[str]]] = {}
     for cells in preamble:
+        if len(cells) > 1 and cells[0] == "#":  # in a table whose delimiter is a space
+            cells = [f"#{cells[1]}", *cells[2:]]
         if cells and (match := _SETTING.fullmatch(cells[0].strip())):
-            if not (values := [cell for cell in (match[2], *cells[1:]) if cell and cell.strip()]):
+            inline = match[3].split(match[2]) if match[2] else []
+            if not (values := [cell for cell in (*inline, *cells[1:]) if cell.strip()]):
                 raise InputError(f"the row {cells[0]!r} has no value; put one in the next cell")
             found.setdefault(match[1].lower(), []).append(values)
     return found

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.mdp import csv_table, gymnasium_table, names, storage
+from euler_jax.mdp import gymnasium_table, names, storage
 from euler_jax.mdp.arrays import outcomes_from_arrays
 from euler_jax.mdp.outcomes import Outcomes
 from euler_jax.mdp.source import Source
-from euler_jax.mdp.starts import Start, Starts
+from euler_jax.mdp.starts import Start, Starts, by_label
 from euler_jax.mdp.units import RewardRange
 
 REWARD_NOISES = ("none", "bernoulli")
@@ -120,13 +120,7 @@ class MDP:
         """
         try:
             source = storage.read(Path(path), layout, decimal)
-            called = source.settings.get("state_names")
-            if isinstance(start_sequence, list | tuple):
-                start_sequence = csv_table.states_called(start_sequence, called)
-            if isinstance(start, Mapping):
-                start = dict(zip(csv_table.states_called(start, called), start.values(), strict=True))
-            else:
-                (start,) = csv_table.states_called([start], called)
+            start, start_sequence = by_label(start, start_sequence, source.settings.get("state_names"))
             return _adopt(source, name, horizon, start, start_sequence, reward_noise, reward_range)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
@@ -273,5 +267,12 @@ def _adopt(source: Source, name: str | None, *given: Any) -> MDP:
         settings["start"] = [*settings["start"], 0]
     if settings.get("horizon") is None:
         raise InputError("this model sets no horizon; pass one, as horizon=20 or, in a command, -e horizon=20")
-    recorded = {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in options.items()}
+    recorded = {key: _plain(value) for key, value in options.items()}
     return replace(assemble(source.outcomes, **settings), recipe=source.recipe | {"options": recorded})
+
+
+def _plain(option: Any) -> Any:
+    """An option in a form that JSON can hold."""
+    if isinstance(option, Mapping):
+        return {str(key): _plain(value) for key, value in option.items()}
+    return option.tolist() if isinstance(option, np.ndarray | np.generic) else option

@@ -15,6 +15,18 @@ Start = ArrayLike | Mapping[Any, float]
 _SHOWN_NAMES = 8
 
 
+def by_label(start: Any, sequence: Any, names: Any) -> tuple[Any, Any]:
+    """A start and a start sequence for a file's states. If it calls any by a number, a number is a name."""
+    if not any(str(name).removeprefix("-").isdecimal() for name in (names if np.iterable(names) else ())):
+        return start, sequence
+
+    def label(state: Any) -> Any:
+        return str(state) if isinstance(state, int | np.integer) else state
+
+    start = {label(state): chance for state, chance in start.items()} if isinstance(start, Mapping) else label(start)
+    return start, list(map(label, sequence)) if np.iterable(sequence) and not isinstance(sequence, str) else sequence
+
+
 class Starts:
     """Checks start states, given by number or by name, against a model's states."""
 

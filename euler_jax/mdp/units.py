@@ -1,5 +1,6 @@
 """The map between a user's rewards and the interval [0, 1] that agents see."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ class RewardRange(NamedTuple):
     @classmethod
     def checked(cls, given: Any) -> "RewardRange":
         ends = checks.floats("reward_range", given)
-        if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] >= ends[1]:
+        if ends.shape != (2,) or not 0 < float(ends[1]) - float(ends[0]) < math.inf:
             raise InputError(f"reward_range is {given!r}; it must be two finite numbers (low, high) with low < high")
         return cls(float(ends[0]), float(ends[1]))
 
@@ -28,7 +29,7 @@ class RewardRange(NamedTuple):
         if cls(0.0, 1.0).covers(rewards).all():
             return cls(0.0, 1.0)
         low, high = float(rewards.min()), float(rewards.max())
-        return cls(low, high) if low < high else cls(min(low, 0.0), max(high, 0.0))
+        return cls.checked((low, high) if low < high else (min(low, 0.0), max(high, 0.0)))
 
     @property
     def span(self) -> float:

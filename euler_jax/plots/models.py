@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ _WALL, _TIE = "0.35", "0.92"
 _DASHES = ("dashed", "dotted", "dashdot", (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)), "solid")
 _MOST_NAMED_TICKS, _LONGEST_TICK = 24, 20
 _MOST_COLUMNS = 2000
+_BESIDE = (1.03, 0, 0.04, 1)  # a colour bar as tall as the picture, whatever a map's shape
 
 
 def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
@@ -37,7 +39,7 @@ def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
         image = _by_step_and_state(ax, mdp, table)
     else:
         image = _on_map(ax, mdp.grid, table[step], colormaps["viridis"])
-    ax.figure.colorbar(image, ax=ax)
+    ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE))
     return _titled(ax, mdp, "optimal value", step)
 
 
@@ -56,7 +58,7 @@ def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     few = mdp.actions <= len(_ACTION_COLOURS)
     colours = ListedColormap(_ACTION_COLOURS[: mdp.actions]) if few else colormaps["turbo"].resampled(mdp.actions)
     image = _by_step_and_state(ax, mdp, table, cmap=colours.with_extremes(bad=_TIE), vmin=-0.5, vmax=mdp.actions - 0.5)
-    bar = ax.figure.colorbar(image, ax=ax)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE))
     _name_ticks(bar.ax.yaxis, mdp.action_names)
     return _titled(ax, mdp, "optimal action" + " (grey: any)" * bool(np.isnan(table).any()), step)
 
@@ -127,7 +129,8 @@ def _step(caller: str, mdp: MDP, step: int | None) -> int:
 
 def _titled(ax: Axes, mdp: MDP, what: str, step: int) -> Axes:
     when = "" if mdp.grid is None else f" at step {step}"
-    ax.set_title(f"{mdp.label}\n{what}{when}", parse_math=False, fontsize="medium", wrap=True)
+    label = textwrap.fill(mdp.label, 50, max_lines=3)  # Matplotlib's own wrapping parses maths even when told not to
+    ax.set_title(f"{label}\n{what}{when}", parse_math=False, fontsize="medium")
     return ax
 
 

@@ -1,0 +1,243 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import euler_jax as ej
+from euler_jax.mdp import csv_table, npz
+
+HEADER = "state,action,next_state,probability,reward\n"
+ROWS = "good,run,good,0.9,4\ngood,run,worn,0.1,4\ngood,repair,good,1,-2\nworn,run,worn,1,1\nworn,repair,good,1,-2\n"
+CLEAN = HEADER + ROWS
+NUMBERED = CLEAN.replace("good", "0").replace("worn", "1").replace("run", "0").replace("repair", "1")
+P, R = np.array([[[0.9, 0.1], [1, 0]], [[0, 1], [1, 0]]]), np.array([[4, -2], [1, -2]])
+ODD_NAMES = ["=A1", "-1", "2", "1", "a,b", 'x;"y"', "#z", "'q'", "@me", "+1", "Été", "été", "two words"]
+
+
+def machine(**options):
+    return ej.MDP.from_arrays(P, R, **{"horizon": 5, "reward_range": (-2, 4)} | options)
+
+
+def each_line(change, text=CLEAN):
+    return "".join(change(line) + "\n" for line in text.splitlines())
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text, horizon=5, **options):
+        path = tmp_path / "machine.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return ej.MDP.from_file(path, horizon, **options)
+
+    return from_text
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "aligned with spaces": CLEAN.replace(",", "   "),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "header in other case": "State,ACTION,Next State,Probability,Reward\n" + ROWS,
+    "a name in other case": CLEAN.replace("worn,repair,good", "Worn,REPAIR,Good"),
+    "columns reversed": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "padding": each_line(lambda line: f" {line.replace(',', ' , ')}\xa0"),
+    "quotes": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
+    "title": "A machine, by state and action\n\n" + CLEAN,
+    "comments": "# start with a good one\n" + CLEAN + "# the end\n",
+    "trailing delimiters": HEADER + ROWS.replace("\n", ",\n"),
+    "index and notes": each_line(lambda line: f",{line},note"),
+    "fractions": CLEAN.replace("0.9", "9/10").replace("0.1", "10%").replace("-", "\N{MINUS SIGN}"),
+    "a row split in two": CLEAN.replace("worn,run,worn,1,1\n", "worn,run,worn,0.5,1\n" * 2),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_as_people_save_it_is_the_same_model(read, form):
+    mdp = read(FORMS[form])
+    assert mdp.fingerprint == machine().fingerprint
+    assert (mdp.state_names, mdp.action_names, mdp.label) == (("good", "worn"), ("run", "repair"), "machine(horizon=5)")
+
+
+def test_numbered_rows_may_come_in_any_order(read):
+    mdp = read(HEADER + "".join(NUMBERED.splitlines(keepends=True)[:0:-1]))
+    assert mdp.fingerprint == machine().fingerprint and mdp.state_names is None
+
+
+def test_a_table_from_numpy_savetxt_is_read(tmp_path):
+    rows = np.loadtxt(NUMBERED.splitlines()[1:], delimiter=",")
+    np.savetxt(tmp_path / "model.txt", rows, header=HEADER.strip().replace(",", " "))
+    assert ej.MDP.from_file(tmp_path / "model.txt", 5).fingerprint == machine().fingerprint
+
+
+def test_start_counts_as_the_table_does(read):
+    from_one = CLEAN.replace("good", "1").replace("worn", "2")
+    assert read(from_one).fingerprint == read(from_one, start=1).fingerprint == machine().fingerprint
+    assert read(from_one, start={2: 1}).start.tolist() == read("# start: 2\n" + from_one).start.tolist() == [0, 1]
+    assert read(from_one, start_sequence=[2, 1]).start_sequence.tolist() == [1, 0]
+    assert read(from_one, start_sequence=np.array([1])).start_sequence.tolist() == [0]
+    assert read(CLEAN.replace("worn", "0"), start=0).start.tolist() == [0, 1]
+    assert json.dumps(read(NUMBERED, start={np.int64(1): np.float32(1)}).recipe).endswith('{"1": 1.0}}}')
+    with pytest.raises(ej.InputError, match="names no state; choose from 1, 2"):
+        read(from_one, start=0)
+
+
+def test_decimal_commas_are_read_when_asked_for(read):
+    assert read(CLEAN.replace(",", ";").replace(".", ","), decimal=",").fingerprint == machine().fingerprint
+
+
+def test_names_that_differ_in_case_are_two_if_each_has_its_rows(read):
+    assert read(CLEAN.replace("worn", "Good")).state_names == ("good", "Good")
+
+
+def test_terminated_rows_lead_to_a_state_that_pays_nothing(read):
+    mdp = read(HEADER.replace("\n", ",Done\n") + "a,go,a,0.5,-1,FALSE\na,go,home,0.25,-1,true\na,go,a,0.25,-5,1\n", 2)
+    assert mdp.state_names == ("a", "terminal") and mdp.reward_range == (-5, 0)
+    assert ej.solve(mdp).start_value == -2 + 0.5 * -2
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+@pytest.mark.parametrize("settings", ["# horizon: 3\n# start = worn\n", "#Horizon,3\n# start,worn\n"])
+def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, delimiter):
+    text = settings.replace(" = ", "=") + CLEAN.replace(",", delimiter)
+    assert read(text, None).fingerprint == machine(horizon=3, start=1).fingerprint
+    assert read(text, 7, start_sequence=["good"]).fingerprint == machine(horizon=7, start_sequence=[0]).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN.replace("worn,repair,good,1,-2\n", ""), {}, "state 'worn', action 'repair' has no row"),
+        (CLEAN.replace("worn,run", "worn,rnu"), {}, "action 'rnu' has no row .* that action on line 5"),
+        (CLEAN.replace("0.1", "0.05"), {}, r"state 'good', action 'run' \(from line 2\) sums to 0.95, not 1"),
+        (CLEAN.replace("0.9", "90"), {}, "line 2: probability is 90; it must be from 0 to 1"),
+        ("title\n\n" + CLEAN.replace("0.1", "a bit"), {}, "line 5: probability is 'a bit'"),
+        (CLEAN.replace("1,1\n", "1,nan\n"), {}, "line 5: reward is 'nan'"),
+        (CLEAN.replace("1,1\n", "1\n"), {}, "line 5: reward is empty"),
+        (CLEAN.replace("worn,run", ",run"), {}, "line 5: state is empty"),
+        (CLEAN.replace("run,worn,1", "run,wonr,1"), {}, "line 5: next_state 'wonr' has no rows .* did you mean 'worn'"),
+        (NUMBERED.replace("1,0,1,1,1", "1,0,2,1,1"), {}, "line 5: next_state '2' has no rows .* terminated"),
+        (CLEAN.replace(",", ";").replace(".", ","), {}, "line 2: probability is '0,9', with a decimal comma"),
+        (CLEAN.replace(".", ","), {}, "line 2 has 6 cells .* decimal comma"),
+        (HEADER.replace("\n", ",note\n") + "a,b,a,1,0,5,\n", {}, "line 2 has 7 cells .* decimal comma"),
+        (CLEAN, {"decimal": ","}, "line 2: probability is '0.9', but decimal is ','"),
+        (CLEAN.replace("reward", "cost"), {}, "line 1 has no column reward"),
+        (CLEAN.replace("reward", "reward,Reward"), {}, "the column reward twice"),
+        (HEADER.replace("\n", ",done\n") + "a,b,a,1,0,maybe\n", {}, "line 2: terminated is 'maybe'"),
+        (ROWS, {}, "no header was found"),
+        ("", {}, "no header was found"),
+        (HEADER, {}, "nothing below the header"),
+        (HEADER + '"' + ROWS * 2000, {}, "unclosed quote"),
+        (CLEAN.encode("utf-16"), {}, "save it as CSV UTF-8"),
+        (CLEAN, {"horizon": None}, "sets no horizon"),
+        (CLEAN, {"layout": "ASS"}, "layout is for arrays"),
+        (CLEAN, {"reward_range": (0, 4)}, "state 'good', action 'repair' is -2"),
+        ("# horizon,2.5\n" + CLEAN, {}, "horizon is '2.5'"),
+        ("# horizon,2\n# horizon,3\n" + CLEAN, {}, "the setting horizon has the values"),
+        ("# euler_jax model format,2\n" + CLEAN, {}, "format version is 2.*upgrade"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_bad_table_is_refused_with_its_place(read, text, options, message):
+    with pytest.raises(ej.InputError, match=rf"machine\.csv: .*{message}"):
+        read(text, **options)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".NPZ"])
+@pytest.mark.parametrize("start", [{"start": {"=A1": 1 / 3, "1": 2 / 3}}, {"start_sequence": ["#z", "2", "#z"]}])
+@pytest.mark.parametrize("name", [None, "=1+1, $x_"])
+def test_a_written_model_reads_back_whole(tmp_path, suffix, start, name):
+    names = {"state_names": ODD_NAMES, "action_names": ["1", "0"], "name": name}
+    tables = ej.envs.garnet(len(ODD_NAMES), 2, 3).to_arrays()
+    mdp = ej.MDP.from_arrays(*tables, 7, reward_noise="bernoulli", reward_range=(-1 / 3, 2), **start, **names)
+    mdp.to_file(tmp_path / f"model{suffix}")
+    back = ej.MDP.from_file(tmp_path / f"model{suffix}")
+    assert back.fingerprint == mdp.fingerprint
+    assert (back.state_names, back.action_names, back.name) == (tuple(ODD_NAMES), ("1", "0"), name)
+
+
+def test_no_written_cell_is_a_formula_and_a_spreadsheet_may_save_it_again(tmp_path, read):
+    mdp = machine(state_names=["=A1", "x;=B2"], action_names=["@go", "-go"], name="+SUM(A1)", start=1)
+    mdp.to_file(tmp_path / "model.csv")
+    rows = list(csv.reader((tmp_path / "model.csv").read_text().splitlines()))
+    assert {cell for row in rows for cell in row if cell[0] in "=+-@"} == {"-2.0"}
+    padded = "".join(";".join(f'"{cell}"' for cell in row + [""] * (5 - len(row))) + "\r\n" for row in rows)
+    again = read(padded, None)
+    assert (again.fingerprint, again.state_names, again.name) == (mdp.fingerprint, mdp.state_names, mdp.name)
+
+
+@pytest.mark.parametrize("name", ["model_v1.csv", "model_v1.npz"])
+def test_files_of_format_1_stay_readable(name):
+    mdp = ej.MDP.from_file(Path(__file__).with_name(name))
+    assert mdp.fingerprint == machine(start=[0.25, 0.75]).fingerprint and mdp.state_names == ("good", "worn")
+
+
+def test_a_file_is_replaced_only_when_asked(tmp_path):
+    (path := tmp_path / "model.csv").write_text("precious")
+    with pytest.raises(FileExistsError):
+        machine().to_file(path)
+    assert path.read_text() == "precious"
+    machine().to_file(path, overwrite=True)
+    assert ej.MDP.from_file(path).horizon == 5
+
+
+def test_an_archive_of_plain_arrays_is_read_in_either_layout(tmp_path):
+    np.savez(tmp_path / "a.npz", P=P, R=R, horizon=5, start=1)
+    np.savez_compressed(tmp_path / "b.npz", transitions=P.transpose(1, 0, 2), rewards=R)
+    assert ej.MDP.from_file(tmp_path / "a.npz").fingerprint == machine(start=1).fingerprint
+    assert ej.MDP.from_file(tmp_path / "b.npz", 5, layout="ASS").fingerprint == machine().fingerprint
+
+
+LISTED = {"state": [0], "action": [0], "next_state": [0], "probability": [1], "reward": [0]}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ({"P": np.array([{}]), "R": R}, {}, "pickled objects, which are never loaded"),
+        ({"P": P}, {}, "it holds P; it needs P and R"),
+        ({"P": P, "R": R}, {"decimal": ","}, "decimal is for CSV"),
+        (LISTED, {"layout": "SAS"}, "no layout"),
+        (LISTED | {"next_state": [1]}, {}, r"next_state\[0\] is 1"),
+        (LISTED | {"reward": [0, 1]}, {}, "lists of one length"),
+        (LISTED | {"action": [1]}, {}, "state 0, action 0 sums to 0"),
+        (LISTED | {"format": "euler_jax model", "format_version": 2}, {}, "upgrade euler-jax"),
+    ],
+)
+def test_a_bad_archive_is_refused(tmp_path, arrays, options, message):
+    np.savez(tmp_path / "model.npz", **arrays)
+    with pytest.raises(ej.InputError, match=message):
+        ej.MDP.from_file(tmp_path / "model.npz", 5, **options)
+
+
+def test_a_truncated_archive_is_refused(tmp_path):
+    machine().to_file(path := tmp_path / "model.npz")
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(ej.InputError, match="damaged"):
+        ej.MDP.from_file(path)
+
+
+def test_another_kind_of_file_is_refused(tmp_path):
+    for call in (machine().to_file, ej.MDP.from_file):
+        with pytest.raises(ej.InputError, match=r"the suffix is '\.xlsx'"):
+            call(tmp_path / "model.xlsx")
+
+
+@pytest.mark.parametrize(("module", "name"), [(csv_table, "model.csv"), (npz, "model.npz")])
+def test_a_file_past_the_limit_is_not_read(tmp_path, monkeypatch, module, name):
+    machine().to_file(tmp_path / name)
+    monkeypatch.setattr(module, "MOST_BYTES", 100)
+    with pytest.raises(ej.InputError, match="the limit is"):
+        ej.MDP.from_file(tmp_path / name)
+
+
+def test_a_table_too_large_to_read_back_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_table, "MOST_BYTES", 100)
+    with pytest.raises(ej.InputError, match=r"use \.npz"):
+        machine().to_file(tmp_path / "model.csv")
+    assert not list(tmp_path.iterdir())

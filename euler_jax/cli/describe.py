@@ -108,7 +108,7 @@ def _number(value: float, digits: int) -> str:
 
 
 def _figure(mdps: list[MDP]) -> Figure:
-    figure = Figure(figsize=(11, 4.2 * len(mdps)), layout="constrained")
+    figure = Figure(figsize=(11, 4.2 * len(mdps)), layout="compressed")
     for mdp, (left, right) in zip(mdps, figure.subplots(len(mdps), 2, squeeze=False), strict=True):
         plots.values(mdp, left)
         plots.policy(mdp, right)

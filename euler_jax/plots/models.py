@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from numpy.typing import ArrayLike
 
 from euler_jax import checks
@@ -39,7 +39,7 @@ def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
         image = _by_step_and_state(ax, mdp, table)
     else:
         image = _on_map(ax, mdp.grid, table[step], colormaps["viridis"])
-    ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE))
+    ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE), format=ScalarFormatter(useOffset=False))
     return _titled(ax, mdp, "optimal value", step)
 
 

@@ -6,12 +6,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from euler_jax import agents, envs, stats
+from euler_jax.bias import check_leaping
 from euler_jax.checks import InputError
 from euler_jax.learner import Learner, Plan
 from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
 from euler_jax.progress import Progress
 from euler_jax.results import load, save
 from euler_jax.simulation import simulate
+from euler_jax.tuning import Tuning, tune
 
 if TYPE_CHECKING:
     from euler_jax import plots
@@ -25,7 +27,9 @@ __all__ = [
     "Plan",
     "Progress",
     "Solution",
+    "Tuning",
     "agents",
+    "check_leaping",
     "envs",
     "hardness",
     "load",
@@ -34,6 +38,7 @@ __all__ = [
     "simulate",
     "solve",
     "stats",
+    "tune",
 ]
 
 

@@ -5,9 +5,10 @@ import platform
 
 import jax
 import joblib
-from benchmarks import exact
+from benchmarks import exact, large, leaps, rivals
 
-PARTS = {part.__name__: part for part in (exact.speed, exact.instances, exact.scaling, exact.memory)}
+_EXACT = exact.speed, exact.instances, exact.scaling, exact.memory
+PARTS = {part.__name__: part for part in (*_EXACT, large.taxi, large.sparse, rivals.agents, leaps.leaping, leaps.bias)}
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """The agents, and the parts from which to build another."""
 
 from euler_jax.agents.catalogue import make, names
+from euler_jax.agents.epsilon_greedy import EpsilonGreedy
 from euler_jax.agents.euler import Euler
+from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
 from euler_jax.agents.intervals import (
     Bernstein,
     BernsteinReward,
@@ -12,19 +14,40 @@ from euler_jax.agents.intervals import (
     RewardBonus,
     StrictBernstein,
 )
+from euler_jax.agents.mvp import MVP
+from euler_jax.agents.orlc import ORLC
+from euler_jax.agents.policy_gradient import PolicyGradient
 from euler_jax.agents.protocols import (
     Agent,
     Bracket,
     CountAgent,
     Episode,
+    Extras,
     GeneralAgent,
     Moments,
     Pair,
     Proposal,
     Setting,
 )
+from euler_jax.agents.psrl import PSRL
+from euler_jax.agents.q_learning import QLearning
+from euler_jax.agents.rlsvi import RLSVI
+from euler_jax.agents.strong_euler import StrongEuler
+from euler_jax.agents.ubev import UBEV, UBEVS
+from euler_jax.agents.ucbmq import UCBMQ
+from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
+from euler_jax.agents.ucrl2 import UCRL2
 
 __all__ = [
+    "MVP",
+    "ORLC",
+    "PSRL",
+    "RLSVI",
+    "UBEV",
+    "UBEVS",
+    "UCBMQ",
+    "UCBVI",
+    "UCRL2",
     "Agent",
     "Bernstein",
     "BernsteinReward",
@@ -32,17 +55,25 @@ __all__ = [
     "Constants",
     "CountAgent",
     "Episode",
+    "EpsilonGreedy",
     "Euler",
+    "EulerGP",
+    "Extras",
     "GeneralAgent",
+    "GreedyUCBVI",
     "Hoeffding",
     "HoeffdingReward",
     "Interval",
     "Moments",
+    "MonotoneUCBVI",
     "Pair",
+    "PolicyGradient",
     "Proposal",
+    "QLearning",
     "RewardBonus",
     "Setting",
     "StrictBernstein",
+    "StrongEuler",
     "make",
     "names",
 ]

@@ -4,10 +4,29 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.agents.component import Component
+from euler_jax.agents.epsilon_greedy import EpsilonGreedy
 from euler_jax.agents.euler import Euler
+from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
+from euler_jax.agents.mvp import MVP
+from euler_jax.agents.orlc import ORLC
+from euler_jax.agents.policy_gradient import PolicyGradient
 from euler_jax.agents.protocols import Agent
+from euler_jax.agents.psrl import PSRL
+from euler_jax.agents.q_learning import QLearning
+from euler_jax.agents.rlsvi import RLSVI
+from euler_jax.agents.strong_euler import StrongEuler
+from euler_jax.agents.ubev import UBEV, UBEVS
+from euler_jax.agents.ucbmq import UCBMQ
+from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
+from euler_jax.agents.ucrl2 import UCRL2
 
-AGENTS: dict[str, type[Agent]] = {kind.name: kind for kind in (Euler,)}
+_KINDS = (
+    *(Euler, UCBVI, MonotoneUCBVI, GreedyUCBVI, UCRL2, UBEV, UBEVS, ORLC, StrongEuler, EulerGP, MVP),
+    *(QLearning, UCBMQ),
+    *(PSRL, RLSVI, EpsilonGreedy, PolicyGradient),
+)
+AGENTS: dict[str, type[Agent]] = {kind.name: kind for kind in _KINDS}
+_PLAIN = str | int | float | None
 
 
 def names() -> list[str]:
@@ -26,12 +45,14 @@ def recipe(component: Component) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, Component):
             return recipe(value) if value.options else value.name
-        return value if isinstance(value, str | int | float | None) else repr(value)
+        return value if isinstance(value, _PLAIN) else repr(value)
 
     return {"name": component.name, "options": {key: plain(value) for key, value in component.options.items()}}
 
 
 def is_built_in(component: Component) -> bool:
     """Whether a component and all its plug-ins are this package's own, so that its recipe is enough to rebuild it."""
-    parts = (value for value in component.options.values() if isinstance(value, Component))
-    return type(component).__module__.startswith("euler_jax.") and all(map(is_built_in, parts))
+    return type(component).__module__.startswith("euler_jax.") and all(
+        is_built_in(value) if isinstance(value, Component) else isinstance(value, _PLAIN)
+        for value in component.options.values()
+    )

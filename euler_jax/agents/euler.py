@@ -7,7 +7,8 @@ from jaxtyping import Array
 
 from euler_jax import checks
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, Interval, RewardBonus
-from euler_jax.agents.protocols import TIE_BREAKS, Bracket, CountAgent, Moments, Pair, Setting
+from euler_jax.agents.options import NO_GUARANTEE, OptimisticPlanner
+from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
 
 class _Estimate(NamedTuple):
@@ -19,7 +20,7 @@ class _Estimate(NamedTuple):
     horizon: int
 
 
-class Euler(CountAgent):
+class Euler(OptimisticPlanner):
     """Optimism with a Bernstein bonus, corrected by the distance between upper and lower values.
 
     With n the visits to a pair at any step, T = K H and L = ln(4 S A T / (delta / 7)):
@@ -33,21 +34,24 @@ class Euler(CountAgent):
     Args:
         delta: The probability with which the guarantees may fail.
         bonus_scale: A factor on the bonus. Below 1 it gives up the guarantees.
-        tie_break: Among actions at the cap: "unclipped" (the highest before the clip), "first" or "random".
+        tie_break: Among actions at the cap: "unclipped" (the highest before the clip), "first", "random" (one is
+            drawn) or "shared" (a random policy over all of them).
         interval: phi and its constants: "bernstein", "strict_bernstein", "hoeffding" or an `Interval`.
         reward_bonus: b_r: "bernstein", "hoeffding" or a `RewardBonus`.
+        correction: False leaves out the last two terms of the bonus, and gives up the guarantees.
+        logarithm: "planned" has T in L. "visits" has n instead, as Appendix B suggests: it needs no K, and the paper
+            proves nothing for it.
     """
 
-    delta: float = 0.05
-    bonus_scale: float = 1.0
-    tie_break: str = "unclipped"
     interval: Interval | str = "bernstein"
     reward_bonus: RewardBonus | str = "bernstein"
+    correction: bool = True
+    logarithm: str = "planned"
 
     def __post_init__(self) -> None:
-        checks.real("delta", self.delta, least=1e-30, most=1, strict=True)
-        checks.real("bonus_scale", self.bonus_scale, least=0, most=1e6)
-        checks.choice("tie_break", self.tie_break, TIE_BREAKS)
+        super().__post_init__()
+        self._set(correction=checks.flag("correction", self.correction))
+        checks.choice("logarithm", self.logarithm, ("planned", "visits"))
         if not isinstance(self.interval, Interval):
             self._set(interval=INTERVALS[checks.choice("interval", self.interval, INTERVALS)]())
         if not isinstance(self.reward_bonus, RewardBonus):
@@ -56,9 +60,10 @@ class Euler(CountAgent):
     def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
         """Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
         horizon, visits = setting.horizon, jnp.maximum(pair.visits, 2)
-        log = jnp.log(4.0 * setting.states * setting.actions * horizon * setting.planned_episodes)
+        events = 4.0 * setting.states * setting.actions
+        log = jnp.log(events * horizon * setting.planned_episodes if self.logarithm == "planned" else events * visits)
         log -= jnp.log(self.delta / 7)
-        j, b_v, b_p = self._interval.constants(log, horizon)
+        j, b_v, b_p = self._interval.constants(log, horizon) if self.correction else (0.0, 0.0, 0.0)
         fixed = (
             cast(RewardBonus, self.reward_bonus).width(visits, pair.reward_variance * visits / (visits - 1), log)
             + self._interval.lower_order(visits, log, horizon)
@@ -84,8 +89,8 @@ class Euler(CountAgent):
         )
 
     def caveat(self) -> str | None:
-        if self.bonus_scale < 1:
-            return "no guarantee"
+        if self.bonus_scale < 1 or not self.correction or self.logarithm == "visits":
+            return NO_GUARANTEE
         return None if self._interval.admissible else "outside Theorem 2"
 
     @property

@@ -4,15 +4,17 @@ Agents see rewards in [0, 1], and never the true model.
 """
 
 import dataclasses
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from euler_jax.agents.component import Component
 
-TIE_BREAKS = ("unclipped", "first", "random")
+TIE_BREAKS = ("unclipped", "first", "random", "shared")
 
 
 @jax.tree_util.register_dataclass
@@ -33,6 +35,7 @@ class Setting:
     episode: Array
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pair:
     """What has been seen of one state-action pair. All three are floats, and 0 before the first visit.
@@ -48,6 +51,49 @@ class Pair:
     reward_variance: Array
 
 
+class Extras(ABC):
+    """What a backup can ask for beyond the moments. Each is worked out only if it is called.
+
+    U and W are the next step's upper and lower bounds. Every answer broadcasts against the moments.
+    """
+
+    @abstractmethod
+    def highest(self) -> Array:
+        """The largest U of any state."""
+
+    @abstractmethod
+    def lowest(self) -> Array:
+        """The smallest U of any state."""
+
+    @abstractmethod
+    def average(self) -> Array:
+        """The mean of U over all states."""
+
+    @abstractmethod
+    def best_mean(self, radius: Array) -> Array:
+        """The largest p . U over the distributions p within that L1 distance of p_hat, for a pair that has one."""
+
+    @abstractmethod
+    def total_gap(self) -> Array:
+        """The sum of U - W over all states."""
+
+    @abstractmethod
+    def root_weighted_gap(self) -> Array:
+        """sqrt(p_hat) . (U - W)."""
+
+    @abstractmethod
+    def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
+        """p_hat . function(N), where N counts the episodes in each state after this step. It needs `per_step`."""
+
+    @abstractmethod
+    def fewest_visits(self) -> Array:
+        """The fewest visits of a pair that the plan plays at a later step, or infinity. It needs `tracks_visits`."""
+
+    @abstractmethod
+    def noise(self) -> Array:
+        """A standard normal draw, fresh for each pair, step and episode. It needs `perturbs`."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Moments:
     """The next step's bounds, under one pair's empirical distribution of successors (all 0 if it has none).
@@ -56,6 +102,7 @@ class Moments:
         upper_mean, upper_variance, lower_mean, lower_variance: Their means and variances.
         distance: The root mean square of upper - lower.
         steps_left: The steps to go, this one included: H - t + 1.
+        extras: Rarer quantities, on demand.
     """
 
     upper_mean: Array
@@ -64,6 +111,7 @@ class Moments:
     lower_variance: Array
     distance: Array
     steps_left: Array
+    extras: Extras
 
 
 class Bracket(NamedTuple):
@@ -71,6 +119,11 @@ class Bracket(NamedTuple):
 
     lower: Array
     upper: Array
+
+    @classmethod
+    def up_to(cls, upper: Array) -> "Bracket":
+        """The backup of an agent that keeps no lower bound."""
+        return cls(jnp.zeros_like(upper), upper)
 
 
 class Proposal(NamedTuple):
@@ -112,21 +165,36 @@ class CountAgent(Agent):
     """An agent whose plan is a backward pass over its counts. It supplies elementwise `jnp` formulas for one pair.
 
     The engine keeps the counts, takes the moments, plays the action with the highest upper bound, and clips both
-    bounds to [0, steps left]. Three attributes steer it. A subclass may set each, or declare it as an option.
+    bounds to their `limits`. These attributes steer it. A subclass may set each, or declare it as an option.
 
     Attributes:
         tie_break: The rule for ties, one of `TIE_BREAKS`.
         per_step: Whether each step has counts of its own. Otherwise they are pooled over the steps.
+        pools_steps: With `per_step`, whether pairs and moments are pooled all the same, leaving only arrivals by step.
         exploration: The probability of a uniformly random action, or None.
+        has_lower, has_upper: Whether the values are bounds on V*. Results hold NaN for those that are not, and
+            without `has_lower` the lower values count as 0.
+        tracks_visits, perturbs: Whether it needs `Extras.fewest_visits`, and `Extras.noise`.
     """
 
     tie_break = "unclipped"
     per_step = False
+    pools_steps = False
     exploration = cast(float | None, None)
+    has_lower = True
+    has_upper = True
+    tracks_visits = False
+    perturbs = False
+
+    def limits(self, steps_left: Array, setting: Setting) -> tuple[Array | float, Array | float]:
+        """The floor and the cap of a state's values."""
+        return 0, steps_left
 
     def why_not_leap(self) -> str | None:
         if self.tie_break == "random":
             return "with random ties it draws its plan, and short leaps would be tied to the draws that explore"
+        if self.perturbs:
+            return "it draws its plan, and short leaps would be tied to the draws that explore"
         return None
 
     @abstractmethod

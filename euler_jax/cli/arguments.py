@@ -55,7 +55,19 @@ def identifier(word: str) -> str:
 
 
 def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[Agent]:
-    return [agents.make(identifier(name), **options) for name in names for options in grid("--agent-option", settings)]
+    """KEY=VALUE is for every agent, and NAME.KEY=VALUE for one, where it takes the place of the first."""
+    listed = list(dict.fromkeys(checks.choice("agent", identifier(name), agents.names()) for name in names))
+    owned: dict[str, list[str]] = defaultdict(list)
+    for setting in settings or ():
+        owner = match[1] if (match := re.match(r"([^=.]+)\.", setting)) else ""
+        if owner and identifier(owner) not in listed:
+            raise InputError(f"--agent-option {setting} is for an agent that is not run; add --agent {owner}")
+        owned[identifier(owner)].append(setting.removeprefix(f"{owner}."))
+    built: dict[Agent, None] = {}
+    for name in listed:
+        for shared, own in itertools.product(*(grid("--agent-option", owned[each]) for each in ("", name))):
+            built[agents.make(name, **shared | own)] = None
+    return list(built)
 
 
 def build_envs(name: str, settings: Sequence[str] | None) -> list[MDP]:

@@ -26,7 +26,8 @@ def run(
             "--agent-option",
             "-a",
             metavar="KEY=VALUE",
-            help="An option of the agent, as delta=0.1. A bonus_scale below 1 gives up the guarantee.",
+            help="An option of every agent, as delta=0.1, or of one, as euler.delta=0.1. "
+            "A bonus_scale below 1 gives up the guarantee.",
         ),
     ] = None,
     episodes: Annotated[str, typer.Option(metavar="N", help="Episodes in a run; 1e5 will do.")] = "30000",

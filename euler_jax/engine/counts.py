@@ -1,10 +1,13 @@
 """What a run has seen, as integers, and the empirical model that follows from it."""
 
+import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from euler_jax import checks
 from euler_jax.agents import Pair
 from euler_jax.engine.lanes import flat_index, total
 from euler_jax.engine.planner import Evidence
@@ -23,6 +26,11 @@ class Counts(NamedTuple):
     @classmethod
     def empty(cls, tables: Tables, lanes: int, dtype: Any, *, per_step: bool) -> "Counts":
         shape = tables.gaps.shape[:per_step] + tables.successor.shape[:-1]
+        if per_step:
+            size, cure = math.prod(shape) * lanes, "use a smaller model, a shorter horizon or pooled counts"
+            checks.memory("counting each step apart", 4 * size * jnp.dtype(dtype).itemsize, cure)
+            if size >= 2**31:
+                raise checks.InputError(f"counting each step apart needs {size:,} counts, past 2^31; {cure}")
         wins = None if tables.coin is None else jnp.zeros((*shape[:-1], lanes), dtype)
         return cls(jnp.zeros((*shape, lanes), dtype), wins)
 
@@ -58,7 +66,13 @@ class Counts(NamedTuple):
             mean = self.wins.astype(dtype) / divisor
             variance = mean * ((visits - self.wins).astype(dtype) / divisor)
         pair = Pair(visits=visits.astype(dtype), mean_reward=mean, reward_variance=variance)
-        return Evidence(tables.successor, frequency, pair)
+        if not self.per_step:
+            return Evidence(tables.successor, frequency, pair)
+        pooled: Counts = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), self)
+        departures = total(lambda count: count, visits)
+        last = _tally(jnp.zeros_like(departures[0]), tables.successor, self.outcomes[-1])
+        arrivals = jnp.concatenate([departures[1:], last[None]]).astype(dtype)
+        return Evidence(tables.successor, frequency, pair, pooled.evidence(tables), arrivals)
 
 
 def _tally(table: Array, index: Array, amount: Array) -> Array:

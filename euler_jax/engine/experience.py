@@ -14,8 +14,8 @@ from jaxtyping import Array, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
-from euler_jax.engine.general import propose
-from euler_jax.engine.planner import Evidence, backward_step
+from euler_jax.engine.general import check_memory, propose
+from euler_jax.engine.planner import Ending, Evidence, backward_step
 
 
 class Tally:
@@ -51,15 +51,22 @@ class Tally:
         edges, edge = np.unique(moves.row.astype(np.int64) % pairs * targets + moves.col, return_inverse=True)
         owner = edges // targets
         slot = np.arange(len(edges)) - np.searchsorted(owner, owner)
-        width = 1 << int(slot.max(initial=0)).bit_length()  # a power of two, so that it seldom compiles anew
+        width = 1 << int(slot.max(initial=3)).bit_length()  # a power of two, so that it seldom compiles anew
         checks.memory("the table of successors", 64 * len(visits) * width, "use fewer states")
         successor, counts = np.zeros((pairs, width), np.int32), np.zeros((len(visits), width))
         successor[owner, slot], counts[moves.row, slot[edge]] = edges % targets, moves.data
-        divisor = np.maximum(visits, 1)
-        tables = counts / divisor[:, None], visits.astype(float), self._mean, self._squares / divisor
-        lanes = [table.reshape(*self._shape, *table.shape[1:], 1) for table in tables]
-        lanes.insert(0, successor.reshape(setting.states, setting.actions, width, 1))
-        return _plan_from_counts(self._agent, lanes, setting, key, self._idle_reward)
+        counts = counts.reshape(*self._shape, width)
+        mean, squares = self._mean.reshape(self._shape), self._squares.reshape(self._shape)
+        tables, pooled, arrivals = _statistics(counts, mean, squares), None, None
+        if self._agent.per_step:
+            weight = counts.sum(axis=-1)
+            overall = (weight * mean).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)
+            pooled = _statistics(counts.sum(axis=0), overall, (squares + weight * (mean - overall) ** 2).sum(axis=0))
+            arrivals = np.zeros((setting.horizon, targets, 1))
+            np.add.at(arrivals, (moves.row // pairs, moves.col, 0), moves.data)
+        successor = successor.reshape(setting.states, setting.actions, width, 1)
+        ending = Ending(jnp.asarray(self._idle_reward), jnp.asarray((moves.col == setting.states).any()))
+        return _plan_from_counts(self._agent, successor, tables, pooled, arrivals, ending, setting, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
         moves = self._moves.tocoo()
@@ -78,17 +85,37 @@ class Tally:
         self._mean, self._squares = arrays["mean_reward"], arrays["reward_squares"]
 
 
+def _statistics(counts: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
+    """Frequencies, visits, and the mean and variance of rewards, each with one lane."""
+    visits = counts.sum(axis=-1)
+    divisor = np.maximum(visits, 1)
+    return [table[..., None] for table in (counts / divisor[..., None], visits, mean, squares / divisor)]
+
+
 @jax.jit
 def _plan_from_counts(
-    agent: CountAgent, tables: list[Array], setting: Setting, key: Array, idle_reward: float
+    agent: CountAgent,
+    successor: Array,
+    tables: list[Array],
+    pooled: list[Array] | None,
+    arrivals: Array | None,
+    ending: Ending,
+    setting: Setting,
+    key: Array,
 ) -> tuple[Bracket, Array]:
-    successor, frequency, visits, mean, variance = tables
-    evidence = Evidence(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
+    def evidence(frequency: Array, visits: Array, mean: Array, variance: Array) -> Evidence:
+        return Evidence(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
+
+    whole = evidence(*tables)._replace(pooled=pooled and evidence(*pooled), arrivals=arrivals, ending=ending)
+    return plan_from_evidence(agent, whole, setting, key)
+
+
+def plan_from_evidence(agent: CountAgent, evidence: Evidence, setting: Setting, key: Array) -> tuple[Bracket, Array]:
+    """One run's bounds and policy at every step, from evidence with one lane."""
     plan_step = backward_step(agent, evidence, setting, key[:, None])
 
     def step(following: Bracket, index: Array) -> tuple[Bracket, tuple[Bracket, Array]]:
-        ended = jnp.full((1, 1), idle_reward * (setting.horizon - 1 - index))  # known exactly, so it has no bonus
-        bounds, policy = plan_step(Bracket(*(jnp.concatenate([bound, ended]) for bound in following)), index)
+        bounds, policy = plan_step(following, index)
         return bounds, (bounds, policy)
 
     zero = jnp.zeros((setting.states, 1))
@@ -100,6 +127,7 @@ class Memory:
     """A general agent's own memory, in the precision that it has in `simulate`."""
 
     def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
+        check_memory(agent, setting, lanes=1)
         self._agent, self._memory = agent, _start(agent, setting)
 
     def observe(self, episodes: Episode, setting: Setting) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int
 
 from euler_jax.agents.protocols import Bracket, Extras
 from euler_jax.checks import InputError
@@ -22,7 +22,7 @@ class StepExtras(Extras):
     candidates: Float[Array, "successors lanes"]
     arrivals: Float[Array, "successors lanes"] | None
     fewest: Float[Array, " lanes"] | None
-    draws: Callable[[], UInt32[Array, "states actions lanes"]]
+    normal: Float[Array, "states actions lanes"] | None
 
     def highest(self) -> Array:
         return maximum(self.candidates)
@@ -72,9 +72,9 @@ class StepExtras(Extras):
         return self.fewest
 
     def noise(self) -> Array:
-        # 24 bits as an odd multiple of 2^-24 in (-1, 1): exact in float32, symmetric, and never infinite.
-        odd = (self.draws() >> 6).astype(jnp.int32) | 1
-        return 2**0.5 * lax.erf_inv((odd - 2**24).astype(self.frequency.dtype) * 2.0**-24)
+        if self.normal is None:
+            raise InputError("noise is not being drawn; set perturbs = True on the agent")
+        return self.normal
 
     def _dot(self, weights: Array, values: Float[Array, "successors lanes"]) -> Array:
         return total(lambda weight, state: weight * pick(values, state), weights, self.successor)

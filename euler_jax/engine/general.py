@@ -1,4 +1,7 @@
-"""General agents, written for one run, mapped over the lanes of a tile."""
+"""General agents, written for one run, mapped over the lanes of a tile.
+
+Their memory has its runs on the first axis. `vmap` moves them there for every lookup, which would copy whole tables.
+"""
 
 from typing import Any
 
@@ -6,13 +9,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
+from euler_jax import checks
 from euler_jax.agents import Bracket, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.lanes import pick
-from euler_jax.engine.planner import PlanStep
+from euler_jax.engine.planner import PlanStep, handed_over
 from euler_jax.engine.rollout import Path
 from euler_jax.engine.tables import Tables
+
+_COPIES = 4  # of a memory: the old, the new, and what is worked out from them
 
 
 def propose(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2"]) -> tuple[Bracket, Array]:
@@ -30,14 +36,26 @@ def propose(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Arra
     return Bracket(lower, upper), proposal.policy.astype(dtype if is_random else jnp.int32)
 
 
+def run_bytes(agent: GeneralAgent, setting: Setting) -> int:
+    """About the memory that one run of the agent works in. It allocates nothing."""
+    one = jax.tree.map(lambda number: jax.ShapeDtypeStruct((), jnp.float32), agent)
+    tables = jax.tree.leaves(jax.eval_shape(type(agent).start, one, setting))
+    return _COPIES * sum(table.size * table.dtype.itemsize for table in tables)
+
+
+def check_memory(agent: GeneralAgent, setting: Setting, lanes: int) -> None:
+    """Refuse tables that would not fit, before any is made."""
+    what = f"{agent.name} with {setting.states:,} states, in {lanes} run{'s' * (lanes > 1)} at once,"
+    checks.memory(what, lanes * run_bytes(agent, setting), "use a smaller model, or a count-based agent")
+
+
 def start(agent: GeneralAgent, setting: Setting, lanes: int) -> Any:
-    return jax.vmap(lambda one: one.start(setting), out_axes=-1, axis_size=lanes)(agent)
+    check_memory(agent, setting, lanes)
+    return jax.vmap(lambda one: one.start(setting), axis_size=lanes)(agent)
 
 
 def plan_step(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
-    """The plan is made whole, and handed over a step at a time."""
-    plan = jax.vmap(propose, (-1, -1, None, -1), -1)(agent, memory, setting, key)
-    return lambda following, index: jax.tree.map(lambda table: table[index], plan)
+    return handed_over(jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key))
 
 
 def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> Any:
@@ -49,4 +67,4 @@ def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, p
         whole = jnp.ones(setting.horizon, bool), jnp.asarray(False), jnp.zeros((), rewards.dtype)
         return agent.update(memory, Episode(states, actions, rewards, *whole), setting)
 
-    return jax.vmap(one_run, -1, -1)(agent, memory, states, path.outcome // outcomes % actions, rewards)
+    return jax.vmap(one_run, (0, 0, -1, -1, -1))(agent, memory, states, path.outcome // outcomes % actions, rewards)

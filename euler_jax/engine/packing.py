@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from euler_jax.agents import Agent, CountAgent
-from euler_jax.engine import leaping, noise, stepping
+from euler_jax.agents import Agent, CountAgent, GeneralAgent
+from euler_jax.engine import general, leaping, noise, stepping
+from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
@@ -89,7 +90,9 @@ class Group:
     def _run_bytes(self) -> int:
         agent, shape = self.job.agents[self.agents[0]], self.shape
         layers = shape.horizon if isinstance(agent, CountAgent) and agent.per_step else 1
-        return self._words * (layers * shape.count_bytes + shape.plan_bytes)
+        with pinned_settings(x64=False):
+            own = general.run_bytes(agent, shape.setting) if isinstance(agent, GeneralAgent) else 0
+        return self._words * (layers * shape.count_bytes + shape.plan_bytes) + own
 
     @property
     def _table_bytes(self) -> int:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.protocols import TIE_BREAKS
 from euler_jax.engine import noise
+from euler_jax.engine.extras import StepExtras, minimum
 from euler_jax.engine.lanes import Arrays, fold, is_shared, pick, sums
 
 # From the bounds [states, lanes] after a step, and that step's index, to its own bounds and its policy.
@@ -20,48 +22,166 @@ PlanStep = Callable[[Bracket, Array], tuple[Bracket, Array]]
 _MOST_INLINED = 8  # outcomes of one state, over all its actions, for which LLVM still vectorises a single loop
 
 
+class Ending(NamedTuple):
+    """A `Learner`'s extra successor, number S: the episode is over, and each step left pays `idle_reward`."""
+
+    idle_reward: Float[Array, ""]
+    seen: Bool[Array, ""]
+
+
 class Evidence(NamedTuple):
     """The empirical model: p_hat as outcome lists, and each pair's statistics [states, actions, lanes].
 
-    For an agent that counts per step, all but `successor` have a leading axis of steps.
+    For an agent that counts per step, `frequency` and `pair` have a leading axis of steps, `pooled` is the evidence of
+    all steps together, and `arrivals` counts the episodes that were in each state after each step.
     """
 
     successor: Int[Array, "states actions outcomes #lanes"]
     frequency: Float[Array, "*horizon states actions outcomes lanes"]
     pair: Pair
+    pooled: "Evidence | None" = None
+    arrivals: Float[Array, "horizon successors lanes"] | None = None
+    ending: Ending | None = None
 
-    def at(self, index: Array) -> "Evidence":
-        """One step's evidence, from that of all steps."""
-        pair = Pair(**{name: table[index] for name, table in vars(self.pair).items()})
-        return Evidence(self.successor, self.frequency[index], pair)
+
+class _Values(NamedTuple):
+    """What one step hands to the step before it."""
+
+    bounds: Bracket
+    fewest_visits: Float[Array, " lanes"] | None = None
+
+
+class _Row(NamedTuple):
+    """What differs from step to step, for the agents that need it: whole tables, or one step's row of each."""
+
+    counted: tuple[Array, Pair] | None = None
+    noise: Array | None = None
 
 
 def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
-    """The body of the scan over steps. `key` serves random ties."""
-    pooled = None if agent.per_step else agent.prepare(evidence.pair, setting)
-    tie_break = checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
+    """The body of the scan over steps. `key` serves the agent's own draws."""
+    by_step, steps = agent.per_step and not agent.pools_steps, jnp.arange(setting.horizon, dtype=jnp.int32)
+    step, dtype = _backup(agent, evidence, setting, key, by_step=by_step), evidence.frequency.dtype
 
-    def step(following: Bracket, index: Array) -> tuple[Bracket, Array]:
+    def declared(bounds: Bracket, policy: Array) -> tuple[Bracket, Array]:
+        kept = zip(bounds, (agent.has_lower, agent.has_upper), strict=True)
+        return Bracket(*(bound if keep else jnp.full_like(bound, jnp.nan) for bound, keep in kept)), policy
+
+    def plain_step(following: Bracket, index: Array) -> tuple[Bracket, Array]:
+        values, policy = step(_Values(following), _Row(), index)
+        return declared(values.bounds, policy)
+
+    if agent.has_upper and not (by_step or agent.tracks_visits or agent.perturbs):
+        return plain_step
+
+    # The caller's scan carries only the declared bounds, so an agent that needs more plans in a scan of its own.
+    rows = _Row(
+        counted=(evidence.frequency, evidence.pair) if by_step else None,
+        noise=_normal(_draws(setting, key, steps[:, None, None])[1], dtype) if agent.perturbs else None,
+    )
+
+    def own_step(after: tuple[_Values, _Row], index: Array) -> tuple[tuple[_Values, _Row], tuple[Bracket, Array]]:
+        values, policy = step(*after, index)
+        # Fetched a step ahead: a loop that slices its tables is not vectorised.
+        return (values, jax.tree.map(lambda table: table[index - 1], rows)), (values.bounds, policy)
+
+    zero = jnp.zeros((setting.states, evidence.frequency.shape[-1]), dtype)
+    end = _Values(Bracket(zero, zero), zero[0] + jnp.inf if agent.tracks_visits else None)
+    _, plan = lax.scan(own_step, (end, jax.tree.map(lambda table: table[-1], rows)), steps, reverse=True)
+    return handed_over(declared(*plan))
+
+
+def handed_over(plan: tuple[Bracket, Array]) -> PlanStep:
+    """A plan that was made whole, a step at a time."""
+    return lambda following, index: jax.tree.map(lambda table: table[index], plan)
+
+
+def _backup(
+    agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"], *, by_step: bool
+) -> Callable[[_Values, _Row, Array], tuple[_Values, Array]]:
+    pooled = evidence.pooled or evidence
+    once = None if by_step else agent.prepare(pooled.pair, setting)
+    checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
+
+    def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array]:
         steps_left = (setting.horizon - index).astype(evidence.frequency.dtype)
-        now = evidence.at(index) if agent.per_step else evidence
-        prepared = agent.prepare(now.pair, setting) if agent.per_step else pooled
-        lower, upper = agent.backup(prepared, _moments(now, following, steps_left))
-        score = upper if tie_break == "unclipped" else jnp.minimum(upper, steps_left)
-        rank = lax.broadcasted_iota(jnp.int32, now.pair.visits.shape, 1)
-        if tie_break == "random":
-            rank += _shuffle(setting, key, index)
-        score, rank, lower = fold(_better, (-jnp.inf, 2**31 - 1, 0), (score, rank, lower))
-        action = rank % setting.actions if tie_break == "random" else rank
-        bounds = Bracket(jnp.clip(lower, 0, steps_left), jnp.clip(score, 0, steps_left))
-        if agent.exploration is None:
-            return bounds, action
-        greedy = jax.nn.one_hot(action, setting.actions, dtype=score.dtype, axis=1)
-        return bounds, (1 - agent.exploration) * greedy + agent.exploration / setting.actions
+        now = Evidence(evidence.successor, *row.counted) if row.counted else pooled
+        following = after.bounds if agent.has_lower else Bracket.up_to(after.bounds.upper)
+        candidates = following.upper
+        if evidence.ending is not None:
+            ended = jnp.full((1, 1), evidence.ending.idle_reward * (steps_left - 1))  # known, so it has no bonus
+            candidates = jnp.concatenate([candidates, jnp.where(evidence.ending.seen, ended, candidates[:1])])
+            following = Bracket(*(jnp.concatenate([bound, ended]) for bound in following))
+        extras = StepExtras(
+            successor=now.successor,
+            frequency=now.frequency,
+            following=following,
+            candidates=candidates,
+            arrivals=None if evidence.arrivals is None else evidence.arrivals[index],
+            fewest=after.fewest_visits,
+            normal=row.noise,
+        )
+        prepared = agent.prepare(now.pair, setting) if by_step else once
+        values = agent.backup(prepared, _moments(now, following, steps_left, extras))
+        if not isinstance(values, Bracket):
+            raise checks.InputError(f"{agent.name}'s backup gave a {type(values).__name__}; return a Bracket")
+        values = Bracket(*(jnp.broadcast_to(bound, now.pair.visits.shape).astype(steps_left.dtype) for bound in values))
+        limits = agent.limits(steps_left, setting)
+        if agent.tie_break == "shared":
+            bounds, policy = _share(values, *limits)
+        else:
+            bounds, policy = _choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index)[0])
+        if agent.exploration is None and after.fewest_visits is None:
+            return _Values(bounds), policy
+
+        actions = jnp.arange(setting.actions, dtype=jnp.int32)[:, None]
+        chances = policy if agent.tie_break == "shared" else (policy[:, None] == actions).astype(steps_left.dtype)
+        fewest = after.fewest_visits
+        if fewest is not None:
+            fewest = jnp.minimum(fewest, minimum(minimum(jnp.where(chances > 0, now.pair.visits, jnp.inf))))
+        if agent.exploration is not None:
+            policy = (1 - agent.exploration) * chances + agent.exploration / setting.actions
+        return _Values(bounds, fewest), policy
 
     return step
 
 
-def _moments(evidence: Evidence, following: Bracket, steps_left: Array) -> Moments:
+def _choose(
+    tie_break: str, values: Bracket, floor: Array | float, cap: Array | float, draws: Callable[[], Array]
+) -> tuple[Bracket, Int[Array, "states lanes"]]:
+    """Each state's bounds and its one best action."""
+    actions = values.upper.shape[1]
+    score = values.upper if tie_break == "unclipped" else jnp.minimum(values.upper, cap)
+    rank = lax.broadcasted_iota(jnp.int32, score.shape, 1)
+    if tie_break == "random":  # random multiples of the number of actions order them at random
+        rank += (draws() >> actions.bit_length()).astype(jnp.int32) * actions
+    score, rank, lower = fold(_better, (-jnp.inf, 2**31 - 1, 0), (score, rank, values.lower))
+    action = rank % actions if tie_break == "random" else rank
+    return Bracket(jnp.clip(lower, floor, cap), jnp.clip(score, floor, cap)), action
+
+
+def _share(
+    values: Bracket, floor: Array | float, cap: Array | float
+) -> tuple[Bracket, Float[Array, "states actions lanes"]]:
+    """Each state's bounds, and equal chances for all its best actions."""
+    lower, upper = (jnp.clip(bound, floor, cap) for bound in values)
+    # One reduction gathers the tied actions as bits. Comparing with the maximum afterwards would not do: XLA may work
+    # the values out twice, and round them differently.
+    word, bit = np.divmod(np.arange(upper.shape[1], dtype=np.uint32), 32)
+    masks = [np.where(word == each, 1 << bit, 0)[:, None] for each in range(word[-1] + 1)]
+
+    def pool(one: Arrays, other: Arrays) -> Arrays:
+        best = lax.max(one[0], other[0])
+        kept = ([jnp.where(side[0] == best, part, jnp.zeros_like(part)) for part in side[1:]] for side in (one, other))
+        return best, *map(lax.add, *kept)
+
+    parts = upper, jnp.ones_like(upper), lower, *map(jnp.asarray, masks)
+    best, count, lower, *words = fold(pool, (-jnp.inf, *[0] * (len(parts) - 1)), parts)
+    tied = (jnp.stack(words, axis=1).repeat(32, axis=1)[:, : len(bit)] >> bit[:, None]) & 1
+    return Bracket(lower / count, best), jnp.where(tied == 1, 1 / count[:, None], 0)
+
+
+def _moments(evidence: Evidence, following: Bracket, steps_left: Array, extras: StepExtras) -> Moments:
     """Variances take a second pass, about the mean: E[x^2] - E[x]^2 cancels to noise in float32."""
     _, actions, outcomes, _ = evidence.frequency.shape
     inline = actions * outcomes <= _MOST_INLINED
@@ -97,6 +217,7 @@ def _moments(evidence: Evidence, following: Bracket, steps_left: Array) -> Momen
         lower_variance=lower_variance,
         distance=jnp.sqrt(spread),
         steps_left=steps_left,
+        extras=extras,
     )
 
 
@@ -106,9 +227,14 @@ def _better(one: Arrays, other: Arrays) -> Arrays:
     return tuple(lax.select(wins, b, a) for a, b in zip(one, other, strict=True))
 
 
-def _shuffle(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> Int[Array, "states actions lanes"]:
-    """Random multiples of the number of actions. Added to the actions, they order them at random."""
+def _draws(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> tuple[Array, Array]:
+    """Two draws for each pair at this step, [states, actions, lanes]: one for ties and one for noise."""
     pairs = setting.states * setting.actions
     position = index * pairs + jnp.arange(pairs, dtype=jnp.int32).reshape(setting.states, setting.actions)
-    draw, _ = noise.draws(key, setting.episode, position)
-    return (draw >> setting.actions.bit_length()).astype(jnp.int32) * setting.actions
+    return noise.draws(key, setting.episode, position)
+
+
+def _normal(draws: UInt32[Array, "..."], dtype: np.dtype) -> Array:
+    """Through odd multiples of 2^-24 in (-1, 1), which are exact in float32, symmetric, and never give infinity."""
+    odd = (draws >> 6).astype(jnp.int32) | 1
+    return 2**0.5 * lax.erf_inv((odd - 2**24).astype(dtype) * 2.0**-24)

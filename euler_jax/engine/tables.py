@@ -1,10 +1,11 @@
 """The true model as the arrays that the engine reads. Agents never see them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from euler_jax.agents import Setting
 from euler_jax.engine import noise
 from euler_jax.engine.lanes import FAN_IN
 from euler_jax.mdp import MDP
@@ -28,6 +29,14 @@ class Shape(NamedTuple):
         outcomes = widest if widest <= FAN_IN else widest + -widest % FAN_IN
         sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
         return cls(mdp.states, mdp.actions, outcomes, mdp.horizon, mdp.reward_noise == "bernoulli", sequence)
+
+    @property
+    def setting(self) -> Setting:
+        """What an agent would be told, with stand-ins for the numbers: enough to work out the shapes of its tables."""
+        planned, episode = cast(tuple[Array, Array], (np.float32(1), np.int32(1)))
+        return Setting(
+            states=self.states, actions=self.actions, horizon=self.horizon, planned_episodes=planned, episode=episode
+        )
 
     @property
     def entries(self) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -104,6 +105,11 @@ def overview(result: xr.Dataset) -> Figure:
     return figure
 
 
+def _wrapped(label: str) -> str:
+    """Matplotlib's own wrapping would read the label as mathematics."""
+    return textwrap.fill(label, 60)
+
+
 def _as_text(legend: Legend) -> None:
     """A user's label is never read as mathematics."""
     for text in legend.get_texts():
@@ -155,7 +161,7 @@ class _Figure:
         low = band["low"] if floor is None else band["low"].clip(min=floor)
         self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)
         if curve.label is not None:
-            self.legend[curve.label] = line
+            self.legend[_wrapped(curve.label)] = line
 
     def finish(self, quantity: str) -> Axes:
         result, ax = self.result, self.ax
@@ -163,7 +169,7 @@ class _Figure:
         ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
         ax.set_ylabel(quantity)
         if result.sizes["instance"] == 1:
-            ax.set_title(str(result["instance"].item()), parse_math=False, fontsize="medium", wrap=True)
+            ax.set_title(_wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
         ax.grid(alpha=0.25, linewidth=0.6)
         ax.spines[["top", "right"]].set_visible(False)
         centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")

@@ -100,10 +100,20 @@ def test_every_option_changes_the_result():
         {"interval": "strict_bernstein"},
         {"interval": "hoeffding"},
         {"reward_bonus": "hoeffding"},
+        {"correction": False},
+        {"logarithm": "visits"},
     ]
     assert {key for change in changes for key in change} == set(Euler().options)
     result = ej.simulate([Euler(), *(Euler(**change) for change in changes)], small(), episodes=1500, seeds=1)
     assert len(np.unique(result["regret"].isel(episode=-1))) == 1 + len(changes)
+
+
+def test_the_logarithm_of_visits_needs_no_planned_episodes():
+    learners = [ej.Learner(Euler(logarithm="visits"), 1, 1, 1, episodes) for episodes in (1, 10**9)]
+    for learner in learners:
+        learner.observe(np.zeros((1000, 2)), np.zeros((1000, 1)), np.zeros((1000, 1)))
+    assert learners[0].plan().upper[0, 0] == learners[1].plan().upper[0, 0] < 1
+    assert Euler(logarithm="visits").caveat() == Euler(correction=False).caveat() == "no guarantee"
 
 
 def test_random_ties_are_uniform_and_independent_across_states():

@@ -36,3 +36,44 @@ def test_exploration_is_scored_as_a_distribution():
     run = one_run(ej.simulate(Dithering(exploration=0.2), bandit, 100, 1, checkpoints=[50, 100], record="all"))
     assert_allclose(run["regret"].diff("episode"), 5, rtol=1e-6)
     assert_array_equal(run["action_probabilities"][-1, 0, 0], np.float32([0.1, 0.8]) + np.float32([0, 0.1]))
+
+
+@pytest.mark.parametrize("actions", [3, 40])
+def test_shared_ties_split_the_probability_and_average_the_lower_bounds(actions):
+    """The last two actions are at the cap: 1 + 1 and 0.75 + 0.5. Their lower bounds are 0 and 0.25."""
+
+    class Sharing(Simple):
+        tie_break = "shared"
+
+    learner = ej.Learner(Sharing(), states=1, actions=actions, horizon=1, episodes=1)
+    played = np.append(np.repeat(np.arange(actions - 1), 4), actions - 1)[:, None]
+    learner.observe(np.zeros((len(played), 2)), played, 0.75 * (played == actions - 2) + (played == actions - 1))
+    assert_array_equal(learner.plan().probabilities[0, 0], [0] * (actions - 2) + [0.5, 0.5])
+    assert learner.plan().lower[0, 0] == 0.125
+
+
+def test_arrivals_count_the_episodes_in_each_state_after_each_step():
+    """Every episode goes 0, 1, 2, and each pair's value is the arrivals at its successor, in hundredths."""
+
+    class Watching(Simple):
+        pools_steps = True
+
+        def backup(self, prepared, following):
+            return ej.agents.Bracket.up_to(following.extras.mean_over_arrivals(lambda count: count / 100))
+
+    mdp = ej.MDP.from_arrays(np.eye(3)[[[1], [2], [2]]], np.zeros((3, 1)), horizon=2)
+    run = one_run(ej.simulate(Watching(per_step=True), mdp, 8, 1, checkpoints=[8], record="upper_values"))
+    assert_allclose(run["upper_values"][0], [[0.07, 0, 0], [0, 0.07, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("extra", "attribute"),
+    [("noise", "perturbs"), ("fewest_visits", "tracks_visits"), ("mean_over_arrivals", "per_step")],
+)
+def test_an_extra_that_was_not_declared_is_refused_with_the_cure(extra, attribute):
+    class Asking(Simple):
+        def backup(self, prepared, following):
+            return getattr(following.extras, extra)(*[abs] * (attribute == "per_step"))
+
+    with pytest.raises(ej.InputError, match=f"set {attribute} = True"):
+        ej.Learner(Asking(), 1, 1, 1, 1).plan()

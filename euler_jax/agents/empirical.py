@@ -1,0 +1,167 @@
+"""What general agents share: sums that keep their digits, a dense empirical model, and the backward pass over it.
+
+A `Learner`'s episode can terminate. That is successor number S, whose value is known exactly.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from euler_jax.agents.protocols import Episode, Pair, Setting
+
+Tables = TypeVar("Tables")
+
+
+class Sum(NamedTuple):
+    """A table that takes ever smaller increments. `error` is what rounding has added, to be taken back (Kahan).
+
+    Without it, a float32 estimate with step 1 / n stops moving after about a million visits.
+    """
+
+    value: Array
+    error: Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...]) -> "Sum":
+        return cls(jnp.zeros(shape), jnp.zeros(shape))
+
+    def add(self, amount: Array) -> "Sum":
+        owed = amount - self.error
+        value = self.value + owed
+        return Sum(value, (value - self.value) - owed)
+
+    def get(self, where: Any) -> "Sum":
+        return Sum(self.value[where], self.error[where])
+
+    def set(self, where: Any, entries: "Sum") -> "Sum":
+        return Sum(self.value.at[where].set(entries.value), self.error.at[where].set(entries.error))
+
+
+class Spread(NamedTuple):
+    """Running means, and sums of squares about them (Welford)."""
+
+    mean: Sum
+    squares: Sum
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...]) -> "Spread":
+        return cls(Sum.zeros(shape), Sum.zeros(shape))
+
+    def with_sample(self, sample: Array, count: Array) -> "Spread":
+        """Enter one sample for every entry. `count` includes it."""
+        offset = sample - self.mean.value
+        mean = self.mean.add(offset / count)
+        return Spread(mean, self.squares.add(offset * (sample - mean.value)))
+
+    def add(self, where: tuple[Array, ...], samples: Array, taken: Array, count: Array) -> "Spread":
+        """Enter the samples that were `taken`. `count` is the table of their numbers, these included."""
+        zero = jnp.zeros_like(self.mean.value)
+        offset = jnp.where(taken, samples - self.mean.value[where], 0)
+        mean = self.mean.add(zero.at[where].add(offset) / jnp.maximum(count, 1))
+        return Spread(mean, self.squares.add(zero.at[where].add(offset * (samples - mean.value[where]))))
+
+    def variance(self, count: Array) -> Array:
+        return jnp.maximum(self.squares.value, 0) / jnp.maximum(count, 1)
+
+
+class Transitions(NamedTuple):
+    """A distribution of successors for each pair, or zeros for a pair that has none."""
+
+    probability: Float[Array, "*horizon states actions states+1"]
+    idle_reward: Float[Array, ""]
+
+    @classmethod
+    def counted(cls, moves: Int[Array, "*horizon states actions states+1"], idle_reward: Array) -> "Transitions":
+        return cls(moves / jnp.maximum(moves.sum(axis=-1, keepdims=True), 1), idle_reward)
+
+    def dot(self, values: Float[Array, " states+1"]) -> Float[Array, "states actions"]:
+        return jnp.matmul(self.probability, values, precision="highest")
+
+    def moments(self, values: Float[Array, " states"], steps_left: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the next step's values."""
+        values = jnp.append(values, self.idle_reward * (steps_left - 1))
+        mean = self.dot(values)
+        return mean, (self.probability * (values - mean[..., None]) ** 2).sum(axis=-1)
+
+
+class Empirical(NamedTuple):
+    """Counts and rewards of every pair, pooled or with a leading axis of steps."""
+
+    moves: Int[Array, "*horizon states actions states+1"]
+    visits: Int[Array, "*horizon states actions"]
+    rewards: Spread
+    idle_reward: Float[Array, ""]
+
+    @classmethod
+    def empty(cls, setting: Setting, *, per_step: bool = False) -> "Empirical":
+        shape = (setting.horizon,) * per_step + (setting.states, setting.actions)
+        moves = jnp.zeros((*shape, setting.states + 1), jnp.int32)
+        return cls(moves, jnp.zeros(shape, jnp.int32), Spread.zeros(shape), jnp.zeros(()))
+
+    @property
+    def pair(self) -> Pair:
+        mean, variance = self.rewards.mean.value, self.rewards.variance(self.visits)
+        return Pair(visits=self.visits.astype(mean.dtype), mean_reward=mean, reward_variance=variance)
+
+    @property
+    def transitions(self) -> Transitions:
+        return Transitions(self.moves / jnp.maximum(self.visits, 1)[..., None], self.idle_reward)
+
+    def successors(self, episode: Episode) -> Int[Array, " horizon"]:
+        return successors(episode, self.moves.shape[-1] - 1)
+
+    def add(self, episode: Episode) -> "Empirical":
+        where, taken = visited(episode)[-self.visits.ndim :], episode.taken.astype(jnp.int32)
+        visits = self.visits.at[where].add(taken)
+        rewards = self.rewards.add(where, episode.rewards, episode.taken, visits)
+        return Empirical(
+            self.moves.at[*where, self.successors(episode)].add(taken), visits, rewards, episode.idle_reward
+        )
+
+
+def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, *tables: Array) -> Any:
+    """Stack the outputs of `backup(next values, steps left, *rows of tables) -> (values, output)`, last step first."""
+    rows = steps_left_of(setting), *tables
+    return lax.scan(lambda values, row: backup(values, *row), jnp.zeros(setting.states), rows, reverse=True)[1]
+
+
+def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) -> Tables:
+    """In a pytree of tables [horizon, states, actions, ...], replace the entries played by `learn` of them."""
+    step, *pair = visited(episode)
+    learnt = learn(jax.tree.map(lambda table: table[step, *pair], tables))
+    step = jnp.where(episode.taken, step, len(step))  # out of range, so dropped
+    return jax.tree.map(lambda table, entries: table.at[step, *pair].set(entries, mode="drop"), tables, learnt)
+
+
+def steps_left_of(setting: Setting) -> Float[Array, " horizon"]:
+    """H - t + 1 for each step."""
+    return jnp.arange(setting.horizon, 0, -1, dtype=float)
+
+
+def visited(episode: Episode) -> tuple[Array, Array, Array]:
+    """The step, state and action of each move, as an index."""
+    return jnp.arange(len(episode.actions)), episode.states[:-1], episode.actions
+
+
+def ends(episode: Episode) -> Bool[Array, " horizon"]:
+    """Marks the step at which the episode terminated, if it did."""
+    return episode.terminated & (jnp.arange(len(episode.taken)) == episode.taken.sum() - 1)
+
+
+def successors(episode: Episode, states: int) -> Int[Array, " horizon"]:
+    return jnp.where(ends(episode), states, episode.states[1:])
+
+
+def shifted(values: Float[Array, "horizon states"]) -> Float[Array, "horizon states"]:
+    """For each step, the values of the next; 0 after the last."""
+    return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+
+
+def reached(values: Float[Array, "horizon states"], episode: Episode, setting: Setting) -> Float[Array, " horizon"]:
+    """The value of the state that each step led to."""
+    onward = shifted(values)[jnp.arange(setting.horizon), episode.states[1:]]
+    return jnp.where(ends(episode), episode.idle_reward * (steps_left_of(setting) - 1), onward)

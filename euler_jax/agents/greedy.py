@@ -1,0 +1,130 @@
+"""Greedy planning: Efroni, Merlis, Ghavamzadeh and Mannor, "Tight regret bounds for model-based reinforcement learning
+with greedy policies", NeurIPS 2019.
+"""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from euler_jax import checks
+from euler_jax.agents.empirical import Empirical, Transitions, shifted, steps_left_of, visited
+from euler_jax.agents.options import NO_GUARANTEE, Optimist, check_scale
+from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Pair, Proposal, Setting
+from euler_jax.agents.ucbvi import simplified_value
+
+
+class _Memory(NamedTuple):
+    model: Empirical
+    bounds: Bracket  # [horizon, states]
+    backups: Bracket  # what they would become if the next episode came there
+    policy: Int[Array, "horizon states"]
+
+
+class _Greedy(GeneralAgent):
+    """There is no backward pass: the bounds persist, and tighten only where an episode goes.
+
+    Step t reads only the bounds of step t + 1, which the episode has not changed yet. So its whole policy is known
+    beforehand, and can be scored.
+    """
+
+    @property
+    def _per_step(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _backup(
+        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
+    ) -> Bracket: ...
+
+    def start(self, setting: Setting) -> _Memory:
+        upper = jnp.full((setting.horizon, setting.states), steps_left_of(setting)[:, None])
+        return self._look_ahead(Empirical.empty(setting, per_step=self._per_step), Bracket.up_to(upper), setting)
+
+    def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
+        met = jnp.zeros(memory.policy.shape, bool).at[visited(episode)[:2]].set(episode.taken)
+        (lower, upper), backups = memory.bounds, memory.backups
+        lower = jnp.where(met, jnp.maximum(lower, backups.lower), lower)
+        upper = jnp.where(met, jnp.minimum(upper, backups.upper), upper)
+        return self._look_ahead(memory.model.add(episode), Bracket(lower, upper), setting)
+
+    def _look_ahead(self, model: Empirical, bounds: Bracket, setting: Setting) -> _Memory:
+        def one_step(row: tuple[Array, Bracket, Array]) -> tuple[Bracket, Array]:
+            index, following, steps_left = row
+            now = jax.tree.map(lambda table: table[index] if table.ndim else table, model) if self._per_step else model
+            lower, upper = self._backup(now.pair, now.transitions, following, steps_left, setting)
+            action = upper.argmax(axis=-1)
+            return Bracket(jnp.take_along_axis(lower, action[:, None], axis=-1)[:, 0], upper.max(axis=-1)), action
+
+        rows = jnp.arange(setting.horizon), jax.tree.map(shifted, bounds), steps_left_of(setting)
+        return _Memory(model, bounds, *lax.map(one_step, rows))
+
+
+class EulerGP(Optimist, _Greedy):
+    """EULER with greedy policies: one step of lookahead on bounds that are updated only at the states visited.
+
+    With L = ln(4 S A T / (delta / 9)), and |D| the root mean square of U - W under p_hat:
+
+        b(V) = sqrt(2 var_r L / n) + 14 L / 3n + sqrt(2 Var(V) L / n) + 2 H L / 3n
+               + (8 H L / 3 + H sqrt(2 L)) / n + |D| sqrt(2 L / n)
+        U_t(s) = min(U_t(s), r_hat + p_hat . U + b(U))          at the action that maximises it
+        W_t(s) = max(W_t(s), r_hat + p_hat . W - b(W))          at the same action
+
+    Args:
+        delta, bonus_scale: As for `Euler`.
+    """
+
+    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        return Proposal(memory.policy, upper=memory.bounds.upper, lower=memory.bounds.lower)
+
+    def _backup(
+        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
+    ) -> Bracket:
+        horizon, visits = setting.horizon, jnp.maximum(pair.visits, 1)
+        log = self._log(4 * 9 * setting.states * setting.actions * horizon, setting.planned_episodes)
+        distance = jnp.sqrt(moves.dot(jnp.append((following.upper - following.lower) ** 2, 0)))
+        reward_deviation = jnp.sqrt(pair.reward_variance * visits / jnp.maximum(visits - 1, 1))
+        lower_order = ((14 + 10 * horizon) * log / 3 + horizon * jnp.sqrt(2 * log)) / visits
+
+        def bound(values: Array, sign: int) -> Array:
+            mean, variance = moves.moments(values, steps_left)
+            leading = jnp.sqrt(2 * log / visits) * (reward_deviation + jnp.sqrt(variance) + distance)
+            bonus = jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (leading + lower_order))
+            return pair.mean_reward + mean + sign * bonus
+
+        return Bracket(bound(following.lower, -1), bound(following.upper, 1))
+
+
+class GreedyUCBVI(_Greedy):
+    """UCBVI's simplified bonus with greedy planning, as in the UCBMQ paper's experiments. It has no guarantee.
+
+    Args:
+        bonus_scale: A factor on the bonus.
+        stage_dependent: Whether each step has estimates of its own, as in those experiments.
+    """
+
+    bonus_scale: float = 1.0
+    stage_dependent: bool = True
+
+    def __post_init__(self) -> None:
+        check_scale(self.bonus_scale)
+        self._set(stage_dependent=checks.flag("stage_dependent", self.stage_dependent))
+
+    def caveat(self) -> str:
+        return NO_GUARANTEE
+
+    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        return Proposal(memory.policy, upper=memory.bounds.upper)
+
+    @property
+    def _per_step(self) -> bool:
+        return self.stage_dependent
+
+    def _backup(
+        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
+    ) -> Bracket:
+        mean, _ = moves.moments(following.upper, steps_left)
+        return Bracket.up_to(simplified_value(pair, mean, following.upper.mean(), steps_left, self.bonus_scale))

@@ -1,0 +1,88 @@
+"""REINFORCE: Williams, "Simple statistical gradient-following algorithms ...", Machine Learning, 1992."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from euler_jax import checks
+from euler_jax.agents.empirical import reached, visited
+from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
+
+OPTIMIZERS = ("sgd", "adam", "adamw", "adagrad", "rmsprop")
+_LEARNING_RATE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Custom:
+    """A user's optimiser. Its own `repr` holds addresses, which would change a label from run to run."""
+
+    transformation: Any
+
+    def __repr__(self) -> str:
+        return "custom"
+
+
+class _Memory(NamedTuple):
+    logits: Float[Array, "horizon states actions"]
+    optimizer_state: Any
+    visits: Int[Array, "horizon states"]
+    baseline: Float[Array, "horizon states"]
+
+
+class PolicyGradient(GeneralAgent):
+    """A softmax policy for each step and state, improved by one REINFORCE step after each episode.
+
+        loss = -sum over t of (G_t - b_t(s_t)) ln pi_t(a_t | s_t)
+
+    G_t is the reward from step t on, and b_t(s) the mean of the earlier G_t from that state. The baseline also stands
+    for the rest of a log that was cut off. Episodes are taken to come from the current policy.
+
+    Args:
+        optimizer: "sgd", "adam", "adamw", "adagrad" or "rmsprop"; or any optax `GradientTransformation` whose update
+            needs only the gradient, its state and the parameters.
+        learning_rate: For a named optimiser.
+    """
+
+    optimizer: Any = "sgd"
+    learning_rate: float = _LEARNING_RATE
+
+    def __post_init__(self) -> None:
+        checks.real("learning_rate", self.learning_rate, least=0, most=1e6)
+        if hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update"):
+            self._set(optimizer=_Custom(self.optimizer))
+        if not isinstance(self.optimizer, _Custom):
+            checks.choice("optimizer", self.optimizer, OPTIMIZERS)
+        elif self.learning_rate != _LEARNING_RATE:
+            raise checks.InputError(
+                f"learning_rate is {self.learning_rate!r}, but your optimizer has its own; leave it out"
+            )
+
+    def start(self, setting: Setting) -> _Memory:
+        table = setting.horizon, setting.states
+        logits = jnp.zeros((*table, setting.actions))
+        return _Memory(logits, self._transformation().init(logits), jnp.zeros(table, jnp.int32), jnp.zeros(table))
+
+    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        return Proposal(jax.nn.softmax(memory.logits))
+
+    def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
+        played, taken = visited(episode), episode.taken
+        met, rest = played[:2], reached(memory.baseline, episode, setting)[taken.sum() - 1]
+        returns = jnp.cumsum(episode.rewards[::-1])[::-1] + rest
+        advantage = jnp.where(taken, returns - memory.baseline[met], 0)
+        score = jax.nn.one_hot(episode.actions, setting.actions) - jax.nn.softmax(memory.logits[met])
+        gradient = jnp.zeros_like(memory.logits).at[met].set(-advantage[:, None] * score)
+        change, state = self._transformation().update(gradient, memory.optimizer_state, memory.logits)
+        visits = memory.visits.at[met].add(taken.astype(jnp.int32))
+        baseline = memory.baseline.at[met].add(advantage / jnp.maximum(visits[met], 1))
+        return _Memory(memory.logits + change, state, visits, baseline)
+
+    def _transformation(self) -> Any:
+        if isinstance(self.optimizer, _Custom):
+            return self.optimizer.transformation
+        import optax  # slow to load, and no other agent needs it
+
+        return getattr(optax, self.optimizer)(self.learning_rate)

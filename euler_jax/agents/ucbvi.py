@@ -1,0 +1,154 @@
+"""UCBVI: Azar, Osband and Munos, "Minimax regret bounds for reinforcement learning", ICML 2017."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from euler_jax import checks
+from euler_jax.agents.empirical import Empirical, backward, steps_left_of
+from euler_jax.agents.options import CAPS, ChosenBonus, OptimisticPlanner, cap_of, simplified_bonus
+from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
+
+OverArrivals = Callable[[Callable[[Array], Array]], Array]
+
+
+class _Bonuses(ChosenBonus):
+    """The paper's two bonuses, each with Hoeffding's width for the reward, which the paper takes as known."""
+
+    cap: str = "steps_left"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("cap", self.cap, CAPS)
+
+    def _confidence(self, setting: Setting) -> Array:
+        return self._log(5 * setting.states * setting.actions * setting.horizon, setting.planned_episodes)
+
+    def _fixed_bonus(self, pair: Pair, setting: Setting) -> Array:
+        """The terms that do not depend on the next step."""
+        log, visits, horizon = self._confidence(setting), jnp.maximum(pair.visits, 1), setting.horizon
+        moves = 7 * horizon * log / jnp.sqrt(visits) if self.bonus == "hoeffding" else 14 * horizon * log / (3 * visits)
+        return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (jnp.sqrt(log / (2 * visits)) + moves))
+
+    def _variance_bonus(self, pair: Pair, variance: Array, over_arrivals: OverArrivals, setting: Setting) -> Array:
+        """The rest of Algorithm 4."""
+        log, horizon = self._confidence(setting), setting.horizon
+        burn_in = 100.0**2 * horizon**3 * setting.states**2 * setting.actions * log**2
+        error = over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, float(horizon**2)))
+        return (
+            self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * (jnp.sqrt(log * variance) + jnp.sqrt(error))
+        )
+
+
+class UCBVI(_Bonuses, OptimisticPlanner):
+    """Value iteration on the empirical model, with a bonus on each value.
+
+    With L = ln(5 S A T / delta), and N(y) the episodes that were in state y at the next step:
+
+        Q = r_hat + p_hat . U + b
+        "hoeffding":   b = sqrt(L / 2n) + 7 H L / sqrt(n)
+        "bernstein":   b = sqrt(L / 2n) + sqrt(8 L Var(U) / n) + 14 H L / 3n + sqrt(8 p_hat . m / n),
+                       m = min(100^2 H^3 S^2 A L^2 / N, H^2)
+        "simplified":  b = min(1 / sqrt(n) + (H - t + 1) / n, H - t + 1)
+
+    The last is rlberry's and has no guarantee; its unvisited pairs have b = H - t + 1 and a uniform p_hat.
+    `MonotoneUCBVI` adds the paper's minimum with the previous episode's Q.
+
+    Args:
+        delta, bonus_scale, tie_break: As for `Euler`.
+        bonus: "hoeffding", "bernstein" or "simplified".
+        cap: Values are at most the "steps_left", or the "horizon" as in the paper and rlberry.
+        stage_dependent: Whether each step has estimates of its own.
+    """
+
+    stage_dependent: bool = False
+
+    has_lower = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_bonus(("hoeffding", "bernstein", "simplified"))
+        self._set(stage_dependent=checks.flag("stage_dependent", self.stage_dependent))
+
+    @property
+    def per_step(self) -> bool:  # type: ignore[override]
+        return self.stage_dependent or self.bonus == "bernstein"
+
+    @property
+    def pools_steps(self) -> bool:  # type: ignore[override]
+        return not self.stage_dependent
+
+    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array]:
+        return 0, cap_of(self.cap, steps_left, setting)
+
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array, Setting]:
+        return pair, self._fixed_bonus(pair, setting), setting
+
+    def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
+        (pair, bonus, setting), extras = prepared, following.extras
+        if self.bonus == "simplified":
+            return Bracket.up_to(
+                simplified_value(pair, following.upper_mean, extras.average(), following.steps_left, self.bonus_scale)
+            )
+        if self.bonus == "bernstein":
+            bonus += self._variance_bonus(pair, following.upper_variance, extras.mean_over_arrivals, setting)
+        return Bracket.up_to(pair.mean_reward + following.upper_mean + bonus)
+
+
+def simplified_value(pair: Pair, mean: Array, average: Array, steps_left: Array, scale: float) -> Array:
+    """Q under the simplified bonus, from the mean of U under p_hat and its average over all states."""
+    bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), steps_left)
+    return jnp.where(pair.visits == 0, steps_left + average, pair.mean_reward + mean + bonus)
+
+
+class _Memory(NamedTuple):
+    model: Empirical
+    arrivals: Int[Array, "horizon states+1"]
+    q: Float[Array, "horizon states actions"]
+    policy: Int[Array, "horizon states"]
+
+
+class MonotoneUCBVI(_Bonuses, GeneralAgent):
+    """UCBVI with its paper's minimum: no Q may rise above that of the previous episode.
+
+    Ties go to the highest Q before the minimum, and then to the lowest index.
+
+    Args:
+        delta, bonus_scale, cap: As for `UCBVI`.
+        bonus: "hoeffding" or "bernstein".
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_bonus(("hoeffding", "bernstein"))
+
+    def why_not_leap(self) -> str:
+        return "its values are the least of those of all earlier episodes, which the counts do not tell"
+
+    def start(self, setting: Setting) -> _Memory:
+        table = setting.horizon, setting.states
+        q = jnp.full((*table, setting.actions), cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
+        arrivals = jnp.zeros((setting.horizon, setting.states + 1), jnp.int32)
+        return _Memory(Empirical.empty(setting), arrivals, q, jnp.zeros(table, jnp.int32))
+
+    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        return Proposal(memory.policy, upper=memory.q.max(axis=-1))
+
+    def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
+        model = memory.model.add(episode)
+        arrivals = memory.arrivals.at[jnp.arange(setting.horizon), model.successors(episode)].add(1 * episode.taken)
+        pair, moves = model.pair, model.transitions
+        fixed = self._fixed_bonus(pair, setting)
+
+        def backup(upper: Array, steps_left: Array, previous: Array, arrived: Array) -> tuple[Array, Any]:
+            mean, variance = moves.moments(upper, steps_left)
+            raw = pair.mean_reward + mean + fixed
+            if self.bonus == "bernstein":
+                raw += self._variance_bonus(pair, variance, lambda function: moves.dot(function(arrived)), setting)
+            q = jnp.minimum(raw, previous)
+            return q.max(axis=-1), (q, raw)
+
+        q, raw = backward(backup, setting, memory.q, arrivals.astype(fixed.dtype))
+        return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))

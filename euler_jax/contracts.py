@@ -1,0 +1,187 @@
+"""Checks that a user can run on an agent or an interval of their own."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from euler_jax import checks
+from euler_jax.agents import Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
+from euler_jax.checks import InputError
+from euler_jax.engine import noise
+from euler_jax.engine.counts import Counts
+from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.experience import Memory, Tally, plan_from_evidence
+from euler_jax.engine.general import propose
+from euler_jax.engine.tables import tabulate
+from euler_jax.mdp import MDP
+from euler_jax.simulation import simulate
+
+__all__ = ["check_agent", "check_interval"]
+
+_STATES, _ACTIONS, _HORIZON, _EPISODES, _SEED = 5, 2, 3, 60, 7
+_LEAST_AGREEMENT = 0.97  # of two plans' probabilities: rounding may flip a few ties
+
+
+def check_agent(agent: Agent) -> None:
+    """Try the contract that the package's own agents keep, on a small model. Raises `InputError` at the first breach.
+
+    - Shapes: a memory keeps its form, actions exist, probabilities sum to 1, and declared bounds are numbers.
+    - Purity: tracing the agent twice gives the same program, which never calls back into Python.
+    - Batch independence: a seed's run is the same whatever runs beside it.
+    - No sight of the true model: given that run's episodes and no model at all, the agent makes the same plans.
+    """
+    if not isinstance(agent, CountAgent | GeneralAgent):
+        raise InputError(f"agent is {agent!r:.60}; it must be a CountAgent or a GeneralAgent, such as agents.Euler()")
+    for name, value in agent.options.items():
+        if isinstance(value, MDP):
+            raise InputError(f"{agent.name}'s option {name} is an MDP; an agent must learn from its episodes alone")
+    mdp = _model()
+    with pinned_settings(x64=False):
+        _check_purity(agent, mdp)
+    alone, among = (_run(agent, mdp, seeds) for seeds in ([_SEED], range(2 * _SEED)))
+    _check_plans(agent, alone)
+    if not alone.equals(among):
+        raise InputError(f"{agent.name}'s run changed with the runs beside it; keep every formula elementwise")
+    with pinned_settings(x64=False):
+        _check_replay(agent, mdp, alone)
+
+
+def _model() -> MDP:
+    """Each state belongs to one step, so that the visits of an episode tell its path."""
+    rng, transitions = np.random.default_rng(0), np.zeros((_STATES, _ACTIONS, _STATES))
+    transitions[0, :, 1:3], transitions[1:3, :, 3:] = rng.dirichlet([2, 2], 2), rng.dirichlet([2, 2], (2, 2))
+    transitions[3:, :, 0] = 1
+    return MDP.from_arrays(transitions, rng.random((_STATES, _ACTIONS)), horizon=_HORIZON)
+
+
+def _setting(episode: int) -> Setting:
+    planned, number = jnp.float32(_EPISODES), jnp.int32(episode)
+    return Setting(states=_STATES, actions=_ACTIONS, horizon=_HORIZON, planned_episodes=planned, episode=number)
+
+
+def _episode(states: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> Episode:
+    parts = np.append(states, 0), actions, rewards, np.ones(_HORIZON, bool), False, np.float32(0)
+    return Episode(*map(jnp.asarray, parts))
+
+
+def _run(agent: Agent, mdp: MDP, seeds: Any) -> xr.Dataset:
+    result = simulate(agent, mdp, _EPISODES, seeds, checkpoints=range(1, _EPISODES + 1), record="all", progress=False)
+    return result.isel(agent=0, instance=0).sel(seed=_SEED)
+
+
+def _check_purity(agent: CountAgent | GeneralAgent, mdp: MDP) -> None:
+    def once(agent: CountAgent | GeneralAgent, setting: Setting, key: jax.Array) -> Any:
+        if isinstance(agent, CountAgent):
+            tables = jax.tree.map(lambda table: jnp.asarray(table)[..., None], tabulate(mdp, np.float32)[0])
+            evidence = Counts.empty(tables, 1, jnp.int32, per_step=agent.per_step).evidence(tables)
+            return plan_from_evidence(agent, evidence, setting, key)
+        first = agent.start(setting)
+        later = agent.update(first, _episode(*np.zeros((2, _HORIZON), int), np.zeros(_HORIZON)), setting)
+        before, after = (jax.tree.map(lambda t: f"{jnp.result_type(t)}{np.shape(t)}", one) for one in (first, later))
+        if before != after:
+            raise InputError(f"{agent.name}'s update turned a memory of {before} into {after}; it must keep its form")
+        return later, propose(agent, later, setting, key)
+
+    def traced() -> tuple[str, list[bytes]]:
+        # A new function each time, or JAX would hand back the trace that it has kept.
+        program = jax.make_jaxpr(lambda *inputs: once(*inputs))(agent, _setting(1), jnp.zeros(2, jnp.uint32))
+        return str(program), [np.asarray(constant).tobytes() for constant in program.consts]
+
+    program = traced()
+    if "pure_callback" in program[0] or "io_callback" in program[0] or program != traced():
+        raise InputError(
+            f"{agent.name} is not pure; it must not use Python's state, NumPy's random numbers or callbacks"
+        )
+
+
+def _check_plans(agent: CountAgent | GeneralAgent, run: xr.Dataset) -> None:
+    chances = run["action_probabilities"].values
+    if not ((chances >= 0).all() and np.allclose(chances.sum(axis=-1), 1, atol=1e-5)):
+        cure = f"give actions from 0 to {_ACTIONS - 1}, or probabilities that sum to 1"
+        raise InputError(f"{agent.name} proposed no valid policy for a model with {_ACTIONS} actions; {cure}")
+    for side in ("lower", "upper"):
+        missing = run[f"{side}_values"].isnull()
+        if missing.any() and getattr(agent, f"has_{side}", not missing.all()):
+            raise InputError(f"{agent.name}'s {side} bound was NaN; look for 0 / 0 or 0 * infinity at unvisited pairs")
+
+
+def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
+    key = noise.run_keys(noise.instance_key(mdp)[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
+    blind = Tally(agent, _setting(1), 0.0) if isinstance(agent, CountAgent) else Memory(agent, _setting(1))
+    rewards = tabulate(mdp, np.float32)[0].reward[..., 0]
+    agreement, same_bounds = 0.0, True
+    for index, visits in enumerate(np.diff(run["visits"], axis=0, prepend=0)):
+        setting, played = _setting(index + 1), run.isel(episode=index)
+        bounds, policy = jax.device_get(blind.plan(setting, key))
+        chances = policy if policy.ndim == 3 else np.eye(_ACTIONS)[policy]
+        agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
+        same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)
+        path = np.nonzero(visits)
+        blind.observe(jax.tree.map(lambda part: part[None], _episode(*path, rewards[path])), setting)
+    if agreement < _LEAST_AGREEMENT or not same_bounds:
+        raise InputError(
+            f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "
+            "that it is given, and not their shapes or sums across runs"
+        )
+
+
+def check_interval(interval: Interval, *, horizon: int = 10, log: float = 15.0) -> None:
+    """Try equations 41 to 45 of the EULER paper on an interval. Raises `InputError`, naming each one that fails.
+
+    The values take two levels, 0 and H, and the probabilities are exact binomial sums for n from 2 to 10,000. Each
+    event may have its share of the union bound, delta' / (S A T) = 4 exp(-L). Passing is evidence, and not a proof.
+
+    Args:
+        interval: The interval to try.
+        horizon: H.
+        log: L = ln(4 S A T / delta').
+    """
+    if not isinstance(interval, Interval):
+        raise InputError(f"interval is {interval!r:.60}; it must be an Interval, such as agents.StrictBernstein()")
+    horizon, log = checks.whole("horizon", horizon), checks.real("log", log, least=2, most=500)
+    with pinned_settings(x64=True), jax.default_device("cpu"):
+
+        def on_arrays(formula: Callable[..., Any]) -> Callable[[Any], np.ndarray]:
+            return lambda x: np.broadcast_to(formula(jnp.asarray(x, float), jnp.asarray(log), horizon), np.shape(x))
+
+        constants = Constants(*map(float, interval.constants(jnp.asarray(log), horizon)))
+        faults = _faults(on_arrays(interval.leading), on_arrays(interval.lower_order), constants, horizon, log)
+    if faults:
+        raise InputError(f"{interval.label} fails {'; '.join(faults)}; mend it, or set admissible = False")
+
+
+def _faults(
+    g: Callable[[Any], np.ndarray], rest: Callable[[Any], np.ndarray], constants: Constants, horizon: int, log: float
+) -> list[str]:
+    """Every test is written so that a NaN fails it."""
+    sizes = np.unique(np.geomspace(2, 10_000, 16).astype(int))
+    chance, slack, allowed = np.geomspace(1e-5, 0.5, 40)[:, None], 1 + 1e-9, 4 * math.exp(-log)
+    shares = np.concatenate([np.arange(size + 1) / size for size in sizes])
+    estimates = np.split(g(horizon**2 * shares * (1 - shares)), np.cumsum(sizes + 1)[:-1])
+    true, lower_order = g(horizon**2 * chance * (1 - chance)), rest(sizes)
+    missed = drifted = 0.0
+    for size, estimate, small in zip(sizes, estimates, lower_order, strict=True):
+        hits, root = np.arange(size + 1), math.sqrt(size)
+        weight = stats.binom.pmf(hits, size, chance)
+        covered = horizon * abs(hits / size - chance) <= slack * (true / root + small)
+        missed = max(missed, (weight * ~covered).sum(axis=1).max())
+        drifted = max(drifted, (weight * ~(abs(estimate - true) <= slack * constants.b_p / root)).sum(axis=1).max())
+    # Two centred, proportional vectors of values are as far apart as their deviations, and no others are nearer.
+    deviations = np.append(0, np.geomspace(1e-4, horizon / 2, 200))
+    along = g(deviations**2)
+    # Algorithm 1 divides the lower-order term by n - 1 where equation 42 has n.
+    slope, j = (abs(np.diff(along)) / np.diff(deviations)).max(), (lower_order * (sizes - 1)).max()
+    tests = (
+        (missed <= allowed, f"41 (it misses with probability {missed:.2g}, above {allowed:.2g})"),
+        (j <= slack * constants.j, f"42 (its lower-order coefficient reaches {j:.4g}, above J = {constants.j:.4g})"),
+        (slope <= slack * constants.b_v, f"43 (g has slope {slope:.4g}, above B_v = {constants.b_v:.4g})"),
+        (along[0] == 0, f"44 (g is {along[0]:.4g} on constant values)"),
+        (drifted <= allowed, f"45 (g strays past B_p / sqrt(n) with probability {drifted:.2g}, above {allowed:.2g})"),
+    )
+    return [f"equation {fault}" for holds, fault in tests if not holds]

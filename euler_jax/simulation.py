@@ -191,9 +191,9 @@ def _extras(record: str | Iterable[str]) -> list[str]:
 
 
 def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Dataset:
-    widths = np.zeros(len(job.mdps), np.int64)
+    widths = np.zeros((len(job.agents), len(job.mdps)), np.int64)
     for group in programs:
-        widths[group.instances] = math.prod(group.layout)
+        widths[np.ix_(group.agents, group.instances)] = math.prod(group.layout)
     variables = {
         name: (variable.dims, recorder.arrays[name], {"long_name": variable.meaning})
         for name, variable in recorder.variables.items()
@@ -206,7 +206,7 @@ def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Data
         episode=job.checkpoints,
         caveat=("agent", [agent.caveat() or "" for agent in job.agents]),
         optimal_value=("instance", recorder.optimal_value),
-        width=("instance", widths),
+        width=(("agent", "instance"), widths),
         states=("instance", [mdp.states for mdp in job.mdps]),
         actions=("instance", [mdp.actions for mdp in job.mdps]),
         horizon=("instance", [mdp.horizon for mdp in job.mdps]),

@@ -19,7 +19,7 @@ from euler_jax.engine.noise import Stream
 from euler_jax.engine.runs import Reading, Runs, Tile, at_start, over_tiles
 
 FLOATS = WHOLE_NUMBERS = np.float64
-WINDOW = 512  # checkpoints that one call can pass; runs wait for each other only at the last
+WINDOW = 64  # checkpoints that one call can pass; runs wait for each other only at the last
 MOST_STEPS = 2**53 - 1  # episodes times horizon
 
 

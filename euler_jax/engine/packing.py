@@ -21,6 +21,7 @@ from euler_jax.mdp import MDP
 
 _MOST_TILE_BYTES = 2**28
 _ACCELERATOR_BATCH_BYTES = 2**27
+_READING_BYTES = 4 * 9
 _MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
 
 
@@ -92,7 +93,8 @@ class Group:
         layers = shape.horizon if isinstance(agent, CountAgent) and agent.per_step else 1
         with pinned_settings(x64=False):
             own = general.run_bytes(agent, shape.setting) if isinstance(agent, GeneralAgent) else 0
-        return self._words * (layers * shape.count_bytes + shape.plan_bytes) + own
+        readings = self.job.engine.WINDOW * _READING_BYTES
+        return self._words * (layers * shape.count_bytes + shape.plan_bytes + readings) + own
 
     @property
     def _table_bytes(self) -> int:

@@ -65,8 +65,9 @@ def _setting(episode: int) -> Setting:
     return Setting(states=_STATES, actions=_ACTIONS, horizon=_HORIZON, planned_episodes=planned, episode=number)
 
 
-def _episode(states: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> Episode:
-    parts = np.append(states, 0), actions, rewards, np.ones(_HORIZON, bool), False, np.float32(0)
+def _episode(path: tuple[np.ndarray, ...], rewards: np.ndarray) -> Episode:
+    """From the states and actions of its steps. Every episode ends in state 0."""
+    parts = np.append(path[0], 0), path[1], rewards, np.ones(_HORIZON, bool), False, np.float32(0)
     return Episode(*map(jnp.asarray, parts))
 
 
@@ -82,7 +83,7 @@ def _check_purity(agent: CountAgent | GeneralAgent, mdp: MDP) -> None:
             evidence = Counts.empty(tables, 1, jnp.int32, per_step=agent.per_step).evidence(tables)
             return plan_from_evidence(agent, evidence, setting, key)
         first = agent.start(setting)
-        later = agent.update(first, _episode(*np.zeros((2, _HORIZON), int), np.zeros(_HORIZON)), setting)
+        later = agent.update(first, _episode((np.zeros(_HORIZON, int),) * 2, np.zeros(_HORIZON)), setting)
         before, after = (jax.tree.map(lambda t: f"{jnp.result_type(t)}{np.shape(t)}", one) for one in (first, later))
         if before != after:
             raise InputError(f"{agent.name}'s update turned a memory of {before} into {after}; it must keep its form")
@@ -114,7 +115,7 @@ def _check_plans(agent: CountAgent | GeneralAgent, run: xr.Dataset) -> None:
 def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
     key = noise.run_keys(noise.instance_key(mdp)[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
     blind = Tally(agent, _setting(1), 0.0) if isinstance(agent, CountAgent) else Memory(agent, _setting(1))
-    rewards = tabulate(mdp, np.float32)[0].reward[..., 0]
+    rewards = np.asarray(tabulate(mdp, np.float32)[0].reward)[..., 0]
     agreement, same_bounds = 0.0, True
     for index, visits in enumerate(np.diff(run["visits"], axis=0, prepend=0)):
         setting, played = _setting(index + 1), run.isel(episode=index)
@@ -123,7 +124,7 @@ def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -
         agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
         same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)
         path = np.nonzero(visits)
-        blind.observe(jax.tree.map(lambda part: part[None], _episode(*path, rewards[path])), setting)
+        blind.observe(jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting)
     if agreement < _LEAST_AGREEMENT or not same_bounds:
         raise InputError(
             f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "

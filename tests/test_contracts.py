@@ -67,6 +67,7 @@ class Measuring(Simple):
         (Growing(table=()), r"turned a memory of float32\(1,\) into float32\(4,\)"),
         (Fixed.playing(np.zeros((3, 4), int)), r"proposed policy of shape \(3, 4\); it must be \(3, 5\)"),
         (Fixed.playing(np.full((3, 5, 2), 0.4)), "probabilities that sum to 1"),
+        (Fixed.playing(np.full((3, 5), 2)), "give actions from 0 to 1"),
         (Careless(), "lower bound was NaN"),
         (Peeking(), "changed with the runs beside it"),
         (Measuring(), "planned otherwise from the same episodes"),

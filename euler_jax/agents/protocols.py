@@ -35,7 +35,6 @@ class Setting:
     episode: Array
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pair:
     """What has been seen of one state-action pair. All three are floats, and 0 before the first visit.

@@ -31,10 +31,12 @@ class PSRL(GeneralAgent):
         return Empirical.empty(setting)
 
     def plan(self, memory: Empirical, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        for_moves, for_rewards = jax.random.split(key)
+        (for_gammas, for_means), pair = jax.random.split(key), memory.pair
         prior = jnp.append(jnp.full(setting.states, self.prior_visits / setting.states), 0)  # none on terminating
-        moves = Transitions(jax.nn.softmax(log_gamma(for_moves, memory.moves + prior)), memory.idle_reward)
-        reward = self._reward(memory.pair, for_rewards)
+        # One call serves the Dirichlet weights and, in a last column, the precision of the rewards.
+        gammas = log_gamma(for_gammas, jnp.dstack([memory.moves + prior, 1 + pair.visits / 2]))
+        moves = Transitions(jax.nn.softmax(gammas[..., :-1]), memory.idle_reward)
+        reward = self._reward(pair, jax.random.normal(for_means, pair.visits.shape), jnp.exp(gammas[..., -1]))
 
         def backup(following: Array, steps_left: Array) -> tuple[Array, Proposal]:
             q = reward + moves.moments(following, steps_left)[0]
@@ -45,15 +47,14 @@ class PSRL(GeneralAgent):
     def update(self, memory: Empirical, episode: Episode, setting: Setting) -> Empirical:
         return memory.add(episode)
 
-    def _reward(self, pair: Pair, key: PRNGKeyArray) -> Float[Array, "states actions"]:
-        for_mean, for_precision = jax.random.split(key)
+    def _reward(self, pair: Pair, normal: Array, gamma: Array) -> Float[Array, "states actions"]:
+        """A draw of the mean reward, from draws of N(0, 1) and Gamma(1 + n / 2, 1)."""
         visits, mean, weight = pair.visits, pair.mean_reward, pair.visits + 1
-        error = jax.random.normal(for_mean, visits.shape) / jnp.sqrt(weight)
+        error = normal / jnp.sqrt(weight)
         if self.reward_prior == "normal":
             return visits * mean / weight + error
         rate = 1 + visits * (pair.reward_variance + (mean - 1) ** 2 / weight) / 2
-        precision = jnp.exp(log_gamma(for_precision, 1 + visits / 2)) / rate
-        return (1 + visits * mean) / weight + error / jnp.sqrt(precision)
+        return (1 + visits * mean) / weight + error * jnp.sqrt(rate / gamma)
 
 
 def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
@@ -61,15 +62,16 @@ def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
 
     `jax.random.loggamma` runs a loop for each entry, which is many times slower on a CPU.
     """
-    d = shape + 2 / 3  # it draws for shape + 1, and a uniform's power takes the 1 off again
+    d = shape.ravel() + 2 / 3  # it draws for shape + 1, and a uniform's power takes the 1 off again
 
-    def attempt(state: tuple[PRNGKeyArray, Array]) -> tuple[PRNGKeyArray, Array]:
-        (key, for_normal, for_test), found = jax.random.split(state[0], 3), state[1]
-        y = jax.random.normal(for_normal, d.shape) / jnp.sqrt(9 * d)
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, found = state
+        for_normal, for_test = jax.random.uniform(jax.random.fold_in(key, number), (2, d.size)) + 2.0**-24  # never 0
+        y = lax.erf_inv(2 * for_normal - 1) * jnp.sqrt(2 / (9 * d))
         # Their test, with the terms that grow with d cancelled by hand. It is NaN, and so fails, if y < -1.
-        good = -jax.random.exponential(for_test, d.shape) < 3 * d * (jnp.log1p(y) - y + y**2 / 2 - y**3 / 3)
-        return key, jnp.where(jnp.isnan(found) & good, jnp.log1p(y), found)
+        good = jnp.log(for_test) < 3 * d * (jnp.log1p(y) - y + y**2 / 2 - y**3 / 3)
+        return number + 1, jnp.where(jnp.isnan(found) & good, y, found)
 
-    key, for_power = jax.random.split(key)
-    _, found = lax.while_loop(lambda state: jnp.isnan(state[1]).any(), attempt, (key, jnp.full_like(d, jnp.nan)))
-    return jnp.where(shape > 0, jnp.log(d) + 3 * found - jax.random.exponential(for_power, d.shape) / shape, -jnp.inf)
+    _, y = lax.while_loop(lambda state: jnp.isnan(state[1]).any(), attempt, (jnp.int32(1), jnp.full_like(d, jnp.nan)))
+    power = jax.random.exponential(jax.random.fold_in(key, 0), d.shape) / shape.ravel()
+    return jnp.where(shape > 0, (jnp.log(d) + 3 * jnp.log1p(y) - power).reshape(shape.shape), -jnp.inf)

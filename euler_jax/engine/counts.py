@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from euler_jax import checks
 from euler_jax.agents import Pair
 from euler_jax.engine.lanes import flat_index, total
-from euler_jax.engine.planner import Evidence
+from euler_jax.engine.planner import Evidence, Steps
 from euler_jax.engine.tables import Tables
 
 
@@ -26,11 +26,8 @@ class Counts(NamedTuple):
     @classmethod
     def empty(cls, tables: Tables, lanes: int, dtype: Any, *, per_step: bool) -> "Counts":
         shape = tables.gaps.shape[:per_step] + tables.successor.shape[:-1]
-        if per_step:
-            size, cure = math.prod(shape) * lanes, "use a smaller model, a shorter horizon or pooled counts"
-            checks.memory("counting each step apart", 4 * size * jnp.dtype(dtype).itemsize, cure)
-            if size >= 2**31:
-                raise checks.InputError(f"counting each step apart needs {size:,} counts, past 2^31; {cure}")
+        if (size := math.prod(shape) * lanes) >= 2**31:  # `add` indexes them in int32
+            raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
         wins = None if tables.coin is None else jnp.zeros((*shape[:-1], lanes), dtype)
         return cls(jnp.zeros((*shape, lanes), dtype), wins)
 
@@ -51,6 +48,8 @@ class Counts(NamedTuple):
 
     def evidence(self, tables: Tables) -> Evidence:
         """The tables only say what each counted outcome was: one never seen has weight 0."""
+        if self.per_step:
+            return self._by_step(tables)
         dtype = tables.probability.dtype
         visits = self.visits
         divisor = jnp.maximum(visits, 1).astype(dtype)
@@ -66,13 +65,14 @@ class Counts(NamedTuple):
             mean = self.wins.astype(dtype) / divisor
             variance = mean * ((visits - self.wins).astype(dtype) / divisor)
         pair = Pair(visits=visits.astype(dtype), mean_reward=mean, reward_variance=variance)
-        if not self.per_step:
-            return Evidence(tables.successor, frequency, pair)
+        return Evidence(tables.successor, frequency, pair)
+
+    def _by_step(self, tables: Tables) -> Evidence:
         pooled: Counts = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), self)
-        departures = total(lambda count: count, visits)
+        departures = total(lambda count: count, self.visits)
         last = _tally(jnp.zeros_like(departures[0]), tables.successor, self.outcomes[-1])
-        arrivals = jnp.concatenate([departures[1:], last[None]]).astype(dtype)
-        return Evidence(tables.successor, frequency, pair, pooled.evidence(tables), arrivals)
+        arrivals = jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
+        return pooled.evidence(tables)._replace(steps=Steps(self, lambda row: row.evidence(tables), arrivals))
 
 
 def _tally(table: Array, index: Array, amount: Array) -> Array:

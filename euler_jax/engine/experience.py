@@ -14,8 +14,8 @@ from jaxtyping import Array, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
-from euler_jax.engine.general import check_memory, propose
-from euler_jax.engine.planner import Ending, Evidence, backward_step
+from euler_jax.engine.general import propose, run_bytes
+from euler_jax.engine.planner import Ending, Evidence, Steps, backward_step
 
 
 class Tally:
@@ -57,16 +57,17 @@ class Tally:
         successor[owner, slot], counts[moves.row, slot[edge]] = edges % targets, moves.data
         counts = counts.reshape(*self._shape, width)
         mean, squares = self._mean.reshape(self._shape), self._squares.reshape(self._shape)
-        tables, pooled, arrivals = _statistics(counts, mean, squares), None, None
+        tables, by_step = _statistics(counts, mean, squares), None
         if self._agent.per_step:
             weight = counts.sum(axis=-1)
             overall = (weight * mean).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)
             pooled = _statistics(counts.sum(axis=0), overall, (squares + weight * (mean - overall) ** 2).sum(axis=0))
-            arrivals = np.zeros((setting.horizon, targets, 1))
-            np.add.at(arrivals, (moves.row // pairs, moves.col, 0), moves.data)
+            arrived = moves.row.astype(np.int64) // pairs * targets + moves.col
+            arrivals = np.bincount(arrived, moves.data, setting.horizon * targets).astype(float).reshape(-1, targets, 1)
+            tables, by_step = pooled, (tables, arrivals)
         successor = successor.reshape(setting.states, setting.actions, width, 1)
         ending = Ending(jnp.asarray(self._idle_reward), jnp.asarray((moves.col == setting.states).any()))
-        return _plan_from_counts(self._agent, successor, tables, pooled, arrivals, ending, setting, key)
+        return _plan_from_counts(self._agent, successor, tables, by_step, ending, setting, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
         moves = self._moves.tocoo()
@@ -97,17 +98,17 @@ def _plan_from_counts(
     agent: CountAgent,
     successor: Array,
     tables: list[Array],
-    pooled: list[Array] | None,
-    arrivals: Array | None,
+    by_step: tuple[list[Array], Array] | None,
     ending: Ending,
     setting: Setting,
     key: Array,
 ) -> tuple[Bracket, Array]:
-    def evidence(frequency: Array, visits: Array, mean: Array, variance: Array) -> Evidence:
+    def read(statistics: list[Array]) -> Evidence:
+        frequency, visits, mean, variance = statistics
         return Evidence(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
 
-    whole = evidence(*tables)._replace(pooled=pooled and evidence(*pooled), arrivals=arrivals, ending=ending)
-    return plan_from_evidence(agent, whole, setting, key)
+    steps = Steps(by_step[0], read, by_step[1]) if by_step else None
+    return plan_from_evidence(agent, read(tables)._replace(steps=steps, ending=ending), setting, key)
 
 
 def plan_from_evidence(agent: CountAgent, evidence: Evidence, setting: Setting, key: Array) -> tuple[Bracket, Array]:
@@ -127,7 +128,8 @@ class Memory:
     """A general agent's own memory, in the precision that it has in `simulate`."""
 
     def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
-        check_memory(agent, setting, lanes=1)
+        what = f"{agent.name} with {setting.states:,} states"
+        checks.memory(what, run_bytes(agent, setting), "use a smaller model, or a count-based agent")
         self._agent, self._memory = agent, _start(agent, setting)
 
     def observe(self, episodes: Episode, setting: Setting) -> None:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
-from euler_jax import checks
 from euler_jax.agents import Bracket, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
@@ -43,14 +42,7 @@ def run_bytes(agent: GeneralAgent, setting: Setting) -> int:
     return _COPIES * sum(table.size * table.dtype.itemsize for table in tables)
 
 
-def check_memory(agent: GeneralAgent, setting: Setting, lanes: int) -> None:
-    """Refuse tables that would not fit, before any is made."""
-    what = f"{agent.name} with {setting.states:,} states, in {lanes} run{'s' * (lanes > 1)} at once,"
-    checks.memory(what, lanes * run_bytes(agent, setting), "use a smaller model, or a count-based agent")
-
-
 def start(agent: GeneralAgent, setting: Setting, lanes: int) -> Any:
-    check_memory(agent, setting, lanes)
     return jax.vmap(lambda one: one.start(setting), axis_size=lanes)(agent)
 
 

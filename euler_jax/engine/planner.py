@@ -1,7 +1,7 @@
 """One step of the backward pass of a count-based agent. It sees the evidence, and nothing of the true model."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,18 +29,27 @@ class Ending(NamedTuple):
     seen: Bool[Array, ""]
 
 
-class Evidence(NamedTuple):
-    """The empirical model: p_hat as outcome lists, and each pair's statistics [states, actions, lanes].
+class Steps(NamedTuple):
+    """The record of an agent that counts per step.
 
-    For an agent that counts per step, `frequency` and `pair` have a leading axis of steps, `pooled` is the evidence of
-    all steps together, and `arrivals` counts the episodes that were in each state after each step.
+    Attributes:
+        tables: Any arrays with a leading axis of steps.
+        read: From one step's row of each, that step's evidence.
+        arrivals: The episodes that were in each state after each step.
     """
 
+    tables: Any
+    read: Callable[[Any], "Evidence"]
+    arrivals: Float[Array, "horizon successors lanes"]
+
+
+class Evidence(NamedTuple):
+    """The empirical model of all steps: p_hat as outcome lists, and each pair's statistics [states, actions, lanes]."""
+
     successor: Int[Array, "states actions outcomes #lanes"]
-    frequency: Float[Array, "*horizon states actions outcomes lanes"]
+    frequency: Float[Array, "states actions outcomes lanes"]
     pair: Pair
-    pooled: "Evidence | None" = None
-    arrivals: Float[Array, "horizon successors lanes"] | None = None
+    steps: Steps | None = None
     ending: Ending | None = None
 
 
@@ -52,16 +61,16 @@ class _Values(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """What differs from step to step, for the agents that need it: whole tables, or one step's row of each."""
+    """One step's own counts and noise, for the agents that need them."""
 
-    counted: tuple[Array, Pair] | None = None
+    counted: Any = None
     noise: Array | None = None
 
 
 def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
     """The body of the scan over steps. `key` serves the agent's own draws."""
-    by_step, steps = agent.per_step and not agent.pools_steps, jnp.arange(setting.horizon, dtype=jnp.int32)
-    step, dtype = _backup(agent, evidence, setting, key, by_step=by_step), evidence.frequency.dtype
+    by_step, steps = None if agent.pools_steps else evidence.steps, jnp.arange(setting.horizon, dtype=jnp.int32)
+    step, dtype = _backup(agent, evidence, setting, key, by_step), evidence.frequency.dtype
 
     def declared(bounds: Bracket, policy: Array) -> tuple[Bracket, Array]:
         kept = zip(bounds, (agent.has_lower, agent.has_upper), strict=True)
@@ -75,19 +84,18 @@ def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: 
         return plain_step
 
     # The caller's scan carries only the declared bounds, so an agent that needs more plans in a scan of its own.
-    rows = _Row(
-        counted=(evidence.frequency, evidence.pair) if by_step else None,
-        noise=_normal(_draws(setting, key, steps[:, None, None])[1], dtype) if agent.perturbs else None,
-    )
+    def row(index: Array) -> _Row:
+        counted = jax.tree.map(lambda table: table[index], by_step.tables) if by_step else None
+        return _Row(counted, _normal(_draws(setting, key, index)[1], dtype) if agent.perturbs else None)
 
     def own_step(after: tuple[_Values, _Row], index: Array) -> tuple[tuple[_Values, _Row], tuple[Bracket, Array]]:
         values, policy = step(*after, index)
-        # Fetched a step ahead: a loop that slices its tables is not vectorised.
-        return (values, jax.tree.map(lambda table: table[index - 1], rows)), (values.bounds, policy)
+        # Fetched a step ahead: a loop that also slices tables or draws numbers is not vectorised.
+        return (values, row(index - 1)), (values.bounds, policy)
 
     zero = jnp.zeros((setting.states, evidence.frequency.shape[-1]), dtype)
     end = _Values(Bracket(zero, zero), zero[0] + jnp.inf if agent.tracks_visits else None)
-    _, plan = lax.scan(own_step, (end, jax.tree.map(lambda table: table[-1], rows)), steps, reverse=True)
+    _, plan = lax.scan(own_step, (end, row(steps[-1])), steps, reverse=True)
     return handed_over(declared(*plan))
 
 
@@ -97,15 +105,14 @@ def handed_over(plan: tuple[Bracket, Array]) -> PlanStep:
 
 
 def _backup(
-    agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"], *, by_step: bool
+    agent: CountAgent, evidence: Evidence, setting: Setting, key: UInt32[Array, "2 lanes"], by_step: Steps | None
 ) -> Callable[[_Values, _Row, Array], tuple[_Values, Array]]:
-    pooled = evidence.pooled or evidence
-    once = None if by_step else agent.prepare(pooled.pair, setting)
+    once = None if by_step else agent.prepare(evidence.pair, setting)
     checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
 
     def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array]:
         steps_left = (setting.horizon - index).astype(evidence.frequency.dtype)
-        now = Evidence(evidence.successor, *row.counted) if row.counted else pooled
+        now = by_step.read(row.counted) if by_step else evidence
         following = after.bounds if agent.has_lower else Bracket.up_to(after.bounds.upper)
         candidates = following.upper
         if evidence.ending is not None:
@@ -117,7 +124,7 @@ def _backup(
             frequency=now.frequency,
             following=following,
             candidates=candidates,
-            arrivals=None if evidence.arrivals is None else evidence.arrivals[index],
+            arrivals=evidence.steps.arrivals[index] if evidence.steps else None,
             fewest=after.fewest_visits,
             normal=row.noise,
         )

@@ -7,6 +7,13 @@ from benchmarks import yardstick
 from benchmarks.measure import CASES, RUNS, euler, header, rate, river_swim, row, seconds
 
 _BATCH = 128
+_PROBLEMS = {
+    "RiverSwim": river_swim,
+    "chain": CASES["chain N=10"],
+    "Garnet": partial(ej.envs.garnet, 6, 2, 3, 8, reward_noise="bernoulli"),
+    "fork": ej.envs.fork,
+}
+_MORE_SEEDS = {"ucrl2": 512, "ubev_s": 2048}
 
 
 def leaping(duration: float) -> None:
@@ -26,20 +33,20 @@ def leaping(duration: float) -> None:
 
 def bias(duration: float) -> None:
     """Mean regret under leaping against the exact engine's, for EULER and for every other agent that can leap."""
-    problems = {
-        "RiverSwim": river_swim(),
-        "chain N=10": CASES["chain N=10"](),
-        "Garnet S=6 A=2 b=3 H=8": ej.envs.garnet(6, 2, 3, 8, reward_noise="bernoulli"),
-        "fork": ej.envs.fork(),
-    }
+    header("agent", "problem", "seeds", "exact regret", "bias at 0.001", "at 0.01", "at 0.1", "spread at 0.01 / exact")
+    for problem in _PROBLEMS:
+        _compare(ej.agents.Euler(), problem, 30_000, (0.001, 0.01, 0.1))
     others = [agent for agent in map(ej.agents.make, ej.agents.names()[1:]) if agent.why_not_leap() is None]
-    cases = [(ej.agents.Euler(), name, 30_000, (0.001, 0.01, 0.1)) for name in problems]
-    cases += [(agent, "Garnet S=6 A=2 b=3 H=8", 20_000, (0.01, 0.1)) for agent in others]
-    header("agent", "problem", "exact regret", "bias at 0.001", "at 0.01", "at 0.1", "deviation at 0.01 / exact")
-    for agent, name, episodes, tolerances in cases:
-        table = ej.check_leaping(agent, problems[name], episodes, 128, tolerances=tolerances, progress=False).squeeze()
-        biases = [
-            f"{table['bias'].sel(leap=leap):+.2%} ± {table['bias_error'].sel(leap=leap):.2%}" for leap in tolerances
-        ]
-        spread = table["deviation"].sel(leap=0.01) / table["deviation"].sel(leap=0)
-        row(agent.label, name, f"{table['regret'][0]:,.0f}", *[""] * (3 - len(biases)), *biases, f"{spread:.2f}")
+    # At their published constants these three have hardly begun to learn by the end.
+    others += [ej.agents.make(name, bonus_scale=0.02) for name in ("ucbvi", "orlc", "strong_euler")]
+    for agent in others:
+        _compare(agent, "Garnet", 20_000, (0.01, 0.1))
+
+
+def _compare(agent: ej.agents.Agent, problem: str, episodes: int, tolerances: tuple[float, ...]) -> None:
+    """Runs that differ much get more seeds."""
+    seeds, mdp = _MORE_SEEDS.get(agent.label, 128), _PROBLEMS[problem]()
+    table = ej.check_leaping(agent, mdp, episodes, seeds, tolerances=tolerances, progress=False).squeeze()
+    biases = [f"{table['bias'].sel(leap=leap):+.2%} ± {table['bias_error'].sel(leap=leap):.2%}" for leap in tolerances]
+    spread = table["deviation"].sel(leap=0.01) / table["deviation"].sel(leap=0)
+    row(agent.label, problem, seeds, f"{table['regret'][0]:,.0f}", *[""] * (3 - len(biases)), *biases, f"{spread:.2f}")

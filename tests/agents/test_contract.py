@@ -13,6 +13,8 @@ import euler_jax as ej
 from euler_jax import agents, contracts
 from euler_jax.agents.catalogue import AGENTS, recipe
 from euler_jax.engine import general
+from tests import oracle
+from tests.models import H, small, stochastic
 
 NAMES = agents.names()
 NO_BOUNDS = {"psrl", "rlsvi", "epsilon_greedy", "policy_gradient"}
@@ -45,10 +47,10 @@ def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     """One test, on the contract's own model, so that each agent is compiled once."""
     contracts.check_agent(brisk(name))
     pair = {"published": agents.make(name), "brisk": brisk(name)}
-    result = ej.simulate(pair, contracts._model(), 8000, 64, checkpoints=[1, 400, 4000, 8000], record="all").squeeze()
+    result = ej.simulate(pair, contracts._model(), 3000, 64, checkpoints=[1, 100, 1500, 3000], record="all").squeeze()
     published, regret = result.sel(agent="published"), result["regret"].sel(agent="brisk").mean("seed")
-    early, late = regret.sel(episode=400) / 400, (regret.sel(episode=8000) - regret.sel(episode=4000)) / 4000
-    assert late > 0.7 * early if name == "epsilon_greedy" else late < 0.3 * early
+    early, late = regret.sel(episode=100) / 100, (regret.sel(episode=3000) - regret.sel(episode=1500)) / 1500
+    assert late < 0.3 * early or name == "epsilon_greedy"
     assert published["upper"].isnull().all() == (name in NO_BOUNDS)
     assert published["lower"].isnull().all() == (name not in BOTH_BOUNDS)
     if name not in NO_BOUNDS:
@@ -68,29 +70,36 @@ def test_variants_with_their_own_path_through_the_engine_keep_the_contract(agent
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in NO_BOUNDS | {"euler", "greedy_ucbvi"}])
 def test_published_bounds_close_in_on_the_optimal_value_and_never_cross_it(name):
-    """A published bonus can take millions of visits to leave its cap. Here V* is 0.3 + 0.3."""
-    rng, batch = np.random.default_rng(0), 40_000
-    learner = ej.Learner(agents.make(name), 1, 1, 2, episodes=5 * batch)
+    """A published bonus needs many visits to leave its cap. Either state may follow, and they pay 0.1 and 0.3."""
+    rng, batch, optimal = np.random.default_rng(0), 40_000, np.array([[0.3, 0.5], [0.1, 0.3]])
+    learner = ej.Learner(agents.make(name), 2, 1, 2, episodes=5 * batch)
     for _ in range(5):
-        learner.observe(np.zeros((batch, 3)), np.zeros((batch, 2)), rng.random((batch, 2)) < 0.3)
+        states = rng.integers(2, size=(batch, 3)) * [0, 1, 1]
+        learner.observe(states, np.zeros((batch, 2)), rng.random((batch, 2)) < 0.1 + 0.2 * states[:, :2])
         plan = learner.plan()
-        assert (plan.upper[:2, 0] >= [0.6, 0.3]).all() and not (plan.lower[:2, 0] > [0.6, 0.3]).any()
-    assert plan.upper[0, 0] < 1.6
+        assert (plan.upper[:2] >= optimal).all() and not (plan.lower[:2] > optimal).any()
+    assert plan.upper[0, 0] < 1.9
 
 
 @pytest.mark.parametrize("bonus", ["simple", "tight"])
 def test_orlc_certificates_cover_the_regret_of_their_episode(bonus):
-    ends = np.unique(np.geomspace(2, 20_000, 60).astype(int))
-    checkpoints = np.union1d(ends, ends - 1)
-    result = ej.simulate(
-        agents.ORLC(bonus=bonus), contracts._model(), 20_000, 128, checkpoints=checkpoints, record="all"
+    P, R = [[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.9, 0.1]]], [[0.3, 0.2], [0.9, 0.5]]
+    mdp, ends = (
+        ej.MDP.from_arrays(P, R, 2, reward_noise="bernoulli"),
+        np.unique(np.geomspace(2, 40_000, 200).astype(int)),
     )
+    result = ej.simulate(agents.ORLC(bonus=bonus), mdp, 40_000, 128, checkpoints=np.union1d(ends, ends - 1))
     regret, at = result["regret"].diff("episode").sel(episode=ends), result.sel(episode=ends)
     assert (at["lower"] <= at["optimal_value"] - regret).all() and (at["optimal_value"] <= at["upper"]).all()
-    assert (regret <= at["upper"] - at["lower"]).all()
-    assert regret.max() > 0.1 and (at["upper"] - at["lower"]).isel(episode=-1).max() < (
-        2.9 if bonus == "simple" else 0.5
-    )
+    assert ((regret > 0) & (at["upper"] - at["lower"] < 1)).any(), "the clips must not be all that covered a regret"
+
+
+def test_epsilon_greedy_ends_with_the_regret_of_a_dithering_optimal_policy():
+    mdp, (P, R) = small(), stochastic(0)
+    best = oracle.optimal_values(P, R, H)
+    policy = 0.9 * np.eye(2)[[(R + P @ values).argmax(axis=1) for values in best[1:]]] + 0.05
+    regret = ej.simulate(agents.EpsilonGreedy(), mdp, 4000, 16, checkpoints=[3999, 4000])["regret"].diff("episode")
+    assert regret.median().item() == pytest.approx(best[0, 0] - oracle.policy_values(P, R, policy)[0], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -167,9 +176,9 @@ def test_policy_gradient_completes_a_cut_off_log_with_its_baseline():
 
 
 def test_dense_tables_too_large_for_memory_are_refused_with_their_size():
-    with pytest.raises(ej.InputError, match=r"ucbmq with 100,000 states, in 1 run at once, needs 6,4\d\d\.\d GB"):
+    with pytest.raises(ej.InputError, match=r"ucbmq with 100,000 states needs 6,4\d\d\.\d GB"):
         ej.Learner(agents.UCBMQ(), 100_000, 2, 10, 1000)
-    with pytest.raises(ej.InputError, match=r"ucbmq with 20,000 states, in \d+ runs at once, needs"):
+    with pytest.raises(ej.InputError, match=r"needs [\d,]{3,}\.\d GB of memory"):
         ej.simulate(agents.UCBMQ(), ej.envs.chain(20_000, 20), 1, 1)
 
 

@@ -25,7 +25,7 @@ CASES = [
     ("UCBVI", {"bonus_scale": 0.02, "bonus": "bernstein", "cap": "horizon"}),
     ("UCBVI", {"bonus_scale": 0.005, "bonus": "bernstein", "stage_dependent": True}),
     ("UCBVI", {"bonus": "simplified", "stage_dependent": True, "cap": "horizon"}),
-    ("MonotoneUCBVI", {"bonus_scale": 0.005}),
+    ("MonotoneUCBVI", {"bonus_scale": 0.005, "delta": 0.2}),
     ("MonotoneUCBVI", {"bonus_scale": 0.02, "bonus": "bernstein", "cap": "horizon"}),
     ("GreedyUCBVI", {"bonus_scale": 0.8}),
     ("GreedyUCBVI", {"stage_dependent": False}),
@@ -82,15 +82,28 @@ def test_plan_is_that_of_the_formulas(name, options):
     assert upper[0].max() < H and (lower is None or lower[0].min() > 0), "the clips must not be all that was compared"
 
 
+def test_no_option_goes_untried():
+    """So none is accepted and then ignored. The engine applies the tie rule, and EULER's tests try it."""
+    for name in {name for name, _ in CASES} - {"Euler"}:
+        tried = {option for kind, options in CASES if kind == name for option in options}
+        assert tried == set(getattr(agents, name)().options) - {"tie_break"}, name
+
+
+def test_planning_leaves_the_estimates_as_they_were():
+    learner, reference = pair_of("UCRL2", {"bonus_scale": 0.3, "delta": 0.2})
+    ((first, _),) = stages(learner, reference, [300])
+    assert first.upper[0].max() < H
+    assert_array_equal(learner.plan().upper, first.upper)
+
+
 @pytest.mark.parametrize(
-    ("name", "options", "episodes"),
-    [("QLearning", {"bonus": "bernstein", "bonus_scale": 0.2}, 3000), ("UCBMQ", {"bonus_scale": 0.005}, 3000)],
+    ("name", "options"), [("QLearning", {"bonus": "bernstein", "bonus_scale": 0.2}), ("UCBMQ", {"bonus_scale": 0.005})]
 )
-def test_model_free_variance_terms_are_those_of_the_formulas(name, options, episodes):
+def test_model_free_variance_terms_are_those_of_the_formulas(name, options):
     """They count only after many visits of one pair, so the model is as small as can be."""
     learner, rng = ej.Learner(getattr(agents, name)(**options), 2, 1, 3, K), np.random.default_rng(0)
     reference = getattr(references, name)(2, 1, 3, K, **options)
-    states = rng.integers(2, size=(episodes, 4)) * [0, 1, 1, 1]
+    states = rng.integers(2, size=(3000, 4)) * [0, 1, 1, 1]
     learner.observe(states, 0 * states[:, 1:], 0.5 * states[:, :-1])
     for path in states:
         reference.observe(path, [0, 0, 0], 0.5 * path[:-1])

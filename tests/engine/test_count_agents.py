@@ -38,7 +38,7 @@ def test_exploration_is_scored_as_a_distribution():
     assert_array_equal(run["action_probabilities"][-1, 0, 0], np.float32([0.1, 0.8]) + np.float32([0, 0.1]))
 
 
-@pytest.mark.parametrize("actions", [3, 40])
+@pytest.mark.parametrize("actions", [3, 35])
 def test_shared_ties_split_the_probability_and_average_the_lower_bounds(actions):
     """The last two actions are at the cap: 1 + 1 and 0.75 + 0.5. Their lower bounds are 0 and 0.25."""
 

@@ -131,6 +131,17 @@ def test_at_one_percent_regret_is_within_two_percent_of_the_exact_engines(agent,
     assert_allclose(*(np.quantile(each, [0.1, 0.5, 0.9]) for each in (leapt, exact)), rtol=0.02 + 3 * error)
 
 
+RIVALS = [agent for agent in map(ej.agents.make, ej.agents.names()[1:]) if agent.why_not_leap() is None]
+
+
+@pytest.mark.parametrize("agent", RIVALS, ids=lambda agent: agent.name)
+def test_every_rival_that_may_leap_stays_close_to_the_exact_engine(agent):
+    """Power: with a standard error under 0.8%, a bias of 5% would fail 19 times in 20. The docs have finer figures."""
+    seeds = 512 if agent.name == "ubev_s" else 128
+    table = ej.check_leaping(agent, PROBLEMS["garnet"][1], 10_000, seeds, tolerances=[0.01]).squeeze().sel(leap=0.01)
+    assert table["bias_error"] < 0.008 and abs(table["bias"]) < 0.02 + 2 * table["bias_error"]
+
+
 def test_the_bias_falls_with_the_tolerance():
     agent, mdp, episodes = PROBLEMS["river_swim"]
     table = ej.check_leaping(agent, mdp, episodes, 64, tolerances=[0.3, 0.003, 0.05]).squeeze()

@@ -91,7 +91,7 @@ def test_orlc_certificates_cover_the_regret_of_their_episode(bonus):
     result = ej.simulate(agents.ORLC(bonus=bonus), mdp, 40_000, 128, checkpoints=np.union1d(ends, ends - 1))
     regret, at = result["regret"].diff("episode").sel(episode=ends), result.sel(episode=ends)
     assert (at["lower"] <= at["optimal_value"] - regret).all() and (at["optimal_value"] <= at["upper"]).all()
-    assert ((regret > 0) & (at["upper"] - at["lower"] < 1)).any(), "the clips must not be all that covered a regret"
+    assert ((regret > 0) & (at["upper"] < 2)).any() and at["lower"].max() > 0.5, "the clips must not do all the work"
 
 
 def test_epsilon_greedy_ends_with_the_regret_of_a_dithering_optimal_policy():

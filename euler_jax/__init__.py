@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from euler_jax import agents, envs, stats
 from euler_jax.bias import check_leaping
 from euler_jax.checks import InputError
+from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
 from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
 from euler_jax.progress import Progress
@@ -29,6 +30,8 @@ __all__ = [
     "Solution",
     "Tuning",
     "agents",
+    "check_agent",
+    "check_interval",
     "check_leaping",
     "envs",
     "hardness",

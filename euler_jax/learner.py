@@ -153,7 +153,7 @@ class Learner:
         saved = settings["agent"]
         if agent is None and not settings["built_in"]:
             raise InputError(f"{path} was saved with your own agent or plug-in ({saved['name']}); pass it as agent=")
-        if agent is not None and catalogue.recipe(agent) != saved:
+        if agent is not None and not _has_settings(catalogue.recipe(agent), saved):
             raise InputError(f"{path} was saved with {saved}, not {agent.label}; pass that agent")
         learner = cls(agent or catalogue.make(saved["name"], **saved["options"]), **settings["learner"])
         learner._knowledge.restore({name: array.values for name, array in dataset.items()})
@@ -206,3 +206,8 @@ class Learner:
             for array in (states, actions, np.where(taken, self._range.rescale(rewards), 0), taken)
         ]
         return Episode(*stacked, *(ended.ravel(), np.full(ended.size, self._idle_reward)))  # type: ignore[arg-type]
+
+
+def _has_settings(recipe: dict[str, Any], saved: dict[str, Any]) -> bool:
+    """An option that did not exist when the file was saved is no difference."""
+    return recipe["name"] == saved["name"] and saved["options"].items() <= recipe["options"].items()

@@ -84,5 +84,6 @@ def test_files_of_others_and_of_later_versions_are_refused(result, tmp_path):
 def test_files_of_format_version_1_open():
     """Both come from a bandit whose arms pay 0.25 and 0.75, in which EULER tries the first arm twice."""
     assert ej.load(FIXTURES / "result_v1.nc")["regret"].values.ravel().tolist() == [0.5, 1, 1, 1]
-    plan = ej.Learner.load(FIXTURES / "learner_v1.nc").plan()
-    assert plan.policy.item() == 1 and np.array_equal(plan.upper, [[0.75], [0]])
+    for agent in (None, ej.agents.Euler(bonus_scale=0)):
+        plan = ej.Learner.load(FIXTURES / "learner_v1.nc", agent=agent).plan()
+        assert plan.policy.item() == 1 and np.array_equal(plan.upper, [[0.75], [0]])

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 
 from euler_jax import checks
 from euler_jax.agents import Pair
-from euler_jax.engine.lanes import flat_index, total
+from euler_jax.engine.lanes import accumulate, total
 from euler_jax.engine.planner import Evidence, Steps
 from euler_jax.engine.tables import Tables
 
@@ -43,8 +43,10 @@ class Counts(NamedTuple):
         """Count an episode, given as row-major indices into the outcome lists."""
         if self.per_step:
             outcome += jnp.arange(len(outcome), dtype=jnp.int32)[:, None] * self.outcomes[0, ..., 0].size
-        wins = None if self.wins is None or won is None else _tally(self.wins, outcome // self.outcomes.shape[-2], won)
-        return Counts(_tally(self.outcomes, outcome, jnp.ones_like(outcome)), wins)
+        wins = (
+            None if self.wins is None or won is None else accumulate(self.wins, outcome // self.outcomes.shape[-2], won)
+        )
+        return Counts(accumulate(self.outcomes, outcome, jnp.ones_like(outcome)), wins)
 
     def evidence(self, tables: Tables) -> Evidence:
         """The tables only say what each counted outcome was: one never seen has weight 0."""
@@ -70,12 +72,6 @@ class Counts(NamedTuple):
     def _by_step(self, tables: Tables) -> Evidence:
         pooled: Counts = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), self)
         departures = total(lambda count: count, self.visits)
-        last = _tally(jnp.zeros_like(departures[0]), tables.successor, self.outcomes[-1])
+        last = accumulate(jnp.zeros_like(departures[0]), tables.successor, self.outcomes[-1])
         arrivals = jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
         return pooled.evidence(tables)._replace(steps=Steps(self, lambda row: row.evidence(tables), arrivals))
-
-
-def _tally(table: Array, index: Array, amount: Array) -> Array:
-    where = table.ravel().at[flat_index(index, table.shape[-1])]
-    added = where.add(amount.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False)
-    return added.reshape(table.shape)

@@ -43,6 +43,12 @@ def test_each_run_without_out_gets_a_new_folder(command):
     assert second.attrs["planned_episodes"] == 10**6 and "visits" in second
 
 
+def test_an_option_can_be_for_one_agent(command):
+    line = f"{QUICK} --agent euler --agent ucbvi -a delta=0.1 -a euler.delta=0.2 -a ucbvi.bonus_scale=0.5 --out ."
+    assert command(line)[0] == 0
+    assert ej.load("result.nc")["agent"].values.tolist() == ["euler(delta=0.2)", "ucbvi(delta=0.1, bonus_scale=0.5)"]
+
+
 def test_run_leaps_to_a_trillion_episodes(command):
     status, out, _ = command("run --env fork --leap 0.5 --episodes 1e12 --seeds 2 --out .")
     result = ej.load("result.nc")
@@ -77,6 +83,8 @@ def test_list_shows_names_and_defaults(command):
         ("--env riverswim", "did you mean 'river_swim'"),
         ("-e horizon=0", "horizon is 0"),
         ("-e horizn=3", "did you mean 'horizon'"),
+        ("-a psrl.prior_visits=2", "add --agent psrl"),
+        ("--agent euler --agent psrl -a delta=0.1", "psrl has no option 'delta'"),
         ("-a delta", "write it as KEY=VALUE"),
         ("-a bonus_scale=0,1", "bonus_scale is '0,1'"),
         ("--episodes many", "episodes is 'many'"),

@@ -13,7 +13,7 @@ from tests.models import small
 @pytest.fixture(scope="module")
 def result():
     agents = {"_$x_$": Euler(), "greedy": Euler(bonus_scale=0.1)}
-    return ej.simulate(agents, {"$a^$": small(), "b": small(1)}, episodes=300, seeds=10)
+    return ej.simulate(agents, {"a $a^$": small(), "b": small(1)}, episodes=300, seeds=10)
 
 
 @pytest.fixture
@@ -33,9 +33,9 @@ def test_regret_draws_each_mean_on_the_axes_given(result, ax):
 
 
 def test_labels_stay_text_and_carry_their_caveat(result, ax):
-    ej.plots.regret(result.sel(instance="$a^$"), ax)
+    ej.plots.regret(result.sel(instance="a $a^$"), ax)
     ax.figure.savefig(io.BytesIO())  # as mathematics, neither label could be drawn
-    assert legend(ax) == ["_$x_$", "greedy [no guarantee]"] and ax.get_title() == "$a^$"
+    assert legend(ax) == ["_$x_$", "greedy [no guarantee]"] and ax.get_title() == "a $a^$"
 
 
 @pytest.mark.parametrize("band", ["confidence", "quantile"])

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, Float, UInt32
 
 from euler_jax.engine.binomial import binomial
 from euler_jax.engine.counts import Counts
 from euler_jax.engine.lanes import accumulate, total
-from euler_jax.engine.noise import threefry
 from euler_jax.engine.survey import is_random, under
 from euler_jax.engine.tables import Tables
 
@@ -19,7 +19,9 @@ _START, _ACTIONS, _MOVES, _REWARDS = range(4)
 
 
 def subkey(key: Key, first: Array | int, second: Array | int) -> Key:
-    return jnp.stack(threefry(key, jnp.asarray(first).astype(jnp.uint32), jnp.asarray(second).astype(jnp.uint32)))
+    """The same bits as `noise.threefry`. That one fuses, and jax 0.11 never finishes compiling a chain of them."""
+    counter = (jnp.broadcast_to(word, key.shape[1:]).astype(jnp.uint32) for word in (first, second))
+    return jnp.stack(threefry2x32_p.bind(key[0], key[1], *counter))
 
 
 def expected_visits(tables: Tables, policy: Array, *, per_step: bool) -> Float[Array, "*horizon states actions lanes"]:

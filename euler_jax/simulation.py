@@ -17,7 +17,7 @@ from euler_jax.checks import InputError
 from euler_jax.engine import leaping, stepping
 from euler_jax.engine.devices import workplaces
 from euler_jax.engine.driver import drive
-from euler_jax.engine.packing import Group, Job, groups
+from euler_jax.engine.packing import BACKENDS, Group, Job, groups
 from euler_jax.engine.recorder import ON_REQUEST, Recorder
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
@@ -57,7 +57,8 @@ def simulate(
             "action_probabilities", "visits" and "reward"; or "all".
         leap: None plans before every episode. A tolerance such as 0.01 plays each plan until some count is expected
             to have grown by that share, which reaches 10^12 episodes in thousands of plans, at a small bias.
-        backend: "jax", or "auto" for the fastest that applies.
+        backend: "jax" runs every agent on every device. "fused" is a faster kernel for count-based agents on a CPU.
+            "auto" takes that for each agent to which it applies.
         workers: How many cores or accelerators to use. By default all. It changes no result.
         progress: Whether to draw a bar on a terminal; or a function to call with a `Progress`.
 
@@ -69,7 +70,7 @@ def simulate(
         `leap`. The attributes say how to get the same numbers again.
     """
     by_agent, by_instance = labelled(agents, mdps)
-    checks.choice("backend", backend, ("auto", "jax"))
+    checks.choice("backend", backend, BACKENDS)
     devices = workplaces(workers)
     episodes = checks.whole("episodes", episodes)
     if leap is not None:
@@ -84,6 +85,7 @@ def simulate(
         checkpoints=_checkpoints(checkpoints, episodes),
         planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
         leap=leap,
+        backend=backend,
     )
     programs = groups(job, devices[0].platform)
     recorder = Recorder(job, extras := _extras(record))
@@ -97,7 +99,7 @@ def simulate(
     attributes = {
         "episodes": episodes,
         "planned_episodes": job.planned_episodes,
-        "backend": "jax",
+        "backend": ", ".join(sorted({group.backend for group in programs})),
         "device": devices[0].device_kind,
         "settings": json.dumps(settings, default=repr),
         "versions": json.dumps(results.versions()),
@@ -192,8 +194,10 @@ def _extras(record: str | Iterable[str]) -> list[str]:
 
 def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Dataset:
     widths = np.zeros((len(job.agents), len(job.mdps)), np.int64)
+    backends = np.empty(widths.shape, object)
     for group in programs:
-        widths[np.ix_(group.agents, group.instances)] = math.prod(group.layout)
+        cells = np.ix_(group.agents, group.instances)
+        widths[cells], backends[cells] = group.width, group.backend
     variables = {
         name: (variable.dims, recorder.arrays[name], {"long_name": variable.meaning})
         for name, variable in recorder.variables.items()
@@ -206,6 +210,7 @@ def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Data
         episode=job.checkpoints,
         caveat=("agent", [agent.caveat() or "" for agent in job.agents]),
         optimal_value=("instance", recorder.optimal_value),
+        backend=(("agent", "instance"), backends.astype(str)),
         width=(("agent", "instance"), widths),
         states=("instance", [mdp.states for mdp in job.mdps]),
         actions=("instance", [mdp.actions for mdp in job.mdps]),

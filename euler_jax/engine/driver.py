@@ -65,11 +65,11 @@ class _Worker:
 
     def work(self) -> None:
         for group, batch in self._queue:
-            with pinned_settings(x64=group.job.engine.FLOATS is np.float64):
+            with pinned_settings(x64=group.engine.FLOATS is np.float64):
                 self._run(group, batch)
 
     def _run(self, group: Group, batch: Batch) -> None:
-        engine, checkpoints, recorder = group.job.engine, group.job.checkpoints, self._recorder
+        engine, checkpoints, recorder = group.engine, group.job.checkpoints, self._recorder
         tiles = jax.device_put(batch.tiles, self._device)
         # Left uncommitted to a device, the first state would cost a second compilation of `advance`.
         state = jax.device_put(engine.start(tiles, keep_plan=recorder.needs_plan), self._device)

@@ -15,12 +15,12 @@ from jaxtyping import Int
 from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.engine import general, leaping, noise, stepping
 from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.layout import MOST_TILE_BYTES, Layout
 from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
 
-_MOST_TILE_BYTES = 2**28
-_ACCELERATOR_BATCH_BYTES = 2**27
+BACKENDS = ("auto", "jax")
 _READING_BYTES = 4 * 9
 _MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
 
@@ -35,30 +35,7 @@ class Job:
     checkpoints: Int[np.ndarray, " checkpoints"]
     planned_episodes: int
     leap: float | None = None
-
-    @property
-    def engine(self) -> ModuleType:
-        return stepping if self.leap is None else leaping
-
-
-class Layout(NamedTuple):
-    """The tiles in a batch and the lanes in a tile.
-
-    Rounding could depend on them, so they are set by the problem's shape and the platform, never by the number of runs.
-    """
-
-    tiles: int
-    lanes: int
-
-    @classmethod
-    def of(cls, shape: Shape, platform: str, run_bytes: int, leaps: bool) -> "Layout":
-        # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
-        cached = 32 if leaps else 128 if shape.entries <= 128 else 64
-        lanes = cached if platform == "cpu" else 128
-        while lanes > 1 and lanes * run_bytes > _MOST_TILE_BYTES:
-            lanes //= 2
-        tiles = 1 if platform == "cpu" else _ACCELERATOR_BATCH_BYTES // (lanes * run_bytes)
-        return cls(min(max(tiles, 1), 512), lanes)
+    backend: str = "auto"
 
 
 class Batch(NamedTuple):
@@ -81,11 +58,16 @@ class Group:
     instances: list[int]
     shape: Shape
     platform: str
+    backend: str
+
+    @property
+    def engine(self) -> ModuleType:
+        return stepping if self.job.leap is None else leaping
 
     @property
     def _words(self) -> int:
         """How many 32-bit words a number takes."""
-        return np.dtype(self.job.engine.FLOATS).itemsize // 4
+        return np.dtype(self.engine.FLOATS).itemsize // 4
 
     @functools.cached_property
     def _run_bytes(self) -> int:
@@ -93,7 +75,7 @@ class Group:
         layers = shape.horizon if isinstance(agent, CountAgent) and agent.per_step else 1
         with pinned_settings(x64=False):
             own = general.run_bytes(agent, shape.setting) if isinstance(agent, GeneralAgent) else 0
-        readings = self.job.engine.WINDOW * _READING_BYTES
+        readings = self.engine.WINDOW * _READING_BYTES
         return self._words * (layers * shape.count_bytes + shape.plan_bytes + readings) + own
 
     @property
@@ -103,6 +85,11 @@ class Group:
     @functools.cached_property
     def layout(self) -> Layout:
         return Layout.of(self.shape, self.platform, self._run_bytes, self.job.leap is not None)
+
+    @property
+    def width(self) -> int:
+        """The runs that are computed side by side."""
+        return math.prod(self.layout)
 
     @property
     def _runs_each(self) -> int:
@@ -116,7 +103,7 @@ class Group:
     @property
     def mixed(self) -> bool:
         """Whether lanes hold different instances, which beats padding when each has few runs."""
-        fits = self.layout.lanes * self._table_bytes <= _MOST_TILE_BYTES
+        fits = self.layout.lanes * self._table_bytes <= MOST_TILE_BYTES
         return fits and _MIXED_SLOWDOWN * self._tile_count(True) < self._tile_count(False)
 
     @property
@@ -138,7 +125,7 @@ class Group:
     def batches(self) -> Iterator[Batch]:
         """Batches are built as they are needed, so memory does not grow with the number of runs."""
         job, mixed, (tiles, lanes) = self.job, self.mixed, self.layout
-        dtype = job.engine.FLOATS
+        dtype = self.engine.FLOATS
         grid = jax.tree.map(lambda *numbers: np.array(numbers, dtype), *(job.agents[a] for a in self.agents))
         keys = np.stack([noise.instance_key(job.mdps[i]) for i in self.instances], axis=-1)
         tables_of = functools.lru_cache(1)(lambda instance: tabulate(job.mdps[self.instances[instance]], dtype))
@@ -171,7 +158,7 @@ def groups(job: Job, platform: str) -> list[Group]:
     for index, mdp in enumerate(job.mdps):
         instances[Shape.of(mdp)].append(index)
     return [
-        Group(job, alike, of_shape, shape, platform)
+        Group(job, alike, of_shape, shape, platform, "jax")
         for alike in agents.values()
         for shape, of_shape in instances.items()
     ]

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -15,10 +15,11 @@ from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
 from euler_jax.engine import leaping, stepping
-from euler_jax.engine.devices import workplaces
-from euler_jax.engine.driver import drive
+from euler_jax.engine.devices import Machine
+from euler_jax.engine.driver import Driver
 from euler_jax.engine.packing import BACKENDS, Group, Job, groups
 from euler_jax.engine.recorder import ON_REQUEST, Recorder
+from euler_jax.engine.task import Task, threads_for
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
 
@@ -70,42 +71,117 @@ def simulate(
         `leap`. The attributes say how to get the same numbers again.
     """
     by_agent, by_instance = labelled(agents, mdps)
-    checks.choice("backend", backend, BACKENDS)
-    devices = workplaces(workers)
-    episodes = checks.whole("episodes", episodes)
-    if leap is not None:
-        leap = checked_tolerance("leap", leap)
-        _check_leaping(by_agent, by_instance, devices[0])
-    _check_length(episodes, max(mdp.horizon for mdp in by_instance.values()), leap)
-    planned = episodes if planned_episodes is None else planned_episodes
-    job = Job(
-        agents=list(by_agent.values()),
-        mdps=list(by_instance.values()),
-        seeds=_seeds(seeds),
-        checkpoints=_checkpoints(checkpoints, episodes),
-        planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
-        leap=leap,
-        backend=backend,
-    )
-    programs = groups(job, devices[0].platform)
-    recorder = Recorder(job, extras := _extras(record))
+    settings = Settings.checked(episodes, checkpoints, planned_episodes, record, leap, backend)
+    machine = Machine.local(workers)
+    simulation = Simulation(by_agent, by_instance, checked_seeds(seeds), settings, machine)
+    driver = Driver([simulation], threads_for(simulation.groups, machine))
     with reporter(progress) as report:
-        drive(programs, devices, recorder, report)
-    settings = {
-        "agents": {label: recipe(agent) for label, agent in by_agent.items()},
-        "instances": {label: {**mdp.recipe, "fingerprint": mdp.fingerprint} for label, mdp in by_instance.items()},
-        "record": extras,
+
+        def watch() -> bool:
+            report(simulation.share_done)
+            return True
+
+        driver.run(watch)
+        report(1.0)
+    return simulation.result()
+
+
+class Settings(NamedTuple):
+    """What all the runs of a simulation share."""
+
+    episodes: int
+    checkpoints: list[int]
+    planned_episodes: int
+    record: list[str]
+    leap: float | None
+    backend: str
+
+    @classmethod
+    def checked(
+        cls, episodes: Any, checkpoints: Any, planned_episodes: Any, record: Any, leap: Any, backend: Any
+    ) -> "Settings":
+        episodes = checks.whole("episodes", episodes)
+        leap = None if leap is None else checked_tolerance("leap", leap)
+        if episodes > MOST_PLANNED:
+            _check_length(episodes, 1, leap)
+        planned = episodes if planned_episodes is None else planned_episodes
+        return cls(
+            episodes=episodes,
+            checkpoints=_checkpoints(checkpoints, episodes).tolist(),
+            planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
+            record=_extras(record),
+            leap=leap,
+            backend=checks.choice("backend", backend, BACKENDS),
+        )
+
+    def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
+        """These runs as the engine takes them, if it can."""
+        if self.leap is not None:
+            _check_leaping(agents, mdps, platform)
+        _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
+        return Job(
+            agents=list(agents.values()),
+            mdps=list(mdps.values()),
+            seeds=seeds,
+            checkpoints=np.array(self.checkpoints),
+            planned_episodes=self.planned_episodes,
+            leap=self.leap,
+            backend=self.backend,
+        )
+
+
+class Simulation(Task):
+    """A task whose agents and instances have labels, and which ends in a Dataset."""
+
+    def __init__(
+        self,
+        agents: Mapping[str, Agent],
+        mdps: Mapping[str, MDP],
+        seeds: NDArray[np.int64],
+        settings: Settings,
+        machine: Machine,
+    ) -> None:
+        self._agents, self._mdps, self._settings, self._machine = agents, mdps, settings, machine
+        self._job = settings.job(agents, mdps, seeds, machine.platform)
+        super().__init__(groups(self._job, machine.platform), machine, Recorder(self._job, settings.record))
+
+    def result(self) -> xr.Dataset:
+        dataset = _dataset(self._job, self.groups, self.recorder)
+        return dataset.assign_coords(agent=list(self._agents), instance=list(self._mdps)).assign_attrs(
+            attributes(
+                self._settings,
+                agents={label: recipe(agent) for label, agent in self._agents.items()},
+                instances={label: instance_recipe(mdp) for label, mdp in self._mdps.items()},
+                backends={group.backend for group in self.groups},
+                devices={self._machine.kind},
+                versions=results.versions(),
+            )
+        )
+
+
+def instance_recipe(mdp: MDP) -> dict[str, Any]:
+    return {**mdp.recipe, "fingerprint": mdp.fingerprint}
+
+
+def attributes(
+    settings: Settings,
+    *,
+    agents: Mapping[str, Any],
+    instances: Mapping[str, Any],
+    backends: Iterable[str],
+    devices: Iterable[str],
+    versions: Mapping[str, str],
+) -> dict[str, Any]:
+    """How to get a result again. `agents` and `instances` hold each label's recipe."""
+    described = {
+        "episodes": settings.episodes,
+        "planned_episodes": settings.planned_episodes,
+        "backend": ", ".join(sorted(backends)),
+        "device": ", ".join(sorted(devices)),
+        "settings": json.dumps({"agents": agents, "instances": instances, "record": settings.record}, default=repr),
+        "versions": json.dumps(versions),
     }
-    attributes = {
-        "episodes": episodes,
-        "planned_episodes": job.planned_episodes,
-        "backend": ", ".join(sorted({group.backend for group in programs})),
-        "device": devices[0].device_kind,
-        "settings": json.dumps(settings, default=repr),
-        "versions": json.dumps(results.versions()),
-    } | ({} if leap is None else {"leap": leap})
-    dataset = _dataset(job, programs, recorder).assign_coords(agent=list(by_agent), instance=list(by_instance))
-    return dataset.assign_attrs(results.stamp("result") | attributes)
+    return results.stamp("result") | described | ({} if settings.leap is None else {"leap": settings.leap})
 
 
 def checked_tolerance(name: str, leap: Any) -> float:
@@ -115,7 +191,7 @@ def checked_tolerance(name: str, leap: Any) -> float:
     return tolerance
 
 
-def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], device: Any) -> None:
+def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], platform: str) -> None:
     for label, agent in agents.items():
         if (reason := agent.why_not_leap()) is not None:
             raise InputError(f"{label} cannot leap, because {reason}; run it without leap")
@@ -124,16 +200,14 @@ def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], device:
             raise InputError(
                 f"{label} has a start_sequence, but the episodes of a leap must be alike; use a start distribution"
             )
-    if device.platform not in ("cpu", "gpu"):
-        raise InputError(
-            f"leaping needs float64, which {device.device_kind} lacks; use a CPU or GPU (set JAX_PLATFORMS=cpu)"
-        )
+    if platform not in ("cpu", "gpu"):
+        raise InputError(f"leaping needs float64, which a {platform} lacks; use a CPU or GPU (set JAX_PLATFORMS=cpu)")
 
 
 def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
     most = (stepping if leap is None else leaping).MOST_STEPS // horizon
     if episodes > most:
-        cure = "leap (leap=0.01 in Python, --leap 0.01 in the command)" if leap is None else "ask for fewer"
+        cure = "leap (leap=0.01 in Python or a spec, --leap 0.01 in a command)" if leap is None else "ask for fewer"
         raise InputError(f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most {most:,}; {cure}")
 
 
@@ -142,7 +216,7 @@ def labelled(agents: Agents, mdps: Instances) -> tuple[dict[str, Agent], dict[st
 
 
 def _by_label(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
-    """Items under unique labels. A repeated label is numbered: "euler", "euler #2"."""
+    """Items under unique labels."""
     example = "agents.Euler()" if kind is Agent else "envs.river_swim()"
     several = isinstance(given, Iterable) and not isinstance(given, str)
     items: list[Any] = list(given.values() if isinstance(given, Mapping) else given if several else [given])
@@ -152,18 +226,23 @@ def _by_label(name: str, given: Any, kind: type[Item]) -> dict[str, Item]:
         if not isinstance(item, kind):
             raise InputError(f"{name} holds {item!r:.60}; it needs an {kind.__name__}, such as {example}")
     wanted = map(str, given) if isinstance(given, Mapping) else (item.label for item in items)
-    found: dict[str, Item] = {}
+    return dict(zip(numbered(wanted), items, strict=True))
+
+
+def numbered(labels: Iterable[str]) -> list[str]:
+    """The labels, made unique. One that is repeated is numbered: "euler", "euler #2"."""
+    found: dict[str, None] = {}
     uses: Counter[str] = Counter()
-    for label, item in zip(wanted, items, strict=True):
+    for label in labels:
         unique = label
         while unique in found:
             uses[label] += 1
             unique = f"{label} #{uses[label] + 1}"
-        found[unique] = item
-    return found
+        found[unique] = None
+    return list(found)
 
 
-def _seeds(seeds: ArrayLike) -> NDArray[np.int64]:
+def checked_seeds(seeds: ArrayLike) -> NDArray[np.int64]:
     if not np.iterable(seeds):
         return np.arange(checks.whole("seeds", seeds, most=MOST_SEEDS))
     checks.whole("the number of seeds", len(seeds), most=MOST_SEEDS)  # type: ignore[arg-type]

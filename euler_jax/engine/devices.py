@@ -2,22 +2,48 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import joblib
 
 from euler_jax import checks
 
+_USED_SHARE = 0.5  # of an accelerator's memory; the size of a batch is only an estimate
+_ASSUMED_BYTES = 2**32  # for one that does not tell its memory
 
-def workplaces(workers: int | None) -> list[Any]:
-    """The device of each worker: one worker for each core, or for each accelerator."""
-    default = jax.device_put(0).device
-    devices = jax.local_devices(backend=default.platform)
-    if default.platform != "cpu":
-        return devices[: None if workers is None else checks.whole("workers", workers, most=len(devices))]
-    count = joblib.cpu_count() if workers is None else checks.whole("workers", workers, most=4096)
-    return [devices[worker % len(devices)] for worker in range(count)]
+
+class Machine(NamedTuple):
+    """The devices of this process, and the threads that feed them: one for each core, or one for all accelerators."""
+
+    devices: tuple[Any, ...]
+    threads: int
+
+    @classmethod
+    def local(cls, workers: int | None) -> "Machine":
+        """The first `workers` cores or accelerators, or all of them."""
+        default = jax.device_put(0).device
+        devices = tuple(jax.local_devices(backend=default.platform))
+        if default.platform != "cpu":
+            return cls(devices[: None if workers is None else checks.whole("workers", workers, most=len(devices))], 1)
+        count = joblib.cpu_count() if workers is None else checks.whole("workers", workers, most=4096)
+        return cls(devices[: None if workers is None else count], count)
+
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
+    @property
+    def kind(self) -> str:
+        return self.devices[0].device_kind
+
+    @property
+    def room(self) -> int:
+        """The bytes that a batch may take on each device. A CPU has none to spare: one tile fills its cache."""
+        if self.platform == "cpu":
+            return 0
+        limits = ((device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES) for device in self.devices)
+        return int(_USED_SHARE * min(limits))
 
 
 @contextmanager

@@ -1,97 +1,72 @@
-"""The host's loop: workers take batches and advance them in short calls, between which they can be stopped."""
+"""The host's loop: threads take the batches of one task after another, so none idles where a task ends."""
 
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Generic, TypeVar
 
-import jax
-import numpy as np
+from euler_jax.engine.packing import Batch
+from euler_jax.engine.task import SECONDS_A_CALL, Key, Task
 
-from euler_jax import checks
-from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.packing import Batch, Group
-from euler_jax.engine.recorder import Recorder
-
-_SECONDS_A_CALL = 0.2
+Work = TypeVar("Work", bound=Task)
 
 
-def drive(groups: Sequence[Group], devices: Sequence[Any], recorder: Recorder, report: Callable[[float], None]) -> None:
-    """Run every batch. `report` is called on this thread, a few times a second, with the share of the work done."""
-    largest = max(group.batch_bytes for group in groups)
-    checks.memory("one batch of runs", largest, "use a smaller model or a shorter horizon")
-    queue = _Queue(groups)
-    workers = [_Worker(device, queue, recorder) for device in devices[: max(1, checks.free_bytes() // largest)]]
-    work = sum(group.batch_count * group.effort for group in groups)
-    with ThreadPoolExecutor(len(workers), "euler-jax") as pool:
-        try:
-            running = {pool.submit(worker.work) for worker in workers}
-            while running:
-                report(min(sum(worker.done for worker in workers) / work, 1.0))
-                ended, running = wait(running, _SECONDS_A_CALL, FIRST_EXCEPTION)
-                for future in ended:
-                    future.result()
-        finally:
-            queue.closed = True
-    report(1.0)
+class Driver(Generic[Work]):
+    """Tasks are drawn only as they are needed. The thread that finishes one hands it to `deliver`.
 
+    Attributes:
+        open: The tasks that have been drawn and not yet delivered.
+    """
 
-class _Queue:
-    """The batches that no worker has taken yet."""
-
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self._batches = ((group, batch) for group in groups for batch in group.batches())
+    def __init__(self, tasks: Iterable[Work], threads: int, deliver: Callable[[Work], object] = lambda _: None) -> None:
+        self.open: list[Work] = []
+        self._threads, self._deliver = threads, deliver
+        self._fresh = self._batches(tasks)
+        self._paused: list[tuple[Work, Key, Batch]] = []
+        self._running: dict[Work, int] = {}  # until a task is delivered, how many of its batches threads hold
         self._lock = threading.Lock()
-        self.closed = False
+        self._wanted = False
 
-    def __iter__(self) -> Iterator[tuple[Group, Batch]]:
-        return self
+    def run(self, watch: Callable[[], bool]) -> bool:
+        """Work until all is done or `watch`, called here a few times a second, is false; and say whether all is done.
 
-    def __next__(self) -> tuple[Group, Batch]:
-        with self._lock:
-            if self.closed:
-                raise StopIteration
-            return next(self._batches)
+        No batch is running once it has returned or raised. Calling it again goes on.
+        """
+        self._wanted = True
+        with ThreadPoolExecutor(self._threads, "euler-jax") as pool:
+            try:
+                threads = running = {pool.submit(self._work) for _ in range(self._threads)}
+                while running and watch():
+                    ended, running = wait(running, SECONDS_A_CALL, FIRST_EXCEPTION)
+                    for thread in ended:
+                        thread.result()
+            finally:
+                self._wanted = False
+        return all([thread.result() for thread in threads]) and not self.open
 
+    def _batches(self, tasks: Iterable[Work]) -> Iterator[tuple[Work, Key, Batch]]:
+        for task in tasks:
+            self.open.append(task)
+            for key, batch in task.batches():
+                yield task, key, batch
 
-class _Worker:
-    """A thread that keeps one core or one accelerator busy. JAX releases the interpreter's lock while it computes."""
-
-    def __init__(self, device: Any, queue: _Queue, recorder: Recorder) -> None:
-        self._device, self._queue, self._recorder = device, queue, recorder
-        self._budgets: dict[int, int] = {}  # for each group, the plans that fill one call
-        self.done = 0.0
-
-    def work(self) -> None:
-        for group, batch in self._queue:
-            with pinned_settings(x64=group.engine.FLOATS is np.float64):
-                self._run(group, batch)
-
-    def _run(self, group: Group, batch: Batch) -> None:
-        engine, checkpoints, recorder = group.engine, group.job.checkpoints, self._recorder
-        tiles = jax.device_put(batch.tiles, self._device)
-        # Left uncommitted to a device, the first state would cost a second compilation of `advance`.
-        state = jax.device_put(engine.start(tiles, keep_plan=recorder.needs_plan), self._device)
-        passed, done_before = 0, self.done
-        while passed < len(checkpoints) and not self._queue.closed:
-            # The state itself can be read only where a call ends.
-            ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.WINDOW)]
-            stops = np.pad(ahead, (0, engine.WINDOW - len(ahead)), mode="edge").astype(engine.WHOLE_NUMBERS)
-            budget, began = self._budgets.get(id(group), 1), time.perf_counter()
-            state, reading = engine.advance(tiles, state, stops, np.int32(budget))
-            reading, episode = jax.device_get((reading, state.episode))
-            reached = int(np.searchsorted(ahead, episode.min(), side="right"))
-            self._budgets[id(group)] = _paced(budget, time.perf_counter() - began, spent=reached < len(ahead))
-
-            recorder.add_readings(batch, passed, ahead, reading)
-            if reached and recorder.needs_state:
-                recorder.add_state(batch, passed, jax.device_get(state.runs))
-            passed += reached
-            self.done = done_before + group.effort * engine.share_done(episode, checkpoints[-1])
-
-
-def _paced(budget: int, seconds: float, *, spent: bool) -> int:
-    """The budget for the next call. One that ended before its budget was spent says nothing in favour of more."""
-    factor = min(_SECONDS_A_CALL / max(seconds, 1e-6), 16 if spent else 1)
-    return max(1, int(budget * factor))
+    def _work(self) -> bool:
+        """Whether it ended for want of batches. JAX and the fused kernel release the interpreter's lock."""
+        while self._wanted:
+            with self._lock:
+                taken = self._paused.pop() if self._paused else next(self._fresh, None)
+                if taken is None:
+                    return True
+                task, key, batch = taken
+                self._running[task] = self._running.get(task, 0) + 1
+            finished = task.run(key, batch, lambda: self._wanted)
+            with self._lock:
+                self._running[task] -= 1
+                if not finished:
+                    self._paused.append(taken)
+                if self._running[task] or not task.finished:
+                    continue
+                del self._running[task]
+            self._deliver(task)
+            self.open.remove(task)
+        return False

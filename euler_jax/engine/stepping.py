@@ -47,6 +47,17 @@ def start(batch: Tile, *, keep_plan: bool) -> State:
     return State(jnp.int32(0), jax.vmap(lambda tile: Runs.fresh(tile, jnp.int32, keep_plan=keep_plan))(batch))
 
 
+def step(batch: Tile, state: State) -> State:
+    """One episode of every run in a batch."""
+    episode = state.episode + 1
+    return State(episode, over_tiles(lambda tile, runs: _play(tile, runs, episode), batch, state.runs))
+
+
+def read(batch: Tile, state: State) -> Reading:
+    bounds = jax.vmap(at_start)(state.runs.first, batch.tables)
+    return Reading(jnp.full(bounds.upper.shape, state.episode), state.runs.ledger, bounds)
+
+
 @functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int[Array, ""]) -> tuple[State, Reading]:
     """Play towards each of the rising `stops` in turn, for at most `budget` episodes in all, and read at each.
@@ -56,13 +67,12 @@ def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int
     limit = state.episode + jnp.minimum(budget, stops[-1] - state.episode)
 
     def episode(played: Array, runs: Runs) -> Runs:
-        return over_tiles(lambda tile, runs: _play(tile, runs, played + 1), batch, runs)
+        return step(batch, State(played, runs)).runs
 
     def stretch(state: State, stop: Array) -> tuple[State, Reading]:
         end = jnp.minimum(stop, limit)
-        runs = lax.fori_loop(state.episode, end, episode, state.runs)
-        bounds = jax.vmap(at_start)(runs.first, batch.tables)
-        return State(end, runs), Reading(jnp.full(bounds.upper.shape, end), runs.ledger, bounds)
+        state = State(end, lax.fori_loop(state.episode, end, episode, state.runs))
+        return state, read(batch, state)
 
     return lax.scan(stretch, state, stops)
 

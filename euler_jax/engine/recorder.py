@@ -1,7 +1,7 @@
 """Collecting what batches report into whole arrays, in each instance's own units."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from euler_jax import checks
 from euler_jax.engine.packing import Batch, Job
 from euler_jax.engine.runs import Reading, Runs
 from euler_jax.engine.survey import is_random
+from euler_jax.mdp import MDP
 
 RUN = ("agent", "instance", "seed")
 CURVE = (*RUN, "episode")
@@ -39,8 +40,16 @@ _OF_PLAN = {
     "policy": Variable((*CURVE, "step", "state"), np.int32, -1, "action played, or the likeliest one"),
     "action_probabilities": Variable((*CURVE, "step", "state", "action"), np.float32, np.nan, "policy played"),
 }
-ON_REQUEST = _OF_PLAN | {
-    "visits": Variable((*CURVE, "state", "action"), np.int64, -1, "visits so far"),
+_PAIRS = (*CURVE, "state", "action")
+_OF_REWARDS = {
+    "mean_reward": Variable(_PAIRS, np.float64, np.nan, "mean of the rewards so far"),
+    "reward_variance": Variable(_PAIRS, np.float64, np.nan, "variance of the rewards so far, with divisor n"),
+}
+ON_REQUEST = {
+    **_OF_PLAN,
+    "visits": Variable(_PAIRS, np.int64, -1, "visits so far"),
+    "transitions": Variable((*_PAIRS, "next_state"), np.int64, -1, "transitions so far"),
+    **_OF_REWARDS,
     "reward": Variable(CURVE, np.float64, np.nan, "reward collected so far"),
 }
 
@@ -58,6 +67,7 @@ class Recorder:
         )
         for dim, attribute in (("step", "horizon"), ("state", "states"), ("action", "actions")):
             self.sizes[dim] = max(getattr(mdp, attribute) for mdp in job.mdps)
+        self.sizes["next_state"] = self.sizes["state"]
         shapes = {name: [self.sizes[dim] for dim in variable.dims] for name, variable in self.variables.items()}
         size = sum(math.prod(shapes[name]) * np.dtype(v.dtype).itemsize for name, v in self.variables.items())
         checks.memory("the result", size, "ask for fewer seeds, checkpoints or recorded arrays")
@@ -101,6 +111,12 @@ class Recorder:
         _, horizon, _, actions, _ = batch.tiles.tables.gaps.shape
         if name == "visits":
             return _pooled(runs.counts.outcomes, 3).sum(axis=-1)
+        if name == "transitions":
+            return self._transitions(instance, runs)
+        if name in _OF_REWARDS:
+            mean, variance = self._reward_moments(instance, runs)
+            low, span = low[..., None, None], span[..., None, None]
+            return span * mean + low if name == "mean_reward" else span**2 * variance
         if name == "reward":
             return span * self._collected(instance, runs) + low * horizon * episodes
         assert runs.plan is not None
@@ -116,12 +132,36 @@ class Recorder:
         """Each lane's sum of rescaled rewards, from its counts and the model's float64 rewards."""
         if runs.counts.wins is not None:
             return _pooled(runs.counts.wins, 0)
-        counts, collected = _pooled(runs.counts.outcomes, 3), np.empty(instance.shape)
-        for index in np.unique(instance):
-            mdp = self._job.mdps[index]
-            rewards = mdp.outcomes.padded(mdp.reward_range.rescale(mdp.outcomes.reward), counts.shape[-1])
-            collected[instance == index] = (counts[instance == index] * rewards).sum(axis=(1, 2, 3))
-        return collected
+        counts = _pooled(runs.counts.outcomes, 3)
+        return (counts * self._rewards(instance, counts.shape[-1])).sum(axis=(2, 3, 4))
+
+    def _reward_moments(self, instance: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each pair's rescaled rewards; NaN before its first visit."""
+        counts = _pooled(runs.counts.outcomes, 3)
+        visits = np.where(counts.any(axis=-1), counts.sum(axis=-1), np.nan)
+        if runs.counts.wins is not None:
+            mean = _pooled(runs.counts.wins, 2) / visits
+            return mean, mean * (1 - mean)
+        rewards = self._rewards(instance, counts.shape[-1])
+        mean = (counts * rewards).sum(axis=-1) / visits
+        return mean, (counts * (rewards - mean[..., None]) ** 2).sum(axis=-1) / visits
+
+    def _transitions(self, instance: np.ndarray, runs: Runs) -> np.ndarray:
+        """The counts of outcomes, gathered by successor."""
+        counts = _pooled(runs.counts.outcomes, 3)
+        successor = self._by_lane(instance, counts.shape[-1], lambda mdp: mdp.outcomes.successor)
+        transitions = np.zeros((*counts.shape[:-1], counts.shape[2]), np.int64)
+        np.add.at(transitions, (*np.indices(counts.shape, sparse=True)[:-1], successor), counts)
+        return transitions
+
+    def _rewards(self, instance: np.ndarray, width: int) -> np.ndarray:
+        return self._by_lane(instance, width, lambda mdp: mdp.reward_range.rescale(mdp.outcomes.reward))
+
+    def _by_lane(self, instance: np.ndarray, width: int, of_outcomes: Callable[[MDP], np.ndarray]) -> np.ndarray:
+        """A quantity of each lane's outcome lists, as [tile, lane, state, action, outcome]."""
+        distinct, owner = np.unique(instance, return_inverse=True)
+        mdps = (self._job.mdps[index] for index in distinct)
+        return np.stack([mdp.outcomes.padded(of_outcomes(mdp), width) for mdp in mdps])[owner]
 
 
 def _pooled(counts: Any, keep: int) -> np.ndarray:

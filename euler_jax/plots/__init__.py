@@ -2,5 +2,6 @@
 
 from euler_jax.plots.curves import bounds, regret
 from euler_jax.plots.models import policy, theory, values
+from euler_jax.plots.styles import style
 
-__all__ = ["bounds", "policy", "regret", "theory", "values"]
+__all__ = ["bounds", "policy", "regret", "style", "theory", "values"]

@@ -15,11 +15,10 @@ from matplotlib.ticker import StrMethodFormatter
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
 from euler_jax.plots.canvas import axes
+from euler_jax.plots.styles import curve_styles
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Dashes do the same in grey.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
 _MOST_CURVES = 24
+_MARKER_SPACING = 0.15  # of the diagonal of the axes
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
 
 
@@ -143,8 +142,9 @@ class _Figure:
         self.legend: dict[str, Any] = {}
 
     def curves(self) -> Iterator[_Curve]:
-        result, styles = self.result, zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
+        result = self.result
         instances = [slice(None)] if self._pool else range(result.sizes["instance"])
+        styles = iter(curve_styles(result, len(instances)))
         for agent, instance in itertools.product(range(result.sizes["agent"]), instances):
             runs = result.isel(agent=agent, instance=instance)
             label = str(runs["agent"].item())
@@ -152,12 +152,12 @@ class _Figure:
                 label += f" on {runs['instance'].item()}"
             if "caveat" in runs.coords and runs["caveat"].item():
                 label += f" [{runs['caveat'].item()}]"
-            yield _Curve(runs, label, dict(zip(("color", "linestyle"), next(styles), strict=True)))
+            yield _Curve(runs, label, next(styles))
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
         band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
-        episodes, marker = band["episode"], "o" if band.sizes["episode"] == 1 else None
-        (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, marker=marker, **curve.style)
+        episodes, spacing = band["episode"], None if band.sizes["episode"] == 1 else _MARKER_SPACING
+        (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, markersize=4, markevery=spacing, **curve.style)
         low = band["low"] if floor is None else band["low"].clip(min=floor)
         self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)
         if curve.label is not None:

@@ -1,0 +1,65 @@
+"""Colours, dashes and markers that stay with their agent from figure to figure."""
+
+import itertools
+import json
+from typing import Any
+
+import xarray as xr
+
+from euler_jax import agents, checks
+
+Style = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, no two styles share dash and marker.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+_DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
+_STYLES = len(_COLOURS) * len(_DASHES)
+
+
+def style(name: str) -> Style:
+    """The `color`, `linestyle` and `marker` of one of `agents.names()`, as in `ax.plot(x, y, **style("euler"))`."""
+    return _numbered(agents.names().index(checks.choice("agent", name, agents.names())))
+
+
+def curve_styles(result: xr.Dataset, instances: int) -> list[Style]:
+    """A style for each agent on each instance. While there are dashes enough, they tell the instances apart."""
+    numbers = _agent_numbers(result)
+    if instances == 1:
+        return [_numbered(number) for number in numbers]
+    if instances <= len(_DASHES) and len({number % len(_COLOURS) for number in numbers}) == len(numbers):
+        return [_numbered(number) | {"linestyle": dash} for number in numbers for dash in _DASHES[:instances]]
+    return [_numbered(number) for number in range(len(numbers) * instances)]
+
+
+def _numbered(number: int) -> Style:
+    return {
+        "color": _COLOURS[number % len(_COLOURS)],
+        "linestyle": _DASHES[number % len(_DASHES)],
+        "marker": _MARKERS[number % len(_MARKERS)],
+    }
+
+
+def _agent_numbers(result: xr.Dataset) -> list[int]:
+    """The first agent of each kind has that kind's style, and the others get spare ones, in new colours if possible.
+
+    The result's settings still list the agents that a selection has dropped, so selecting changes no style.
+    """
+    recipes = json.loads(result.attrs.get("settings", "{}")).get("agents", {})
+    labels = [str(label) for label in result["agent"].values]
+    kinds = {label: recipe["name"] for label, recipe in recipes.items()}
+    kinds |= {label: label for label in labels if label not in kinds}
+    numbers = _assign(kinds)
+    if len({numbers[label] for label in labels}) < len(set(labels)):
+        numbers = _assign({label: kinds[label] for label in labels})
+    return [numbers[label] for label in labels]
+
+
+def _assign(kinds: dict[str, str]) -> dict[str, int]:
+    unclaimed = {name: number for number, name in enumerate(agents.names())}
+    numbers = {label: unclaimed.pop(kind) for label, kind in kinds.items() if kind in unclaimed}
+    colours = {number % len(_COLOURS) for number in numbers.values()}
+    free = [number for number in reversed(range(_STYLES)) if number not in numbers.values()]
+    fresh = {number % len(_COLOURS): number for number in free if number % len(_COLOURS) not in colours}
+    spare = itertools.cycle([*sorted(fresh.values()), *(number for number in free if number not in fresh.values())])
+    return numbers | {label: next(spare) for label in kinds if label not in numbers}

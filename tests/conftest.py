@@ -1,9 +1,12 @@
+import functools
 import os
 import subprocess
 import sys
 
 import matplotlib
 import pytest
+
+import euler_jax as ej
 
 matplotlib.use("agg")
 
@@ -26,3 +29,15 @@ def python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(params=["jax", "fused"])
+def simulate(request):
+    """`ej.simulate` on each backend in turn."""
+    return functools.partial(ej.simulate, backend=request.param)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _kernel_cache(tmp_path_factory):
+    """Keeps the tests' kernels out of the user's own cache."""
+    os.environ["EULER_JAX_CACHE"] = str(tmp_path_factory.mktemp("kernels"))

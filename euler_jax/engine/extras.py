@@ -63,21 +63,26 @@ class StepExtras(Extras):
 
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         if self.arrivals is None:
-            raise InputError("mean_over_arrivals needs counts for each step; set per_step = True on the agent")
+            raise undeclared("mean_over_arrivals")
         return self._dot(self.frequency, function(self.arrivals))
 
     def fewest_visits(self) -> Array:
         if self.fewest is None:
-            raise InputError("fewest_visits is not being kept; set tracks_visits = True on the agent")
+            raise undeclared("fewest_visits")
         return self.fewest
 
     def noise(self) -> Array:
         if self.normal is None:
-            raise InputError("noise is not being drawn; set perturbs = True on the agent")
+            raise undeclared("noise")
         return self.normal
 
     def _dot(self, weights: Array, values: Float[Array, "successors lanes"]) -> Array:
         return total(lambda weight, state: weight * pick(values, state), weights, self.successor)
+
+
+def undeclared(extra: str) -> InputError:
+    attribute = {"mean_over_arrivals": "per_step", "fewest_visits": "tracks_visits", "noise": "perturbs"}[extra]
+    return InputError(f"{extra} is worked out only for agents that declare it; set {attribute} = True on the agent")
 
 
 def maximum(array: Array) -> Array:

@@ -1,6 +1,7 @@
 """Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
 
 from collections.abc import Callable
+from enum import IntEnum
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,15 @@ from euler_jax.engine.survey import is_random, under
 from euler_jax.engine.tables import Tables
 
 Key = UInt32[Array, "2 lanes"]
-_START, _ACTIONS, _MOVES, _REWARDS = range(4)
+
+
+class Purpose(IntEnum):
+    """What a leap draws numbers for."""
+
+    START = 0
+    ACTIONS = 1
+    MOVES = 2
+    REWARDS = 3
 
 
 def subkey(key: Key, first: Array | int, second: Array | int) -> Key:
@@ -36,7 +45,7 @@ def expected_visits(tables: Tables, policy: Array, *, per_step: bool) -> Float[A
 
 def draw_starts(key: Key, tables: Tables, episodes: Float[Array, " lanes"]) -> Float[Array, "states lanes"]:
     """How many of the episodes begin in each state."""
-    return multinomial(subkey(key, _START, 0), episodes, tables.start)
+    return multinomial(subkey(key, Purpose.START, 0), episodes, tables.start)
 
 
 def draw_counts(key: Key, tables: Tables, policy: Array, starts: Array, *, per_step: bool) -> Counts:
@@ -44,9 +53,11 @@ def draw_counts(key: Key, tables: Tables, policy: Array, starts: Array, *, per_s
 
     def step(here: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         index, policy = now
-        moves = subkey(key, _MOVES, index)
+        moves = subkey(key, Purpose.MOVES, index)
         if is_random(policy):
-            flow = multinomial(moves, multinomial(subkey(key, _ACTIONS, index), here, policy), tables.probability)
+            flow = multinomial(
+                moves, multinomial(subkey(key, Purpose.ACTIONS, index), here, policy), tables.probability
+            )
         else:  # one action has all of a state's episodes, so only its outcomes are drawn
             (chances,) = under(policy[:, None], jnp.swapaxes(tables.probability, 1, 2))
             flow = _probabilities(policy, tables)[:, :, None] * multinomial(moves, here, chances)[:, None]
@@ -55,7 +66,7 @@ def draw_counts(key: Key, tables: Tables, policy: Array, starts: Array, *, per_s
     outcomes = _forward(step, starts, (jnp.arange(len(policy), dtype=jnp.int32), policy), per_step)
     if tables.coin is None:
         return Counts(outcomes, None)
-    wins = binomial(subkey(key, _REWARDS, 0), outcomes, tables.reward, 1 - tables.reward)
+    wins = binomial(subkey(key, Purpose.REWARDS, 0), outcomes, tables.reward, 1 - tables.reward)
     return Counts(outcomes, total(lambda count: count, wins))
 
 

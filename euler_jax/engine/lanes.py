@@ -101,3 +101,9 @@ def total(term: Callable[..., Array], *arrays: Array) -> Array:
 def largest(array: Array) -> Array:
     """The maximum of non-negative numbers along the axis before the lanes."""
     return fold(lambda a, b: (lax.max(a[0], b[0]),), [0], [array])[0]
+
+
+def together(arrays: Arrays) -> Arrays:
+    """The same arrays, worked out in one loop, so that what they share is neither repeated nor stored."""
+    first = jnp.arange(2)[:, None] == 0
+    return sums(len(arrays), lambda *each: each, *(jnp.where(first, array[..., None, :], 0) for array in arrays))

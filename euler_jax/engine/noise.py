@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from euler_jax.engine import elementary
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import digest
 
 CERTAIN = 2**31  # draws have 31 bits, so that a threshold for probability 1 fits in 32
+NORMALS = np.uint32(2**31)  # the first position of an agent's normal draws; those before it break ties
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -67,6 +69,23 @@ def draws(
     """The same as `words`, uniform on range(CERTAIN)."""
     first, second = words(key, episode, position)
     return first >> 1, second >> 1
+
+
+def normal_counters(draws: int) -> int:
+    return -(-draws // 2)
+
+
+def normals(first: UInt32[Array, "..."], second: UInt32[Array, "..."]) -> tuple[Array, Array]:
+    """Two independent standard normal draws in float32, from two words (Box and Muller).
+
+    The angle is drawn within a quarter of the circle, and two more bits mirror it onto the other three.
+    """
+    uniform = ((first >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) / float(CERTAIN)
+    radius = jnp.sqrt(-2 * elementary.log(uniform))
+    turn = (second >> 7 | 1).astype(jnp.int32) - 2**24  # odd, so symmetric about 0, and exact in float32
+    x, y = elementary.cos_and_sin(turn.astype(jnp.float32) * (np.pi / 4 / 2**24))
+    radius, swapped = jnp.where(second & 1 == 1, -radius, radius), second & 2 == 2
+    return radius * jnp.where(swapped, y, x), radius * jnp.where(swapped, x, y)
 
 
 def thresholds(probability: Float[np.ndarray, "..."]) -> UInt32[np.ndarray, "..."]:

@@ -5,24 +5,27 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
 from euler_jax.agents import Agent, CountAgent, GeneralAgent
-from euler_jax.engine import general, leaping, noise, stepping
+from euler_jax.engine import backends, general, noise
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.layout import MOST_TILE_BYTES, Layout
 from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
 
-BACKENDS = ("auto", "jax")
+BACKENDS = backends.BACKENDS
 _READING_BYTES = 4 * 9
 _MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
+_FUSED_LANES, _FUSED_LEAPING_LANES = 16, 8
+_FUSED_BATCH_EFFORT = 4 * 10**9  # a few tenths of a second
+_FUSED_BATCH_BYTES = 2**24
+_LEAP_EFFORT, _TYPICAL_PLANS = 20, 2000  # a plan's, against an episode's; and how many a long run makes
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,8 @@ class Group:
     shape: Shape
     platform: str
     backend: str
-
-    @property
-    def engine(self) -> ModuleType:
-        return stepping if self.job.leap is None else leaping
+    engine: Any
+    tiles: int | None = None  # in a batch of the JAX backend, where the driver wants more than one
 
     @property
     def _words(self) -> int:
@@ -84,43 +85,64 @@ class Group:
 
     @functools.cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.shape, self.platform, self._run_bytes, self.job.leap is not None)
+        layout = Layout.of(self.shape, self.platform, self._run_bytes, self.job.leap is not None)
+        if self.backend == "jax":
+            return layout._replace(tiles=self.tiles or layout.tiles)
+        lanes = min(layout.lanes, _FUSED_LANES if self.job.leap is None else _FUSED_LEAPING_LANES)
+        return Layout(self._fused_tiles(lanes), lanes)
+
+    def _fused_tiles(self, lanes: int) -> int:
+        """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
+        episodes, mixed = int(self.job.checkpoints[-1]), self._mixes(lanes)
+        rounds = episodes if self.job.leap is None else _LEAP_EFFORT * min(episodes, _TYPICAL_PLANS)
+        most = min(
+            _FUSED_BATCH_EFFORT // (rounds * self._tile_effort(lanes)), _FUSED_BATCH_BYTES // self._tile_bytes(lanes)
+        )
+        count = self._tile_count(lanes, mixed)
+        return math.ceil(count / math.ceil(count / max(most, 1)))
 
     @property
     def width(self) -> int:
         """The runs that are computed side by side."""
-        return math.prod(self.layout)
+        return self.layout.lanes
 
     @property
     def _runs_each(self) -> int:
         return len(self.agents) * len(self.job.seeds)
 
-    def _tile_count(self, mixed: bool) -> int:
+    def _tile_count(self, lanes: int, mixed: bool) -> int:
         if mixed:
-            return math.ceil(len(self.instances) * self._runs_each / self.layout.lanes)
-        return len(self.instances) * math.ceil(self._runs_each / self.layout.lanes)
+            return math.ceil(len(self.instances) * self._runs_each / lanes)
+        return len(self.instances) * math.ceil(self._runs_each / lanes)
+
+    def _mixes(self, lanes: int) -> bool:
+        fits = lanes * self._table_bytes <= MOST_TILE_BYTES
+        return fits and _MIXED_SLOWDOWN * self._tile_count(lanes, True) < self._tile_count(lanes, False)
+
+    def _tile_bytes(self, lanes: int) -> int:
+        return lanes * self._run_bytes + 3 * (lanes if self._mixes(lanes) else 1) * self._table_bytes
+
+    def _tile_effort(self, lanes: int) -> int:
+        return lanes * self.shape.horizon * (self.shape.entries + 32) * (_MIXED_SLOWDOWN if self._mixes(lanes) else 1)
 
     @property
     def mixed(self) -> bool:
         """Whether lanes hold different instances, which beats padding when each has few runs."""
-        fits = self.layout.lanes * self._table_bytes <= MOST_TILE_BYTES
-        return fits and _MIXED_SLOWDOWN * self._tile_count(True) < self._tile_count(False)
+        return self._mixes(self.layout.lanes)
 
     @property
     def batch_count(self) -> int:
-        return math.ceil(self._tile_count(self.mixed) / self.layout.tiles)
+        return math.ceil(self._tile_count(self.layout.lanes, self.mixed) / self.layout.tiles)
 
     @property
     def batch_bytes(self) -> int:
         """About the memory that a batch takes, with the host's copy of its tables."""
-        tiles, lanes = self.layout
-        return tiles * (lanes * self._run_bytes + 3 * (lanes if self.mixed else 1) * self._table_bytes)
+        return self.layout.tiles * self._tile_bytes(self.layout.lanes)
 
     @property
     def effort(self) -> int:
         """A batch's work in one episode, in arbitrary units, for estimates of time."""
-        step = (self.shape.entries + 32) * (_MIXED_SLOWDOWN if self.mixed else 1)
-        return math.prod(self.layout) * self.shape.horizon * step
+        return self.layout.tiles * self._tile_effort(self.layout.lanes)
 
     def batches(self) -> Iterator[Batch]:
         """Batches are built as they are needed, so memory does not grow with the number of runs."""
@@ -157,8 +179,11 @@ def groups(job: Job, platform: str) -> list[Group]:
         agents[jax.tree.structure(agent)].append(index)
     for index, mdp in enumerate(job.mdps):
         instances[Shape.of(mdp)].append(index)
-    return [
-        Group(job, alike, of_shape, shape, platform, "jax")
-        for alike in agents.values()
-        for shape, of_shape in instances.items()
-    ]
+
+    def group(alike: list[int], shape: Shape) -> Group:
+        backend, engine = backends.choose(
+            job.backend, job.agents[alike[0]], shape, platform, leaps=job.leap is not None
+        )
+        return Group(job, alike, instances[shape], shape, platform, backend, engine)
+
+    return [group(alike, shape) for alike in agents.values() for shape in instances]

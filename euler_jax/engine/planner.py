@@ -14,7 +14,7 @@ from euler_jax.agents import Bracket, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.protocols import TIE_BREAKS
 from euler_jax.engine import noise
 from euler_jax.engine.extras import StepExtras, minimum
-from euler_jax.engine.lanes import Arrays, fold, is_shared, pick, sums
+from euler_jax.engine.lanes import Arrays, fold, is_shared, pick, sums, together
 
 # From the bounds [states, lanes] after a step, and that step's index, to its own bounds and its policy.
 PlanStep = Callable[[Bracket, Array], tuple[Bracket, Array]]
@@ -86,7 +86,7 @@ def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: 
     # The caller's scan carries only the declared bounds, so an agent that needs more plans in a scan of its own.
     def row(index: Array) -> _Row:
         counted = jax.tree.map(lambda table: table[index], by_step.tables) if by_step else None
-        return _Row(counted, _normal(_draws(setting, key, index)[1], dtype) if agent.perturbs else None)
+        return _Row(counted, _normals(setting, key, index).astype(dtype) if agent.perturbs else None)
 
     def own_step(after: tuple[_Values, _Row], index: Array) -> tuple[tuple[_Values, _Row], tuple[Bracket, Array]]:
         values, policy = step(*after, index)
@@ -102,6 +102,13 @@ def backward_step(agent: CountAgent, evidence: Evidence, setting: Setting, key: 
 def handed_over(plan: tuple[Bracket, Array]) -> PlanStep:
     """A plan that was made whole, a step at a time."""
     return lambda following, index: jax.tree.map(lambda table: table[index], plan)
+
+
+def bracket_of(agent: CountAgent, prepared: Any, following: Moments) -> Bracket:
+    values = agent.backup(prepared, following)
+    if not isinstance(values, Bracket):
+        raise checks.InputError(f"{agent.name}'s backup gave a {type(values).__name__}; return a Bracket")
+    return values
 
 
 def _backup(
@@ -129,15 +136,13 @@ def _backup(
             normal=row.noise,
         )
         prepared = agent.prepare(now.pair, setting) if by_step else once
-        values = agent.backup(prepared, _moments(now, following, steps_left, extras))
-        if not isinstance(values, Bracket):
-            raise checks.InputError(f"{agent.name}'s backup gave a {type(values).__name__}; return a Bracket")
+        values = bracket_of(agent, prepared, _moments(now, following, steps_left, extras))
         values = Bracket(*(jnp.broadcast_to(bound, now.pair.visits.shape).astype(steps_left.dtype) for bound in values))
         limits = agent.limits(steps_left, setting)
         if agent.tie_break == "shared":
             bounds, policy = _share(values, *limits)
         else:
-            bounds, policy = _choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index)[0])
+            bounds, policy = _choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index))
         if agent.exploration is None and after.fewest_visits is None:
             return _Values(bounds), policy
 
@@ -234,14 +239,17 @@ def _better(one: Arrays, other: Arrays) -> Arrays:
     return tuple(lax.select(wins, b, a) for a, b in zip(one, other, strict=True))
 
 
-def _draws(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> tuple[Array, Array]:
-    """Two draws for each pair at this step, [states, actions, lanes]: one for ties and one for noise."""
+def _draws(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> UInt32[Array, "states actions lanes"]:
+    """A draw for each pair at this step, to break ties."""
     pairs = setting.states * setting.actions
     position = index * pairs + jnp.arange(pairs, dtype=jnp.int32).reshape(setting.states, setting.actions)
-    return noise.draws(key, setting.episode, position)
+    return noise.draws(key, setting.episode, position)[0]
 
 
-def _normal(draws: UInt32[Array, "..."], dtype: np.dtype) -> Array:
-    """Through odd multiples of 2^-24 in (-1, 1), which are exact in float32, symmetric, and never give infinity."""
-    odd = (draws >> 6).astype(jnp.int32) | 1
-    return 2**0.5 * lax.erf_inv((odd - 2**24).astype(dtype) * 2.0**-24)
+def _normals(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> Float[Array, "states actions lanes"]:
+    """A normal draw for each pair at this step. The first of each two that a counter gives go to the first pairs."""
+    pairs = setting.states * setting.actions
+    counters = noise.normal_counters(pairs)
+    position = noise.NORMALS + (index * counters + jnp.arange(counters, dtype=jnp.int32)).astype(jnp.uint32)
+    both = together(noise.normals(*noise.words(key, setting.episode, position)))
+    return jnp.concatenate(both)[:pairs].reshape(setting.states, setting.actions, -1)

@@ -11,6 +11,7 @@ from euler_jax.engine.lanes import Arrays, is_shared, largest, pick, sums, total
 from euler_jax.engine.planner import PlanStep
 from euler_jax.engine.tables import Tables
 
+ROUNDINGS = 4  # that a bound may be off by for each step, without counting as broken
 _MOST_UNROLLED = 24  # outcomes of one state, over all its actions, for which `fold` over the actions is vectorised
 
 
@@ -88,7 +89,7 @@ def under(policy: Array, *tables: Float[Array, "... actions #lanes"]) -> Arrays:
 
 def _worst(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array) -> Float[Array, "states lanes"]:
     """A miss within the rounding error of the backward pass does not count, nor does a bound that is NaN."""
-    rounding = 4 * jnp.finfo(optimal.dtype).eps * steps_left.astype(optimal.dtype) * optimal
+    rounding = ROUNDINGS * jnp.finfo(optimal.dtype).eps * steps_left.astype(optimal.dtype) * optimal
     for miss in (optimal - bounds.upper, bounds.lower - optimal):
         worst = jnp.where((miss > rounding) & (miss > worst), miss, worst)
     return worst

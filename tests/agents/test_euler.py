@@ -67,10 +67,10 @@ def test_learner_plans_as_the_oracle_does_from_the_same_data(ours, theirs):
 
 
 @pytest.mark.parametrize(("ours", "theirs"), VARIANTS)
-def test_simulation_follows_the_oracle_episode_by_episode_on_a_deterministic_model(ours, theirs):
+def test_simulation_follows_the_oracle_episode_by_episode_on_a_deterministic_model(simulate, ours, theirs):
     (P, R), episodes, starts = deterministic(3), 400, [0, 2, 1, 1, 3]
     mdp = ej.MDP.from_arrays(P, R, horizon=H, start_sequence=starts)
-    run = one_run(ej.simulate(Euler(**ours), mdp, episodes, 1, checkpoints=range(1, episodes + 1), record="all"))
+    run = one_run(simulate(Euler(**ours), mdp, episodes, 1, checkpoints=range(1, episodes + 1), record="all"))
     regret, policy, upper, lower = oracle.run(P, R, H, episodes, starts, **theirs)
     assert regret.sum() > 1
     assert_allclose(run["regret"], regret.cumsum(), rtol=1e-6, atol=1e-9)
@@ -81,10 +81,10 @@ def test_simulation_follows_the_oracle_episode_by_episode_on_a_deterministic_mod
     assert_allclose(run["lower"], lower[:, 0, starts].mean(axis=1), atol=1e-5)
 
 
-def test_mean_regret_on_river_swim_matches_an_independent_implementation():
+def test_mean_regret_on_river_swim_matches_an_independent_implementation(simulate):
     """The reference, 10,591 with standard error 9, is from a separate prototype."""
     mdp = ej.envs.river_swim(reward_noise="bernoulli")
-    result = ej.simulate(Euler(), mdp, episodes=30_000, seeds=128)
+    result = simulate(Euler(), mdp, episodes=30_000, seeds=128)
     final = result["regret"].sel(episode=30_000)
     assert abs(final.mean() - 10_591) < 3 * math.hypot(9, final.std() / math.sqrt(128))
     assert not result["violations"].any()

@@ -134,8 +134,8 @@ def test_rlsvi_plans_as_its_formulas_do_with_the_same_noise(options):
     key, plain = noise.run_keys(np.zeros((2, 1), np.uint32), np.array([0]))[noise.Stream.AGENT], reference.plan
 
     def with_noise():
-        words = noise.threefry(key, np.uint32([reference.k]), np.arange(H * 6, dtype=np.uint32))[1]
-        reference.noise = stats.norm.ppf((words + 0.5) / 2**32).reshape(H, 3, 2)
+        words = noise.threefry(key, np.uint32([reference.k]), 2**31 + np.arange(H * 3, dtype=np.uint32).reshape(H, 3))
+        reference.noise = np.hstack(noise.normals(*map(jax.numpy.asarray, words))).reshape(H, 3, 2)
         return plain()
 
     reference.plan = with_noise

@@ -1,5 +1,6 @@
 """A run's numbers do not depend on the company that it keeps."""
 
+import functools
 import os
 
 import chex
@@ -28,19 +29,19 @@ def assert_same_runs(one, other):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_a_seed_gives_the_same_bits_alone_among_seeds_and_among_instances(family):
+def test_a_seed_gives_the_same_bits_alone_among_seeds_and_among_instances(simulate, family):
     seeds = [130, 5, 77]
-    among_seeds = ej.simulate([Euler(), GREEDY], family(2), 120, seeds=131).isel(agent=[1]).sel(seed=seeds)
+    among_seeds = simulate([Euler(), GREEDY], family(2), 120, seeds=131).isel(agent=[1]).sel(seed=seeds)
     assert len(np.unique(among_seeds["regret"][..., -1])) == 3
-    assert_same_runs(among_seeds.sel(seed=[77]), ej.simulate(GREEDY, family(2), 120, seeds=[77], workers=1))
-    among_instances = ej.simulate(GREEDY, [family(seed) for seed in range(6)], 120, seeds=seeds)
+    assert_same_runs(among_seeds.sel(seed=[77]), simulate(GREEDY, family(2), 120, seeds=[77], workers=1))
+    among_instances = simulate(GREEDY, [family(seed) for seed in range(6)], 120, seeds=seeds)
     assert_same_runs(among_seeds, among_instances.isel(instance=[2]))
 
 
-def test_checkpoints_and_recording_change_no_number():
+def test_checkpoints_and_recording_change_no_number(simulate):
     mdp, some = FAMILIES["sparse"](0), [1, 33, 34, 99, 100]
-    every = ej.simulate(GREEDY, mdp, 100, 8, checkpoints=range(1, 101))
-    assert_same_runs(every.sel(episode=some), ej.simulate(GREEDY, mdp, 100, 8, checkpoints=some, record="all"))
+    every = simulate(GREEDY, mdp, 100, 8, checkpoints=range(1, 101))
+    assert_same_runs(every.sel(episode=some), simulate(GREEDY, mdp, 100, 8, checkpoints=some, record="all"))
 
 
 def test_agents_meet_the_same_noise():
@@ -52,16 +53,18 @@ def test_agents_meet_the_same_noise():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs a way to limit the cores")
-def test_one_core_all_cores_and_several_devices_give_the_same_bits(python, tmp_path):
+@pytest.mark.parametrize("backend", ["jax", "fused"])
+def test_one_core_all_cores_and_several_devices_give_the_same_bits(python, tmp_path, backend):
     code = """
 import euler_jax as ej
 mdp = ej.envs.garnet(32, 4, 32, 10, reward_noise="bernoulli", seed=2)
-ej.save(ej.simulate(ej.agents.Euler(bonus_scale=0.002), mdp, 120, 131, workers={workers}), "{name}.nc")
+agent = ej.agents.Euler(bonus_scale=0.002)
+ej.save(ej.simulate(agent, mdp, 120, 131, workers={workers}, backend="{backend}"), "{name}.nc")
 """
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    python(pin + code.format(name="one", workers=None))
-    python(code.format(name="devices", workers=3), JAX_NUM_CPU_DEVICES="3", JAX_ENABLE_X64="1")
-    here = ej.simulate(GREEDY, FAMILIES["dense"](2), 120, 131)
+    python(pin + code.format(name="one", workers=None, backend=backend))
+    python(code.format(name="devices", workers=3, backend=backend), JAX_NUM_CPU_DEVICES="3", JAX_ENABLE_X64="1")
+    here = ej.simulate(GREEDY, FAMILIES["dense"](2), 120, 131, backend=backend)
     for name in ("one", "devices"):
         xr.testing.assert_identical(ej.load(tmp_path / f"{name}.nc"), here)
 
@@ -69,9 +72,10 @@ ej.save(ej.simulate(ej.agents.Euler(bonus_scale=0.002), mdp, 120, 131, workers={
 @pytest.mark.parametrize(("instances", "seeds"), [(2, 200), (100, 3)])
 def test_the_accelerators_layout_of_many_vmapped_tiles_gives_the_same_runs(monkeypatch, instances, seeds):
     arguments = Euler(bonus_scale=0.05), [small(seed) for seed in range(instances)], 40, seeds
-    expected = ej.simulate(*arguments, record="all")
+    simulate = functools.partial(ej.simulate, *arguments, record="all", backend="jax")
+    expected = simulate()
     monkeypatch.setattr(packing.Layout, "of", lambda *_: packing.Layout(tiles=3, lanes=128))
-    xr.testing.assert_allclose(ej.simulate(*arguments, record="all").drop_vars("width"), expected.drop_vars("width"))
+    xr.testing.assert_allclose(simulate().drop_vars("width"), expected.drop_vars("width"))
 
 
 def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
@@ -91,16 +95,18 @@ def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         grid = [Counted(bonus_scale=scale, delta=delta) for scale in (1, 0.1) for delta in (0.05, 0.2)]
-        ej.simulate(grid, [small(seed) for seed in range(100)], episodes=50, seeds=2)
-        ej.simulate(Counted(bonus_scale=3), [small(seed) for seed in range(100, 150)], episodes=700, seeds=1)
+        ej.simulate(grid, [small(seed) for seed in range(100)], episodes=50, seeds=2, backend="jax")
+        ej.simulate(
+            Counted(bonus_scale=3), [small(seed) for seed in range(100, 150)], episodes=700, seeds=1, backend="jax"
+        )
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len(compiled) == 1
 
 
-def test_the_callers_jax_settings_are_kept_and_change_nothing():
-    expected = ej.simulate(GREEDY, small(), 30, 2)
+def test_the_callers_jax_settings_are_kept_and_change_nothing(simulate):
+    expected = simulate(GREEDY, small(), 30, 2)
     with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
-        xr.testing.assert_identical(ej.simulate(GREEDY, small(), 30, 2), expected)
+        xr.testing.assert_identical(simulate(GREEDY, small(), 30, 2), expected)
         assert jax.numpy.zeros(1).dtype == np.float64
     assert jax.numpy.zeros(1).dtype == np.float32

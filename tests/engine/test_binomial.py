@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.stats
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from euler_jax.engine import binomial, flows
 
@@ -42,13 +42,6 @@ def test_the_whole_distribution_is_the_binomial(n, p):
 
 def test_certain_draws_are_certain():
     assert (draw(10**12, 1.0) == 10**12).all() and not draw(10**12, 0.0).any() and not draw(0, 0.5).any()
-
-
-def test_the_logarithm_has_the_precision_of_numpys():
-    y, x = np.geomspace(1e-300, 1e300, 5001), np.r_[np.geomspace(1e-18, 50, 999), -np.geomspace(1e-18, 0.999, 999)]
-    with jax.enable_x64(True):
-        assert_allclose(binomial._log(jax.numpy.asarray(y)), np.log(y), rtol=1e-15)
-        assert_allclose(binomial._log1p(jax.numpy.asarray(x)), np.log1p(x), rtol=1e-15)
 
 
 def test_multinomial_has_the_right_total_means_and_covariances():

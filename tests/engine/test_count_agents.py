@@ -17,11 +17,11 @@ def test_per_step_counts_are_kept_apart():
 
 
 @pytest.mark.parametrize("noise", ["none", "bernoulli"])
-def test_simulation_counts_per_step_as_the_learner_does(noise):
+def test_simulation_counts_per_step_as_the_learner_does(simulate, noise):
     (P, R), agent, starts = deterministic(3), Simple(per_step=True), [0, 2, 1, 1, 3]
     R = R.round() if noise == "bernoulli" else R
     mdp = ej.MDP.from_arrays(P, R, H, start_sequence=starts, reward_noise=noise)
-    run = one_run(ej.simulate(agent, mdp, 80, 1, checkpoints=range(1, 81), record="all"))
+    run = one_run(simulate(agent, mdp, 80, 1, checkpoints=range(1, 81), record="all"))
     live, collected = ej.Learner(agent, 4, 2, H, 80), 0
     for k, played in enumerate(run["policy"].values):
         assert_allclose(run["upper_values"][k], live.plan().upper[:-1], atol=1e-5)
@@ -30,10 +30,10 @@ def test_simulation_counts_per_step_as_the_learner_does(noise):
     assert run["visits"][-1].sum() == 80 * H and run["reward"][-1] == pytest.approx(collected)
 
 
-def test_exploration_is_scored_as_a_distribution():
+def test_exploration_is_scored_as_a_distribution(simulate):
     """Once both arms are known, the worse is played with probability 0.2 / 2, and loses 1."""
     bandit = ej.MDP.from_arrays([[[1], [1]]], [[0, 1]], horizon=1)
-    run = one_run(ej.simulate(Dithering(exploration=0.2), bandit, 100, 1, checkpoints=[50, 100], record="all"))
+    run = one_run(simulate(Dithering(exploration=0.2), bandit, 100, 1, checkpoints=[50, 100], record="all"))
     assert_allclose(run["regret"].diff("episode"), 5, rtol=1e-6)
     assert_array_equal(run["action_probabilities"][-1, 0, 0], np.float32([0.1, 0.8]) + np.float32([0, 0.1]))
 
@@ -52,7 +52,7 @@ def test_shared_ties_split_the_probability_and_average_the_lower_bounds(actions)
     assert learner.plan().lower[0, 0] == 0.125
 
 
-def test_arrivals_count_the_episodes_in_each_state_after_each_step():
+def test_arrivals_count_the_episodes_in_each_state_after_each_step(simulate):
     """Every episode goes 0, 1, 2, and each pair's value is the arrivals at its successor, in hundredths."""
 
     class Watching(Simple):
@@ -62,7 +62,7 @@ def test_arrivals_count_the_episodes_in_each_state_after_each_step():
             return ej.agents.Bracket.up_to(following.extras.mean_over_arrivals(lambda count: count / 100))
 
     mdp = ej.MDP.from_arrays(np.eye(3)[[[1], [2], [2]]], np.zeros((3, 1)), horizon=2)
-    run = one_run(ej.simulate(Watching(per_step=True), mdp, 8, 1, checkpoints=[8], record="upper_values"))
+    run = one_run(simulate(Watching(per_step=True), mdp, 8, 1, checkpoints=[8], record="upper_values"))
     assert_allclose(run["upper_values"][0], [[0.07, 0, 0], [0, 0.07, 0]], rtol=1e-6)
 
 

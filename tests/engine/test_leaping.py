@@ -8,8 +8,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
-from euler_jax import simulation
 from euler_jax.agents import Euler
+from euler_jax.engine.devices import Machine
 from tests import oracle
 from tests.models import Accountant, Dithering, H, deterministic, one_run, small, stochastic
 
@@ -17,30 +17,30 @@ BANDIT = ej.MDP.from_arrays([[[1]]], [[0.3]], horizon=100)
 NOISY = small(start=[0.2, 0.5, 0.3], reward_noise="bernoulli")
 
 
-def test_the_length_of_a_leap_follows_the_rule():
+def test_the_length_of_a_leap_follows_the_rule(simulate):
     """With one pair, n = 100 k and w = 100, so a leap from episode k has max(1, floor(k / 8)) episodes."""
     stops, played, plans, expected = [10, 1000, 10**6], 0, 0, []
     for stop in stops:
         while played < stop:
             played, plans = min(played + max(1, played // 8), stop), plans + 1
         expected.append(plans)
-    result = ej.simulate(Euler(), BANDIT, 10**6, 1, checkpoints=stops, leap=0.125 + 1e-12, record="all")
+    result = simulate(Euler(), BANDIT, 10**6, 1, checkpoints=stops, leap=0.125 + 1e-12, record="all")
     assert one_run(result)["plans"].values.tolist() == expected
 
 
-def test_counts_are_exact_at_ten_trillion_episodes_of_a_hundred_steps():
-    run = one_run(ej.simulate(Euler(), BANDIT, 10**13 + 1, 1, checkpoints=[10**13 + 1], leap=0.5, record="all"))
+def test_counts_are_exact_at_ten_trillion_episodes_of_a_hundred_steps(simulate):
+    run = one_run(simulate(Euler(), BANDIT, 10**13 + 1, 1, checkpoints=[10**13 + 1], leap=0.5, record="all"))
     assert run["visits"].item() == 10**15 + 100 and run["regret"].item() == 0
     assert run["lower"].item() < 30 < run["upper"].item() < run["lower"].item() + 1e-6
     with pytest.raises(ej.InputError, match="at horizon 100 the counts hold at most 90,071,992,547,409"):
-        ej.simulate(Euler(), BANDIT, 10**14, 1, leap=0.5)
+        simulate(Euler(), BANDIT, 10**14, 1, leap=0.5)
 
 
-def test_leaps_of_one_episode_are_the_oracles_episodes():
+def test_leaps_of_one_episode_are_the_oracles_episodes(simulate):
     (P, R), episodes = deterministic(3), 300
     mdp = ej.MDP.from_arrays(P, R, H, start=2)
     every = range(1, episodes + 1)
-    run = one_run(ej.simulate(Euler(bonus_scale=0.02), mdp, episodes, 1, checkpoints=every, leap=0.1, record="all"))
+    run = one_run(simulate(Euler(bonus_scale=0.02), mdp, episodes, 1, checkpoints=every, leap=0.1, record="all"))
     regret, policy, upper, lower = oracle.run(P, R, H, episodes, [2], scale=0.02)
     assert regret.sum() > 1
     assert_array_equal(run["policy"], policy)
@@ -49,13 +49,13 @@ def test_leaps_of_one_episode_are_the_oracles_episodes():
 
 
 @pytest.mark.parametrize(("noise", "per_step"), [("none", False), ("bernoulli", True)])
-def test_a_leap_draws_what_its_episodes_would(noise, per_step):
+def test_a_leap_draws_what_its_episodes_would(simulate, noise, per_step):
     """The policy is uniform whatever the counts, so the mean and variance of every total are known."""
     rng, (P, _), start, episodes, runs = np.random.default_rng(5), stochastic(5), np.array([0.2, 0.5, 0.3]), 10**9, 512
     R = rng.random((3, 2, 3))
     mdp = ej.MDP.from_arrays(P, R, H, start=start, reward_noise=noise)
     agent, options = Dithering(exploration=1, per_step=per_step), {"leap": 1, "record": ["visits", "reward"]}
-    result = ej.simulate(agent, mdp, episodes, runs, checkpoints=[episodes], **options).squeeze()
+    result = simulate(agent, mdp, episodes, runs, checkpoints=[episodes], **options).squeeze()
 
     def assert_moments(totals, mean, variance):
         assert abs(totals.mean() - episodes * mean) < 4 * np.sqrt(episodes * variance / runs)
@@ -79,12 +79,12 @@ def test_a_leap_draws_what_its_episodes_would(noise, per_step):
     assert_moments(result["regret"], start @ loss, start @ loss**2 - (start @ loss) ** 2)
 
 
-def test_a_seed_leaps_the_same_alone_among_seeds_and_among_instances():
+def test_a_seed_leaps_the_same_alone_among_seeds_and_among_instances(simulate):
     others = [small(seed, start=[0.2, 0.5, 0.3], reward_noise="bernoulli") for seed in range(1, 5)]
-    among_seeds = ej.simulate(Euler(), NOISY, 10**9, 40, leap=0.1)
+    among_seeds = simulate(Euler(), NOISY, 10**9, 40, leap=0.1)
     assert len(np.unique(among_seeds["regret"][..., -1])) == 40
-    alone = ej.simulate(Euler(), NOISY, 10**9, [37], leap=0.1, record="visits").drop_dims(["state", "action"])
-    among_instances = ej.simulate(Euler(), [*others, NOISY], 10**9, [37], leap=0.1).isel(instance=[-1])
+    alone = simulate(Euler(), NOISY, 10**9, [37], leap=0.1, record="visits").drop_dims(["state", "action"])
+    among_instances = simulate(Euler(), [*others, NOISY], 10**9, [37], leap=0.1).isel(instance=[-1])
     for same in (alone, among_instances):
         xr.testing.assert_equal(same, among_seeds.sel(seed=[37]))
 
@@ -98,9 +98,9 @@ def test_a_leapt_result_says_so_and_leaves_jax_as_it_was():
     assert jax.numpy.zeros(1).dtype == np.float32
 
 
-def test_a_broken_plan_counts_for_every_episode_that_it_is_played():
+def test_a_broken_plan_counts_for_every_episode_that_it_is_played(simulate):
     """With no bonus the bounds are one estimate, which is never exactly V*."""
-    run = one_run(ej.simulate(Euler(bonus_scale=0), NOISY, 10**6, 1, checkpoints=[1000, 10**6], leap=0.1))
+    run = one_run(simulate(Euler(bonus_scale=0), NOISY, 10**6, 1, checkpoints=[1000, 10**6], leap=0.1))
     assert run["violations"].diff("episode") == 10**6 - 1000 and run["plans"][-1] < 1000
 
 
@@ -182,6 +182,6 @@ def test_what_cannot_leap_is_refused_with_the_reason(options, message):
 
 def test_a_device_without_float64_is_named(monkeypatch):
     tpu = types.SimpleNamespace(platform="tpu", device_kind="TPU v5")
-    monkeypatch.setattr(simulation, "workplaces", lambda workers: [tpu])
-    with pytest.raises(ej.InputError, match="leaping needs float64, which TPU v5 lacks"):
+    monkeypatch.setattr(Machine, "local", lambda workers: Machine((tpu,), 1))
+    with pytest.raises(ej.InputError, match="leaping needs float64, which a tpu lacks"):
         ej.simulate(Euler(), small(), 10, 2, leap=0.01)

@@ -1,6 +1,7 @@
 import jax.extend.random
 import numpy as np
-from numpy.testing import assert_array_equal
+import scipy.stats
+from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.engine import noise
@@ -31,3 +32,16 @@ def test_an_instances_key_follows_its_content_but_not_its_name_or_units():
     assert_array_equal(key, noise.instance_key(ej.MDP.from_arrays(P, 10 * R - 3, H, reward_range=(-3, 7), name="x")))
     for other in (small(1), small(start=1), small(reward_noise="bernoulli")):
         assert (key != noise.instance_key(other)).all()
+
+
+def test_normal_draws_are_standard_and_independent():
+    words = np.random.default_rng(0).integers(2**32, size=(2, 2**18), dtype=np.uint32)
+    x, y = np.float64(noise.normals(*jax.numpy.asarray(words)))
+    for angle in np.linspace(0, np.pi, 8, endpoint=False):  # every projection of such a pair is standard normal
+        assert scipy.stats.kstest(np.cos(angle) * x + np.sin(angle) * y, "norm").pvalue > 1e-3
+    assert scipy.stats.kstest(x**2 + y**2, "chi2", [2]).pvalue > 1e-3
+
+
+def test_the_extreme_words_give_finite_normal_draws():
+    ends = jax.numpy.array([0, 2**32 - 1], np.uint32)
+    assert_allclose(np.hypot(*noise.normals(ends, ends)), [np.sqrt(64 * np.log(2)), 0], atol=1e-4)

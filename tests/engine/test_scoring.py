@@ -18,11 +18,11 @@ def test_optimal_policy_has_exactly_zero_regret():
     assert not ej.simulate(Fixed.playing(ej.solve(mdp).policy), mdp, episodes=50, seeds=3)["regret"].any()
 
 
-def test_actions_that_tie_up_to_rounding_are_both_free():
+def test_actions_that_tie_up_to_rounding_are_both_free(simulate):
     """0.1 + 0.2 and 0.3 + 0 differ in float64."""
     P = np.eye(3)[[[1, 2], [1, 1], [2, 2]]]
     mdp = ej.MDP.from_arrays(P, [[0.1, 0.3], [0.2, 0.2], [0, 0]], horizon=2)
-    assert not ej.simulate(Euler(), mdp, episodes=20, seeds=1)["regret"].any()
+    assert not simulate(Euler(), mdp, episodes=20, seeds=1)["regret"].any()
 
 
 def test_a_tiny_gap_keeps_its_relative_precision():
@@ -33,10 +33,10 @@ def test_a_tiny_gap_keeps_its_relative_precision():
 
 @pytest.mark.parametrize("sizes", [(3, 2, 3), (9, 4, 5), (21, 11, 19)])
 @pytest.mark.parametrize("instances", [1, 5])
-def test_regret_is_the_loss_of_the_policy_played(sizes, instances):
+def test_regret_is_the_loss_of_the_policy_played(simulate, sizes, instances):
     """The sizes take each form of the sums: written out, one reduction, and padded blocks."""
     mdps = [ej.envs.garnet(*sizes, horizon=3, seed=seed) for seed in range(instances)]
-    result = ej.simulate(Euler(bonus_scale=0.001), mdps, 300, 1, checkpoints=range(1, 301), record="policy")
+    result = simulate(Euler(bonus_scale=0.001), mdps, 300, 1, checkpoints=range(1, 301), record="policy")
     P, R = mdps[-1].to_arrays()
     run = result.isel(agent=0, instance=-1, seed=0)
     losses = [oracle.optimal_values(P, R, 3)[0, 0] - oracle.policy_values(P, R, p)[0] for p in run["policy"].values]
@@ -80,11 +80,11 @@ def test_visits_and_rewards_have_the_models_expectations(noise):
 
 
 @pytest.mark.parametrize("noise", ["none", "bernoulli"])
-def test_bounds_on_noisy_rewards_match_the_oracle_given_the_same_counts(noise):
+def test_bounds_on_noisy_rewards_match_the_oracle_given_the_same_counts(simulate, noise):
     """With one action and horizon 1, the reward collected tells how many rewards were 1 and how many 0."""
     R = [[[0, 1]]] * 2 if noise == "none" else [[0.3]] * 2
     mdp = ej.MDP.from_arrays([[[0.7, 0.3]]] * 2, R, horizon=1, reward_noise=noise)
-    run = one_run(ej.simulate(Euler(), mdp, 5001, 1, checkpoints=[5000, 5001], record="reward"))
+    run = one_run(simulate(Euler(), mdp, 5001, 1, checkpoints=[5000, 5001], record="reward"))
     reference, wins = oracle.Oracle(2, 1, 1, 5001), int(run["reward"][0])
     for k in range(5000):
         reference.observe([0, 0], [0], [float(k < wins)])
@@ -106,9 +106,9 @@ def test_a_proposal_of_the_wrong_shape_is_refused():
         ej.simulate(Fixed.playing(np.zeros(3, int)), small(), episodes=1, seeds=1)
 
 
-def test_violations_are_those_seen_in_the_recorded_bounds():
+def test_violations_are_those_seen_in_the_recorded_bounds(simulate):
     mdp, episodes = small(reward_range=(0, 2)), 200
-    result = ej.simulate(Euler(bonus_scale=0.005), mdp, episodes, 16, checkpoints=range(1, episodes + 1), record="all")
+    result = simulate(Euler(bonus_scale=0.005), mdp, episodes, 16, checkpoints=range(1, episodes + 1), record="all")
     result, optimal = result.squeeze(), oracle.optimal_values(*stochastic(0), H)[:-1]
     miss = np.maximum(optimal - result["upper_values"], result["lower_values"] - optimal).values
     rounding = 4 * 2.0**-23 * np.c_[H:0:-1] * optimal  # the allowance that the docs state
@@ -120,10 +120,10 @@ def test_violations_are_those_seen_in_the_recorded_bounds():
     assert_allclose(result["worst_violation"], miss.max(axis=1), atol=1e-6)
 
 
-def test_rounding_alone_breaks_no_bound():
+def test_rounding_alone_breaks_no_bound(simulate):
     """With no bonus on a deterministic model, both bounds come to equal V* up to float32."""
     mdp = ej.MDP.from_arrays(*deterministic(3), horizon=H, start_sequence=[0, 2, 1, 1, 3])
-    run = one_run(ej.simulate(Euler(bonus_scale=0), mdp, episodes=100, seeds=1, record="all"))
+    run = one_run(simulate(Euler(bonus_scale=0), mdp, episodes=100, seeds=1, record="all"))
     assert_allclose(run["upper"][-1], run["lower"][-1])
     assert not run["violations"].any()
 

@@ -1,0 +1,175 @@
+"""Loops, branches and memory of the kernel that is being written.
+
+Python runs once, to write the kernel: the body of `for step in code.loop(...)` is executed a single time, with `step`
+standing for the counter. A plain `if` chooses what to write, and `code.when` writes a branch.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from euler_jax.engine.fused.values import BOOL, INT, TYPES, Listing, Operand, Value, spelt
+
+Index = Value | int
+ALIGNMENT = 64
+MOST_UNROLLED = 8
+
+
+@dataclasses.dataclass
+class Buffer:
+    """An array in memory. A last axis of length `width` is not indexed: it holds the lanes, or is 1 if they share.
+
+    Where an index differs between lanes, each lane looks up its own entry. Truth values are stored as 0 and -1.
+    """
+
+    code: "Code"
+    pointer: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    width: int
+    only: Index | None = None
+
+    def lane(self, lane: Index) -> "Buffer":
+        """One lane's entries, as single numbers."""
+        return dataclasses.replace(self, only=lane) if self.width > 1 else self
+
+    def reshape(self, *shape: int) -> "Buffer":
+        assert math.prod(shape) == math.prod(self.shape)
+        return dataclasses.replace(self, shape=shape)
+
+    def fill(self, number: Operand) -> None:
+        flat = self.reshape(math.prod(self.shape))
+        for index in self.code.loop(*flat.shape):
+            flat[index] = number
+
+    @property
+    def value(self) -> Value:
+        """The entry of a buffer with no axis to index: a variable."""
+        return self[()]
+
+    @value.setter
+    def value(self, number: Operand) -> None:
+        self[()] = number
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
+        address, width, scattered = self._address(index)
+        kind = spelt(self._stored, width)
+        instruction = f"load {kind}, {address}, align 4"
+        if scattered:
+            instruction = f"call {kind} @llvm.masked.gather({address}, i32 4, {self._everywhere}, {kind} poison)"
+        loaded = self.code.emit(instruction, self._stored, width)
+        return loaded < 0 if self.dtype == BOOL else loaded
+
+    def __setitem__(self, index: Index | tuple[Index, ...], number: Operand) -> None:
+        address, width, scattered = self._address(index)
+        value = number if isinstance(number, Value) else self.code.constant(number, self.dtype)
+        assert value.dtype == self.dtype, (value.dtype, self.dtype)
+        value = (-value.astype(INT) if self.dtype == BOOL else value).broadcast(width)
+        self.code.lines.append(
+            f"call void @llvm.masked.scatter({value}, {address}, i32 4, {self._everywhere})"
+            if scattered
+            else f"store {value}, {address}, align 4"
+        )
+
+    @property
+    def _stored(self) -> np.dtype:
+        return INT if self.dtype == BOOL else self.dtype
+
+    @property
+    def _everywhere(self) -> Value:
+        return self.code.constant(True, BOOL).broadcast(self.code.lanes)
+
+    def _address(self, index: Index | tuple[Index, ...]) -> tuple[str, int, bool]:
+        """The typed pointer, the width of what lies there, and whether each lane has a pointer of its own."""
+        indices, lanes = index if isinstance(index, tuple) else (index,), self.code.lanes
+        kind = TYPES[self._stored]
+        for size in (self.width, *reversed(self.shape)):
+            kind = f"[{size} x {kind}]"
+        assert len(indices) == len(self.shape)
+        scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
+        lane = self.code.lane_numbers if scattered and self.width > 1 else 0 if self.only is None else self.only
+        path = ", ".join(str(each) if isinstance(each, Value) else f"i64 {each}" for each in (0, *indices, lane))
+        pointer = self.code.assign(f"getelementptr inbounds {kind}, ptr {self.pointer}, {path}")
+        if scattered:
+            return f"<{lanes} x ptr> {pointer}", lanes, True
+        return f"ptr {pointer}", self.width if self.only is None else 1, False
+
+
+class Code(Listing):
+    """The body of a kernel that works on one tile."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self.lanes = lanes
+        self.preamble: list[str] = []
+        self.scratch_bytes = 0
+
+    @property
+    def lane_numbers(self) -> Value:
+        return Value(self, "<" + ", ".join(f"i32 {lane}" for lane in range(self.lanes)) + ">", INT, self.lanes)
+
+    def variable(self, initial: Operand, dtype: DTypeLike | None = None, *, width: int | None = None) -> Buffer:
+        """A number in each lane that can be assigned to. It lives in a register."""
+        dtype = initial.dtype if isinstance(initial, Value) else np.dtype(dtype)
+        variable = Buffer(self, f"%{self.fresh_name()}", dtype, (), width or self.lanes)
+        self.preamble.append(f"{variable.pointer} = alloca {spelt(variable._stored, variable.width)}")
+        variable.value = initial
+        return variable
+
+    def scratch(self, dtype: DTypeLike, *shape: int, width: int | None = None) -> Buffer:
+        """An array of the kernel's own. It starts each tile holding anything."""
+        buffer = Buffer(self, f"%{self.fresh_name()}", np.dtype(dtype), shape, width or self.lanes)
+        self.preamble.append(f"{buffer.pointer} = getelementptr inbounds i8, ptr %scratch, i64 {self.scratch_bytes}")
+        size = math.prod(shape) * buffer.width * buffer._stored.itemsize
+        self.scratch_bytes += size + -size % ALIGNMENT
+        return buffer
+
+    @contextmanager
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        """A block that runs if the condition holds in any lane."""
+        test = condition.any() if isinstance(condition, Value) else self.constant(condition, BOOL)
+        body, after = self.fresh_name(), self.fresh_name()
+        self.lines += [f"br {test}, label %{body}, label %{after}", f"{body}:"]
+        yield
+        self.lines += [f"br label %{after}", f"{after}:"]
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A block that is repeated while the condition holds in any lane."""
+        head = self.fresh_name()
+        self.lines += [f"br label %{head}", f"{head}:"]
+        with self.when(condition()):
+            yield
+            self.lines += [f"br label %{head}", f"{self.fresh_name()}:"]
+
+    def loop(self, stop: Index, *, start: Index = 0) -> Iterator[Value]:
+        counter = self.variable(start, INT, width=1)
+        with self.repeat_while(lambda: counter.value < stop):
+            index = counter.value
+            yield index
+            counter.value = self.emit(f"add nsw {index}, 1", INT, 1)
+
+    def each(self, stop: Index) -> Iterator[Index]:
+        """A loop that is written out in full if it is short."""
+        return iter(range(stop)) if isinstance(stop, int) and stop <= MOST_UNROLLED else self.loop(stop)
+
+    def grid(self, first: int, *others: int) -> Iterator[tuple[Value, ...]]:
+        """Nested loops."""
+        for index in self.loop(first):
+            for rest in self.grid(*others) if others else [()]:
+                yield index, *rest
+
+    def sums(self, stop: Index, terms: Callable[[Index], list[Value]], dtype: DTypeLike, count: int) -> list[Value]:
+        """The sums, in order, of each of `count` terms."""
+        totals = [self.variable(-0.0, dtype) for _ in range(count)]  # adding -0 changes no float, so it costs nothing
+        for index in self.each(stop):
+            for total, term in zip(totals, terms(index), strict=True):
+                total.value += term
+        return [total.value for total in totals]
+
+    def total(self, stop: Index, term: Callable[[Index], Value], dtype: DTypeLike) -> Value:
+        return self.sums(stop, lambda index: [term(index)], dtype, 1)[0]

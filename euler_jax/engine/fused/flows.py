@@ -1,0 +1,145 @@
+"""Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from euler_jax.engine.flows import Purpose
+from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, subkey
+from euler_jax.engine.fused.code import Buffer, Code, Index
+from euler_jax.engine.fused.planner import Planner
+from euler_jax.engine.fused.values import Value, maximum, where
+
+FLOATS = np.float64
+
+
+class Flows:
+    """Follows the planner's policy. States that no lane is in, and actions that none takes, are passed over."""
+
+    def __init__(self, code: Code, tables: Any, planner: Planner, layers: int) -> None:
+        self._code, self._tables, self._policy, self._evidence = code, tables, planner.policy, planner.evidence
+        self._horizon, self._states, self._actions = tables.gaps.shape
+        self._slots, self._is_random = tables.successor.shape[-1], len(planner.policy.shape) == 3
+        self._here = code.scratch(FLOATS, 2, self._states)  # two steps take turns
+        self._layers = layers
+
+    def fastest_growth(self) -> Value:
+        """The largest share by which one episode is expected to raise a count of the agent's."""
+        code, tables = self._code, self._tables
+        expected = code.scratch(FLOATS, self._layers, self._states, self._actions)
+        expected.fill(0)
+        self._begin(tables.start)
+        for step, state in code.grid(self._horizon, self._states):
+            here = self._leave(step, state)
+            for action in code.each(self._actions):
+                with code.when((visits := here * self._chance(step, state, action)) > 0):
+                    expected[self._layer(step), state, action] += visits
+                    for slot in code.loop(self._evidence.length[state, action]):
+                        self._arrive(step, (state, action, slot), visits * tables.probability[state, action, slot])
+        growth = code.variable(0, FLOATS)
+        for pair in code.grid(*expected.shape):
+            growth.value = maximum(expected[pair] / maximum(self._evidence.own_visits(pair), 1), growth.value)
+        return growth.value
+
+    def draw_starts(self, key: Key, episodes: Value) -> Buffer:
+        """How many of the episodes begin in each state."""
+        starts = Multinomial(self._code, self._states)
+        for state in self._code.loop(self._states):
+            starts.chances[state] = self._tables.start[state]
+        starts.use_key(subkey(key, Purpose.START))
+        starts.split(0, episodes, self._states)
+        return starts.shares
+
+    def count_episodes(self, key: Key, starts: Buffer) -> None:
+        """Add to the counts what those episodes would, with exactly the distribution of playing them one by one."""
+        code, slots = self._code, self._slots
+        moves, actions = Multinomial(code, slots), Multinomial(code, self._actions)
+        added = self._tables.coin and code.scratch(FLOATS, self._layers, self._states, self._actions, slots)
+        if added:
+            added.fill(0)
+
+        def count(step: Value, outcome: tuple[Index, ...], times: Value) -> None:
+            self._arrive(step, outcome, times)
+            self._evidence.count(step, outcome, times)
+            if added:
+                added[self._layer(step), *outcome] += times
+
+        self._begin(starts)
+        for step in code.loop(self._horizon):
+            moves.use_key(subkey(key, Purpose.MOVES, step))
+            if self._is_random:
+                actions.use_key(subkey(key, Purpose.ACTIONS, step))
+            for state in code.loop(self._states):
+                with code.when((here := self._leave(step, state)) > 0):
+                    if self._is_random:
+                        self._split_over_actions(actions, moves, (step, state), here, count)
+                    else:
+                        self._follow_action(moves, (step, state), here, count)
+        if added:
+            self._count_wins(subkey(key, Purpose.REWARDS), added)
+
+    def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: Any) -> None:
+        """One action has all of a lane's episodes, so one split serves all lanes, each with its own action's chances."""
+        code, (step, state), lengths = self._code, place, self._evidence.length
+        chosen, longest = self._policy[place], code.variable(1, np.int32, width=1)
+        moves.chances.fill(0)
+        for action in code.each(self._actions):
+            with code.when(taken := chosen == action):
+                longest.value = maximum(longest.value, lengths[state, action])
+                for slot in code.loop(lengths[state, action]):
+                    moves.chances[slot] = where(
+                        taken, self._tables.probability[state, action, slot], moves.chances[slot]
+                    )
+        moves.split(state, here, longest.value)
+        for action in code.each(self._actions):
+            with code.when(taken := chosen == action):
+                for slot in code.loop(lengths[state, action]):
+                    count(step, (state, action, slot), where(taken, moves.shares[slot], 0))
+
+    def _split_over_actions(
+        self, actions: Multinomial, moves: Multinomial, place: tuple[Value, Value], here: Value, count: Any
+    ) -> None:
+        code, (step, state) = self._code, place
+        for action in code.loop(self._actions):
+            actions.chances[action] = self._policy[*place, action]
+        actions.split(state, here, self._actions)
+        for action in code.loop(self._actions):
+            length = self._evidence.length[state, action]
+            for slot in code.loop(length):
+                moves.chances[slot] = self._tables.probability[state, action, slot]
+            moves.split(state * self._actions + action, actions.shares[action], length)
+            for slot in code.loop(length):
+                count(step, (state, action, slot), moves.shares[slot])
+
+    def _count_wins(self, key: Key, added: Buffer) -> None:
+        for layer, *outcome in self._code.grid(*added.shape):
+            with self._code.when((trials := added[layer, *outcome]) > 0):
+                position = sum(
+                    index * math.prod(added.shape[axis + 1 :]) for axis, index in enumerate((layer, *outcome))
+                )
+                reward = self._tables.reward[*outcome]
+                wins = binomial(self._code, key, position, trials, reward, 1 - reward)
+                self._evidence.count_wins(layer, tuple(outcome[:2]), wins)
+
+    def _begin(self, starts: Buffer) -> None:
+        for state in self._code.loop(self._states):
+            self._here[0, state], self._here[1, state] = starts[state], 0
+
+    def _leave(self, step: Value, state: Value) -> Value:
+        here = self._here[step & 1, state]
+        self._here[step & 1, state] = 0
+        return here
+
+    def _arrive(self, step: Value, outcome: tuple[Index, ...], flow: Value) -> None:
+        self._here[(step + 1) & 1, self._tables.successor[outcome]] += flow
+
+    def _chance(self, step: Value, state: Value, action: Index) -> Value:
+        return (
+            self._policy[step, state, action]
+            if self._is_random
+            else (self._policy[step, state] == action).astype(FLOATS)
+        )
+
+    def _layer(self, step: Value) -> Index:
+        return step if self._layers > 1 else 0

@@ -1,0 +1,116 @@
+"""A count-based agent as the kernel sees it: one graph from a pair's numbers to its bounds."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from euler_jax import checks
+from euler_jax.agents import CountAgent, Moments, Pair, Setting
+from euler_jax.agents.protocols import TIE_BREAKS, Extras
+from euler_jax.engine.extras import undeclared
+from euler_jax.engine.fused.graph import Graph, given
+from euler_jax.engine.planner import bracket_of
+from euler_jax.engine.tables import Shape
+
+PAIR = ("visits", "mean_reward", "reward_variance")
+_MOMENTS = ("upper_mean", "upper_variance", "lower_mean", "lower_variance", "distance")
+
+
+class Formulas(NamedTuple):
+    """All that a kernel depends on in an agent. Its numbers are the inputs "option 0", "option 1" and so on.
+
+    The outputs are "upper", "lower", "floor", "cap" and, if the agent `explores`, "exploration". `prepare` and `backup`
+    are traced as one: the kernel finds for itself which parts change with the episode, the counts and the step.
+    """
+
+    graph: Graph
+    tie_break: str
+    per_step: bool
+    pools_steps: bool
+    has_lower: bool
+    has_upper: bool
+    explores: bool
+
+    @classmethod
+    def of(cls, agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> "Formulas":
+        checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
+        graph = Graph.of(lambda: _outputs(agent, shape, floats, whole_numbers))
+        flags = agent.per_step, agent.pools_steps, agent.has_lower, agent.has_upper, agent.exploration is not None
+        return cls(graph, agent.tie_break, *map(bool, flags))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the policy holds probabilities instead of actions."""
+        return self.explores or self.tie_break == "shared"
+
+
+def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> dict[str, Array]:
+    """The inputs have the JAX engine's axes, so a formula that is not elementwise shows itself and is refused."""
+    numbers, structure = jax.tree.flatten(agent)
+    lanes, pairs = (2,), (shape.states, shape.actions, 2)
+    agent = jax.tree.unflatten(structure, [given(f"option {index}", floats, lanes) for index in range(len(numbers))])
+    setting = Setting(
+        states=shape.states,
+        actions=shape.actions,
+        horizon=shape.horizon,
+        planned_episodes=given("planned_episodes", floats),
+        episode=given("episode", whole_numbers),
+    )
+    steps_left = given("steps_left", floats)
+    moments = {name: given(name, floats, pairs) for name in _MOMENTS}
+    prepared = agent.prepare(Pair(**{name: given(name, floats, pairs) for name in PAIR}), setting)
+    following = Moments(**moments, steps_left=steps_left, extras=_Extras(agent, floats, pairs))
+    outputs = bracket_of(agent, prepared, following)._asdict()
+    outputs["floor"], outputs["cap"] = agent.limits(steps_left, setting)
+    if agent.exploration is not None:
+        outputs["exploration"] = agent.exploration
+    return {name: jnp.asarray(value).astype(floats) for name, value in outputs.items()}
+
+
+class _Extras(Extras):
+    """Each extra is an input of its own name."""
+
+    def __init__(self, agent: CountAgent, floats: Any, pairs: tuple[int, ...]) -> None:
+        self._agent, self._floats, self._pairs = agent, floats, pairs
+
+    def _of_step(self, name: str) -> Array:
+        return given(name, self._floats, self._pairs[-1:])
+
+    def _of_pair(self, name: str, *arguments: Array) -> Array:
+        return given(name, self._floats, self._pairs, *(jnp.asarray(each, self._floats) for each in arguments))
+
+    def highest(self) -> Array:
+        return self._of_step("highest")
+
+    def lowest(self) -> Array:
+        return self._of_step("lowest")
+
+    def average(self) -> Array:
+        return self._of_step("average")
+
+    def best_mean(self, radius: Array) -> Array:
+        return self._of_pair("best_mean", radius)
+
+    def total_gap(self) -> Array:
+        return self._of_step("total_gap")
+
+    def root_weighted_gap(self) -> Array:
+        return self._of_pair("root_weighted_gap")
+
+    def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
+        if not self._agent.per_step:
+            raise undeclared("mean_over_arrivals")
+        return self._of_pair("mean_over_arrivals", function(self._of_step("arrivals")))
+
+    def fewest_visits(self) -> Array:
+        if not self._agent.tracks_visits:
+            raise undeclared("fewest_visits")
+        return self._of_step("fewest_visits")
+
+    def noise(self) -> Array:
+        if not self._agent.perturbs:
+            raise undeclared("noise")
+        return self._of_pair("noise")

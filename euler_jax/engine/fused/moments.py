@@ -1,0 +1,91 @@
+"""What an agent may ask about one pair's successors."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from euler_jax.engine.fused.code import Code, Index
+from euler_jax.engine.fused.evidence import Evidence
+from euler_jax.engine.fused.rows import Row, Rows
+from euler_jax.engine.fused.values import Value, maximum, minimum, sqrt, where
+
+Inputs = dict[str, Value | Callable[..., Value]]
+
+
+@dataclass(frozen=True)
+class Successors:
+    """The first `slots` outcomes of a pair at a step. Any others have weight 0, so leaving them out changes no bit."""
+
+    code: Code
+    tables: Any
+    evidence: Evidence
+    rows: Rows
+    step: Value
+    pair: tuple[Index, Index]
+    slots: Index
+
+    def moments(self) -> tuple[Inputs, Value]:
+        """The inputs for the agent's graph, and the regret that is to come. What is not used is not compiled."""
+
+        def first_pass(slot: Index) -> list[Value]:
+            row, weight = self._row(slot), self._weight(slot)
+            return [*(weight * each for each in row[:3]), self.tables.probability[*self.pair, slot] * row.regret]
+
+        def second_pass(slot: Index) -> list[Value]:
+            row = self._row(slot)
+            return [self._weight(slot) * (each * each) for each in (row.upper - mean.upper, row.lower - mean.lower)]
+
+        mean = Row(*self.code.sums(self.slots, first_pass, self._floats, 4))
+        if isinstance(self.slots, int) and self.slots == 1:  # the weight is 0 or 1
+            variances, distance = [self.code.constant(0, self._floats)] * 2, abs(mean.upper - mean.lower)
+        else:
+            variances, distance = self.code.sums(self.slots, second_pass, self._floats, 2), sqrt(mean.spread)
+        inputs: Inputs = {
+            "upper_mean": mean.upper,
+            "lower_mean": mean.lower,
+            "upper_variance": variances[0],
+            "lower_variance": variances[1],
+            "distance": distance,
+            "root_weighted_gap": self._root_weighted_gap,
+            "mean_over_arrivals": self._mean_over_arrivals,
+        }
+        return inputs, mean.regret
+
+    def best_mean(self, radius: Value, highest: Value) -> Value:
+        """By duality, as in `StepExtras.best_mean`."""
+        moved, least = minimum(1, radius / 2), self.code.variable(highest)
+        for slot in self.code.each(self.slots):
+            level = self._row(slot).upper
+            raised = self._mean(lambda other, level=level: maximum(self._row(other).upper, level))
+            lowered = where(self._weight(slot) > 0, moved * (highest - level) + raised, math.inf)
+            least.value = minimum(least.value, lowered)
+        return least.value
+
+    def _root_weighted_gap(self) -> Value:
+        def term(slot: Index) -> Value:
+            row = self._row(slot)
+            return sqrt(self._weight(slot)) * (row.upper - row.lower)
+
+        return self.code.total(self.slots, term, self._floats)
+
+    def _mean_over_arrivals(self, function: Callable[..., Value]) -> Value:
+        def term(slot: Index) -> Value:
+            assert self.evidence.arrivals
+            arrivals = self.evidence.arrivals[self.step, self.tables.successor[*self.pair, slot]]
+            return function(arrivals=arrivals.astype(self._floats))
+
+        return self._mean(term)
+
+    def _mean(self, term: Callable[[Index], Value]) -> Value:
+        return self.code.total(self.slots, lambda slot: self._weight(slot) * term(slot), self._floats)
+
+    def _weight(self, slot: Index) -> Value:
+        return self.evidence.frequency[self.evidence.layer(self.step), *self.pair, slot]
+
+    def _row(self, slot: Index) -> Row:
+        return self.rows.after(self.step, (*self.pair, slot))
+
+    @property
+    def _floats(self) -> Any:
+        return self.evidence.frequency.dtype

@@ -1,0 +1,167 @@
+"""The backward pass: the agent plans each step, and the true model scores it at once."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from euler_jax.agents import Bracket
+from euler_jax.engine import noise
+from euler_jax.engine.fused.choice import Choice, Worth
+from euler_jax.engine.fused.code import MOST_UNROLLED, Buffer, Code, Index
+from euler_jax.engine.fused.evidence import Evidence
+from euler_jax.engine.fused.formulas import Formulas
+from euler_jax.engine.fused.graph import Scope, inline
+from euler_jax.engine.fused.moments import Successors
+from euler_jax.engine.fused.rows import Row, Rows
+from euler_jax.engine.fused.values import UINT, Value, maximum, minimum, where
+from euler_jax.engine.noise import Stream
+from euler_jax.engine.survey import ROUNDINGS
+
+
+class Planner:
+    """Plans for a tile of runs. `tile` and `runs` are the JAX engine's, with a `Buffer` for each array.
+
+    Attributes:
+        policy: Actions [horizon, states], or their probabilities [horizon, states, actions].
+        regret: The policy's regret from each first state.
+    """
+
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+        self._code, self._formulas, self._tables, self._runs = code, formulas, tile.tables, runs
+        self._key, self._floats = key_of(tile, Stream.AGENT), tile.tables.probability.dtype
+        self._horizon, self._states, self._actions = shape = tile.tables.gaps.shape
+        options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
+        self._constants = Scope(code, formulas.graph).given(planned_episodes=tile.planned_episodes.value, **options)
+        self._constants = self._constants.hoisted()
+        self.evidence = Evidence(code, formulas, tile.tables, runs.counts, self._constants)
+        self._rows = Rows.of(code, tile.tables.successor, self._floats)
+        self._choice = Choice(code, formulas, self._floats, shape)
+        self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
+        self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
+
+    def plan(self, episode: Value, moving: Value | bool = True) -> Value:
+        """Plan an episode, and give the most by which the bounds miss V*. Only `moving` lanes record the plan."""
+        code, floats = self._code, self._floats
+        scope = self._constants.given(episode=episode).hoisted()
+        self.evidence.refresh(scope)
+        self._rows.clear()
+        summary, worst = _Summary(code, floats, self._states), code.variable(0, floats)
+        for done in code.loop(self._horizon):
+            step, steps_left = self._horizon - 1 - done, (done + 1).astype(floats)
+            now = scope.given(steps_left=steps_left, **summary.take()).hoisted()
+            if self._formulas.graph.uses("noise"):
+                self._draw_noise(episode, step)
+            for state in code.loop(self._states):
+                row = self._state(now, episode, step, state, summary)
+                self._rows.store(step, state, row)
+                worst.value = maximum(self._miss(row, self._tables.optimal[step, state], steps_left), worst.value)
+                if self._runs.plan is not None:
+                    self._record(row, (step, state), moving)
+        for state in code.loop(self._states):
+            row = self._rows.load(0, state)
+            self.regret[state] = row.regret
+            self._record_bounds(self._runs.first, (state,), row, moving)
+        return worst.value
+
+    def _state(self, scope: Scope, episode: Value, step: Value, state: Value, summary: "_Summary") -> Row:
+        def draw(action: Index) -> Value:
+            position = (step * self._states + state) * self._actions + action
+            return noise.threefry(self._key, episode.astype(UINT), position.astype(UINT))[0] >> 1
+
+        def worth(action: Index) -> Worth:
+            return self._pair(scope, step, (state, action), summary.highest)
+
+        best = self._choice.decide((step, state), scope, worth, draw)
+        lower = best.lower if self._formulas.has_lower else self._code.constant(0, self._floats)
+        distance = best.upper - lower
+        summary.add(best._replace(lower=lower))
+        return Row(best.upper, lower, distance * distance, best.regret)
+
+    def _pair(self, scope: Scope, step: Value, pair: tuple[Value, Index], highest: Value) -> Worth:
+        """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
+        code, evidence, slots = self._code, self.evidence, self._tables.successor.shape[-1]
+        place, length = (evidence.layer(step), *pair), evidence.length[pair]
+        results = [code.variable(0, self._floats) for _ in range(3)]
+        noises = self._noise.reshape(math.prod(self._noise.shape))
+
+        def backup(slots: Index) -> None:
+            successors = Successors(code, self._tables, evidence, self._rows, step, pair, slots)
+            moments, later = successors.moments()
+            inner = scope.given(
+                evidence.prepared(place),
+                **moments,
+                best_mean=lambda radius: successors.best_mean(radius(), highest),
+                noise=lambda: noises[pair[0] * self._actions + pair[1]],
+            )
+            values = inner["upper"], inner["lower"], self._tables.gaps[step, *pair] + later
+            for result, value in zip(results, values, strict=True):
+                result.value = value
+
+        with code.when(length == 1 if slots > 1 else True):
+            backup(1)
+        if slots > 1:
+            with code.when(length != 1):
+                backup(slots if slots <= MOST_UNROLLED else length)
+        return Worth(*(result.value for result in results), evidence.visits[place])  # type: ignore[call-arg]
+
+    def _draw_noise(self, episode: Value, step: Value) -> None:
+        counters = self._noise.shape[1]
+        for index in self._code.loop(counters):
+            position = noise.NORMALS + (step * counters + index).astype(UINT)
+            for half, normal in enumerate(
+                inline(noise.normals, *noise.threefry(self._key, episode.astype(UINT), position))
+            ):
+                self._noise[half, index] = normal.astype(self._floats)
+
+    def _miss(self, row: Row, optimal: Value, steps_left: Value) -> Value:
+        """By how much the bounds miss V*, or 0 if by no more than the rounding of the backward pass."""
+        miss = optimal - row.upper if self._formulas.has_upper else self._code.constant(0, self._floats)
+        if self._formulas.has_lower:
+            miss = maximum(row.lower - optimal, miss)
+        return where(miss > ROUNDINGS * np.finfo(self._floats).eps * steps_left * optimal, miss, 0)
+
+    def _record(self, row: Row, place: tuple[Value, Value], moving: Value | bool) -> None:
+        bounds, policy = self._runs.plan
+        self._record_bounds(bounds, place, row, moving)
+        for entry in ((*place, *rest) for rest in (self._code.grid(self._actions) if policy.shape[2:] else [()])):
+            policy[entry] = where(moving, self.policy[entry], policy[entry])
+
+    def _record_bounds(self, tables: Bracket, place: tuple[Value, ...], row: Row, moving: Value | bool) -> None:
+        declared = self._formulas.has_lower, self._formulas.has_upper
+        table: Buffer
+        for table, bound, keep in zip(tables, (row.lower, row.upper), declared, strict=True):  # type: ignore[assignment]
+            table[place] = where(moving, bound if keep else math.nan, table[place])
+
+
+class _Summary:
+    """Running totals over the states of one step, for the step before it."""
+
+    def __init__(self, code: Code, floats: np.dtype, states: int) -> None:
+        self._states = states
+        self._highest, self._lowest, self._upper, self._gap = (code.variable(0, floats) for _ in range(4))
+        self._fewest = code.variable(math.inf, floats)
+
+    def take(self) -> dict[str, Any]:
+        """The extras that are the same for all pairs. Totals then start again, save the fewest visits."""
+        self.highest = self._highest.value
+        extras = {
+            "highest": self.highest,
+            "lowest": self._lowest.value,
+            "average": self._upper.value / self._states,
+            "total_gap": self._gap.value,
+            "fewest_visits": self._fewest.value,
+        }
+        self._highest.value, self._lowest.value, self._upper.value, self._gap.value = -math.inf, math.inf, 0, 0
+        return extras
+
+    def add(self, state: Worth) -> None:
+        self._highest.value = maximum(self._highest.value, state.upper)
+        self._lowest.value = minimum(self._lowest.value, state.upper)
+        self._upper.value += state.upper
+        self._gap.value += state.upper - state.lower
+        self._fewest.value = minimum(self._fewest.value, state.visits)
+
+
+def key_of(tile: Any, stream: Stream) -> tuple[Value, Value]:
+    return tile.keys[int(stream), 0], tile.keys[int(stream), 1]

@@ -1,0 +1,68 @@
+"""Playing one episode in the true model, on the same random numbers as the JAX engine."""
+
+from typing import Any
+
+from euler_jax.engine import noise
+from euler_jax.engine.fused.code import Buffer, Code, Index
+from euler_jax.engine.fused.planner import Planner, key_of
+from euler_jax.engine.fused.values import INT, UINT, Value, where
+from euler_jax.engine.noise import Stream
+
+
+def play(code: Code, tile: Any, planner: Planner, episode: Value) -> Value:
+    """Count an episode of the planner's policy, and give its first state.
+
+    Numbers are drawn in vectors. Lanes then step one by one, since each looks up its own entries.
+    """
+    tables, evidence, horizon = tile.tables, planner.evidence, tile.tables.gaps.shape[0]
+    is_random, slots = len(planner.policy.shape) == 3, tables.successor.shape[-1]
+    moves, coins, choices = (code.scratch(UINT, horizon + 1) for _ in range(3))
+    for step in code.loop(horizon + 1):
+        moves[step], coins[step] = _draws(tile, Stream.ENVIRONMENT, episode, step)
+        if is_random:
+            choices[step] = _draws(tile, Stream.ACTIONS, episode, step)[0]
+
+    here = code.scratch(INT)
+    here.value = start = _first_state(code, tables, episode, moves[horizon])
+    for step in code.loop(horizon):
+        for lane in code.loop(code.lanes):
+            state, policy = here.lane(lane).value, planner.policy.lane(lane)
+            action = _sample(policy, (step, state), choices.lane(lane)[step]) if is_random else policy[step, state]
+            slot = _passed(tables.threshold.lane(lane), (state, action), slots - 1, moves.lane(lane)[step])
+            evidence.count(step, (state, action, slot), 1, lane)
+            if tables.coin is not None:
+                won = coins.lane(lane)[step] < tables.coin.lane(lane)[state, action, slot]
+                evidence.count_wins(step, (state, action), won.astype(INT), lane)
+            here.lane(lane).value = tables.successor.lane(lane)[state, action, slot]
+    return start
+
+
+def _draws(tile: Any, stream: Stream, episode: Value, position: Value) -> list[Value]:
+    return [word >> 1 for word in noise.threefry(key_of(tile, stream), episode.astype(UINT), position.astype(UINT))]
+
+
+def _first_state(code: Code, tables: Any, episode: Value, draw: Value) -> Value:
+    if tables.sequence is None:
+        return _passed(tables.start_threshold, (), tables.start.shape[0] - 1, draw)
+    return tables.sequence[(episode - 1) % tables.sequence_length.value]
+
+
+def _passed(thresholds: Buffer, row: tuple[Index, ...], count: int, draw: Value) -> Value:
+    passed = thresholds.code.variable(0, INT, width=draw.width)
+    for option in thresholds.code.each(count):
+        passed.value += (draw >= thresholds[*row, option]).astype(INT)
+    return passed.value
+
+
+def _sample(policy: Buffer, place: tuple[Value, Value], draw: Value) -> Value:
+    """Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0."""
+    code, actions = policy.code, policy.shape[-1]
+    total, cumulative = (code.variable(0, policy.dtype, width=1) for _ in range(2))
+    chosen = code.variable(0, INT, width=1)
+    for action in code.each(actions):
+        total.value += policy[*place, action]
+    for action in code.each(actions - 1):
+        cumulative.value += policy[*place, action]
+        share = where(cumulative.value < total.value, cumulative.value / total.value, 1)
+        chosen.value += (draw >= (share * noise.CERTAIN).astype(UINT)).astype(INT)
+    return chosen.value

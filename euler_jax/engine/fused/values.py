@@ -1,0 +1,211 @@
+"""Numbers in the kernel that is being written. Arithmetic on them appends LLVM instructions to its listing."""
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+BOOL, INT, UINT = np.dtype(bool), np.dtype(np.int32), np.dtype(np.uint32)
+TYPES = {
+    np.dtype(name): spelling
+    for spelling, names in {"i1": "?", "i32": "i4 u4", "i64": "i8 u8", "float": "f4", "double": "f8"}.items()
+    for name in names.split()
+}
+
+
+def spelt(dtype: np.dtype, width: int) -> str:
+    return TYPES[dtype] if width == 1 else f"<{width} x {TYPES[dtype]}>"
+
+
+class Listing:
+    """The instructions so far."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def fresh_name(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def assign(self, instruction: str) -> str:
+        name = f"%{self.fresh_name()}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def emit(self, instruction: str, dtype: np.dtype, width: int) -> "Value":
+        return Value(self, self.assign(instruction), dtype, width)
+
+    def constant(self, number: Any, dtype: DTypeLike) -> "Value":
+        dtype = np.dtype(dtype)
+        number = dtype.type(number)
+        text = "0x" + struct.pack(">d", number).hex() if dtype.kind == "f" else str(int(number))
+        return Value(self, text, dtype, 1)
+
+
+def _operator(floats: str, signed: str, unsigned: str = "", *, reflected: bool = False) -> Callable[..., "Value"]:
+    def method(self: "Value", other: "Operand") -> "Value":
+        a, b = alike(other, self) if reflected else alike(self, other)
+        name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned or signed)
+        return a.code.emit(f"{name} {a}, {b.name}", BOOL if "cmp" in name else a.dtype, a.width)
+
+    return method
+
+
+class Value:
+    """One number for each lane of a vector, or with `width` 1 a single number, which broadcasts.
+
+    A product that is then added becomes one fused multiply-add. That is settled here and not left to the optimiser, so
+    an expression rounds the same way in every kernel, whatever its lanes and however its loops were unrolled.
+    """
+
+    __array_ufunc__ = None  # NumPy's scalars then defer to the reflected operators
+
+    def __init__(self, code: Listing, name: str, dtype: np.dtype, width: int) -> None:
+        self.code, self.name, self.dtype, self.width = code, name, dtype, width
+        self._factors: tuple[Value, Value] | None = None
+
+    def __str__(self) -> str:
+        return f"{spelt(self.dtype, self.width)} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel's value is not known while it is written; use Code.when")
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
+    def rounded(self) -> "Value":
+        """The same number, never to be fused with a later sum."""
+        return Value(self.code, self.name, self.dtype, self.width)
+
+    def broadcast(self, width: int) -> "Value":
+        if width == self.width:
+            return self
+        assert self.width == 1
+        if self.is_constant:
+            return Value(self.code, f"splat ({self})", self.dtype, width)
+        first = self.code.emit(f"insertelement {spelt(self.dtype, width)} poison, {self}, i32 0", self.dtype, width)
+        return shuffle(first, first, [0] * width)
+
+    def astype(self, dtype: DTypeLike) -> "Value":
+        """As XLA converts: floats are truncated to integers, and saturate."""
+        old, new = self.dtype, np.dtype(dtype)
+        if old == new:
+            return self
+        if new == BOOL:
+            return self != 0
+        if old.kind == "f" and new.kind != "f":
+            return call("fptosi.sat" if new.kind == "i" else "fptoui.sat", self, dtype=new)
+        if old.kind == "f":
+            return self._cast("fpext" if new.itemsize > old.itemsize else "fptrunc", new)
+        if new.kind == "f":
+            return self._cast("sitofp" if old.kind == "i" else "uitofp", new)
+        if new.itemsize > old.itemsize:
+            return self._cast("sext" if old.kind == "i" else "zext", new)
+        return self._cast("trunc" if new.itemsize < old.itemsize else "bitcast", new)
+
+    def view(self, dtype: DTypeLike) -> "Value":
+        return self._cast("bitcast", np.dtype(dtype))
+
+    def any(self) -> "Value":
+        return self if self.width == 1 else self.code.emit(f"call i1 @llvm.vector.reduce.or({self})", BOOL, 1)
+
+    def _cast(self, how: str, dtype: np.dtype) -> "Value":
+        return self.code.emit(f"{how} {self} to {spelt(dtype, self.width)}", dtype, self.width)
+
+    _sum, _difference, _product = _operator("fadd", "add"), _operator("fsub", "sub"), _operator("fmul", "mul")
+
+    def __mul__(self, other: "Operand") -> "Value":
+        product = self._product(other)
+        if self.dtype.kind == "f":
+            product._factors = self, self._like(other)
+        return product
+
+    def __add__(self, other: "Operand") -> "Value":
+        other = self._like(other)
+        for product, rest in ((other, self), (self, other)):
+            if product._factors:
+                return call("fmuladd", *product._factors, rest)
+        return self._sum(other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        other = self._like(other)
+        if other._factors:
+            return call("fmuladd", -other._factors[0], other._factors[1], self)
+        return call("fmuladd", *self._factors, -other) if self._factors else self._difference(other)
+
+    def __rsub__(self, other: "Operand") -> "Value":
+        return self._like(other) - self
+
+    def __neg__(self) -> "Value":
+        return self.code.emit(f"fneg {self}", self.dtype, self.width) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> "Value":
+        return call("fabs", self) if self.dtype.kind == "f" else where(self < 0, -self, self)
+
+    def __invert__(self) -> "Value":
+        return self ^ ~self.dtype.type(0)
+
+    def _like(self, other: "Operand") -> "Value":
+        return other if isinstance(other, Value) else self.code.constant(other, self.dtype)
+
+    __radd__, __rmul__ = __add__, __mul__
+    __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", reflected=True)
+    __mod__ = _operator("frem", "srem", "urem")
+    __and__ = __rand__ = _operator("", "and")
+    __or__ = __ror__ = _operator("", "or")
+    __xor__ = _operator("", "xor")
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
+    __lt__, __le__ = _operator("fcmp olt", "icmp slt", "icmp ult"), _operator("fcmp ole", "icmp sle", "icmp ule")
+    __gt__, __ge__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt"), _operator("fcmp oge", "icmp sge", "icmp uge")
+    __eq__: Callable[..., "Value"] = _operator("fcmp oeq", "icmp eq")  # type: ignore[assignment]
+    __ne__: Callable[..., "Value"] = _operator("fcmp une", "icmp ne")  # type: ignore[assignment]
+
+
+Operand = Value | float | np.generic
+
+
+def alike(*operands: Operand, width: int = 1) -> list[Value]:
+    """Operands of one type and width. At least one must be a `Value`."""
+    values = [each for each in operands if isinstance(each, Value)]
+    assert all(each.dtype == values[0].dtype for each in values), [each.dtype for each in values]
+    width = max(width, *(each.width for each in values))
+    return [values[0]._like(each).broadcast(width) for each in operands]
+
+
+def call(intrinsic: str, *operands: Operand, dtype: np.dtype | None = None) -> Value:
+    """An elementwise intrinsic of LLVM's."""
+    first, *_ = values = alike(*operands)
+    dtype = first.dtype if dtype is None else dtype
+    arguments = ", ".join(map(str, values))
+    return first.code.emit(f"call {spelt(dtype, first.width)} @llvm.{intrinsic}({arguments})", dtype, first.width)
+
+
+def where(condition: Value | bool, yes: Operand, no: Operand) -> Value:
+    if not isinstance(condition, Value):
+        return alike(yes, no)[0 if condition else 1]
+    yes, no = alike(yes, no, width=condition.width)
+    return yes.code.emit(f"select {condition}, {yes}, {no}", yes.dtype, yes.width)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    """One instruction. If either is NaN it gives `b`."""
+    return where(a > b, a, b)  # type: ignore[operator]
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """One instruction. If either is NaN it gives `b`."""
+    return where(a < b, a, b)  # type: ignore[operator]
+
+
+def sqrt(x: Value) -> Value:
+    return call("sqrt", x)
+
+
+def shuffle(a: Value, b: Value, order: Sequence[int]) -> Value:
+    """Entries of the two vectors laid end to end."""
+    mask = ", ".join(f"i32 {index}" for index in order)
+    return a.code.emit(f"shufflevector {a}, {b}, <{len(order)} x i32> <{mask}>", a.dtype, len(order))

@@ -1,0 +1,1 @@
+"""Experiments on the public interface. `scripts/reproduce_paper.py` runs those in `claims` and `studies`."""

@@ -1,0 +1,114 @@
+"""Equation 6: four terms bound the regret, and the last of them is of lower order."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+import euler_jax as ej
+from experiments.harness import cast, figures, symbols
+from experiments.harness.experiment import Data, Experiment
+from experiments.harness.lab import Lab
+from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+
+BOUNDS, IDENTITY = Rule(most=symbols.DELTA), Rule(most=1e-9)
+LEADING, LOWER_ORDER = no_steeper_than(-0.5), no_steeper_than(-1)
+EPISODES, SETTLED = 10**12, 10**8
+MODEL = ej.envs.river_swim(4, 8, reward_noise="bernoulli")
+TERMS = {
+    "reward": ("reward", cast.look("#332288", (5, 1.5), "s")),
+    "optimism": ("transition optimism", cast.look("#44AA99", (4, 1.2, 1, 1.2), "^")),
+    "estimation": ("transition estimation", cast.look("#999933", (1, 1), "D")),
+    "lower_order": ("lower order", cast.look("#CC6677", (7, 1.2, 1, 1.2), "v")),
+}
+_ROUNDING = 1e-9
+
+
+def terms(lab: Lab, agent: ej.agents.Euler) -> xr.Dataset:
+    """The terms of single episodes, beside the regret that the engine charged for each."""
+    stops = np.unique(np.geomspace(2, EPISODES, 48).round().astype(int)).tolist()
+    checkpoints, seeds = sorted({*stops, *(stop - 1 for stop in stops)}), range(lab.seeds(96, 80))
+    result = lab.simulate(
+        {"euler": agent}, [MODEL], EPISODES, seeds, checkpoints=checkpoints, record="all", leap=lab.leap
+    )
+    found, runs = ej.stats.regret_terms(result, agent, MODEL), result.isel(agent=0, instance=0)
+    setting = (
+        f"RiverSwim with S = 4, H = 8 and Bernoulli rewards: {found.sizes['episode']} episodes in each of {len(seeds)} "
+        f"runs of 10^12; leaping at {lab.leap:g}."
+    )
+    beside = {
+        "regret": runs["regret"].diff("episode"),
+        "so_far": runs["regret"],
+        "excess": runs["upper"] - runs["optimal_value"],
+    }
+    return found.assign(beside).assign(total=found.to_array().sum("variable")).assign_attrs(setting=setting)
+
+
+def run(lab: Lab) -> Data:
+    return {"euler": terms(lab, ej.agents.Euler()), "greedy": terms(lab, ej.agents.Euler(bonus_scale=0))}
+
+
+def judge(data: Data) -> list[Check]:
+    runs = data["euler"]
+    ours, greedy = (
+        Estimate.of(ej.stats.tail_probability((each["regret"] - each["total"]).max("episode"), above=_ROUNDING))
+        for each in (runs, data["greedy"])
+    )
+    residual = abs(runs["total"] - runs["regret"] - runs["excess"]).max()
+    slopes = {name: Estimate.of(ej.stats.slope(abs(runs[name]).sel(episode=slice(SETTLED, None)))) for name in TERMS}
+    return [
+        Check("share of runs in which an episode's regret exceeds the sum", ours, BOUNDS),
+        Check("the same with no bonus", greedy, BOUNDS, Role.CONTROL),
+        Check("the largest error in: sum = regret + upper - V*", Estimate.exact(residual), IDENTITY),
+        *(
+            Check(
+                f"size of the {words} term: slope in k from 10^8",
+                slopes[name],
+                LOWER_ORDER if name == "lower_order" else LEADING,
+            )
+            for name, (words, _) in TERMS.items()
+        ),
+    ]
+
+
+def draw(data: Data) -> list[Figure]:
+    figure, (each, summed) = figures.panels(2, width=4.6)
+    runs = data["euler"]
+    for name, (words, style) in TERMS.items():
+        figures.curve(each, runs["episode"], ej.stats.confidence_band(abs(runs[name])), words, style, markevery=4)
+    for name, slope in (("estimation", -0.5), ("lower_order", -1)):
+        settled = abs(runs[name]).sel(episode=slice(SETTLED, None)).mean("seed")
+        figures.guide(each, settled["episode"], settled, slope, dashed=slope == -1)
+    total = runs["total"].cumulative_integrate("episode") + 2 * runs["total"].isel(episode=0, drop=True)
+    sum_style = cast.look("0", (2, 1), "x")
+    figures.curve(
+        summed,
+        runs["episode"],
+        ej.stats.confidence_band(total),
+        "the four terms, by trapezoids",
+        sum_style,
+        markevery=4,
+    )
+    figures.curve(
+        summed, runs["episode"], ej.stats.confidence_band(runs["so_far"]), "regret", cast.EULER.style, markevery=4
+    )
+    for ax, quantity in ((each, "size of the term in one episode"), (summed, "sum over episodes")):
+        figures.label(ax, "EULER on RiverSwim", figures.LONG_RUN, quantity)
+        figures.legend(ax)
+    return [figure]
+
+
+EXPERIMENT = Experiment(
+    name="decomposition",
+    title="Regret splits into four terms",
+    place="Equation 6",
+    statement="Regret is at most the sum of four terms: the error and optimism of the reward, the optimism of the "
+    "transitions, their error against V*, and a product of two errors that is of lower order.",
+    prediction="The sum is at least the regret in every episode, which fails without a bonus. The first three terms "
+    "fall at least like 1 / sqrt(k), and the last like 1 / k.",
+    limits="Episodes are sampled, so the sum over all of them is only estimated. The optimism term is taken as what is "
+    "left of the upper value, since the clip acts on the whole. On one model the sum keeps growing after regret stops.",
+    run=run,
+    judge=judge,
+    draw=draw,
+    featured=True,
+)

@@ -1,0 +1,80 @@
+"""The command behind scripts/reproduce_paper.py."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import euler_jax as ej
+from euler_jax import checks
+from experiments.harness import folder, manual, report
+from experiments.harness.entries import CRASHED, Entry, carry_out
+from experiments.harness.experiment import Experiment
+from experiments.harness.lab import Lab
+
+
+def main(claims: Sequence[Experiment], studies: Sequence[Experiment], arguments: Sequence[str] | None = None) -> int:
+    """The exit status is 1 if an experiment crashed or a file failed, 2 for bad input, and 130 after Ctrl-C."""
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    try:
+        if not options.list:
+            return _reproduce(options, claims, studies)
+        if vars(options) != vars(parser.parse_args(["--list"])):
+            raise ej.InputError("--list runs nothing, so it takes no other arguments")
+        print("\n".join(f"{each.name:20} {each.title} ({each.place})" for each in (*claims, *studies)))
+        return 0
+    except (ej.InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ej.InputError) else 1
+    except KeyboardInterrupt:
+        print("\nStopped. Finished simulations are kept: give the same command to resume.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Put each claim of the EULER paper to an experiment, and report.")
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="the experiments to run; by default all")
+    add("--list", action="store_true", help="name the experiments, and stop")
+    add("--quick", action="store_true", help="few seeds and short ranges")
+    add("--out", type=Path, metavar="DIR", help="by default results/paper, or results/paper-quick")
+    add("--seed-factor", type=int, default=1, metavar="N", help="run N times the seeds, as on a GPU")
+    add("--workers", type=int, metavar="N", help="cores or accelerators to use; by default all")
+    add("--overwrite", action="store_true", help="start a new report in a folder that holds another")
+    add("--docs", type=Path, metavar="DIR", help="also write the manual's page, DIR/paper.md, and its figures")
+    return parser
+
+
+def _reproduce(options: argparse.Namespace, claims: Sequence[Experiment], studies: Sequence[Experiment]) -> int:
+    known = {experiment.name: experiment for experiment in (*claims, *studies)}
+    names = list(dict.fromkeys(checks.choice("experiment", name, known) for name in options.names or known))
+    if options.docs and (options.quick or options.names):
+        raise ej.InputError("--docs needs the full run of every experiment; leave out --quick and the names")
+    if options.docs and not options.docs.is_dir():
+        raise ej.InputError(f"--docs is {options.docs}, which is not a folder; name the manual's, such as docs")
+    out = options.out or Path("results", "paper-quick" if options.quick else "paper")
+    workers = None if options.workers is None else checks.whole("--workers", options.workers)
+    lab = Lab(out / "runs", options.quick, checks.whole("--seed-factor", options.seed_factor), workers)
+    entries = folder.earlier_entries(out, lab.settings, overwrite=options.overwrite)
+
+    def finished() -> tuple[list[Entry], list[Entry]]:
+        one, other = ([entries[each.name] for each in kind if each.name in entries] for kind in (claims, studies))
+        return one, other
+
+    folder.write(out, lab.settings, *finished())  # so that figures never lie there without a claims.json
+    for number, name in enumerate(names, 1):
+        print(f"[{number}/{len(names)}] {name}", file=sys.stderr, flush=True)
+        began, entries[name] = time.monotonic(), carry_out(known[name], lab, out)
+        folder.write(out, lab.settings, *finished())
+        print(f"    {report.verdict_of(entries[name])} ({time.monotonic() - began:.0f} s)", file=sys.stderr, flush=True)
+    print(f"Wrote {out / 'report.md'}")
+    if crashed := [name for name in names if entries[name]["verdict"] == CRASHED]:
+        unwritten = "; the manual's page was not written" if options.docs else ""
+        print(f"error: {', '.join(crashed)} crashed{unwritten}", file=sys.stderr)
+        return 1
+    if options.docs:
+        manual.publish(options.docs, out, lab.settings, *finished())
+        print(f"Wrote {options.docs / 'paper.md'}")
+    return 0

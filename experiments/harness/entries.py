@@ -1,0 +1,58 @@
+"""Carrying out one experiment, to its entry in claims.json and its figures."""
+
+import math
+import traceback
+from pathlib import Path
+from typing import Any
+
+from euler_jax import files
+from experiments.harness.experiment import Experiment
+from experiments.harness.lab import Lab
+from experiments.harness.verdicts import Check, Role, verdict
+
+Entry = dict[str, Any]
+CRASHED = "crashed"
+_TEXTS = ("name", "title", "place", "statement", "prediction", "limits", "featured")
+_FORMATS: dict[str, dict[str, Any]] = {"png": {"dpi": 130}, "pdf": {"metadata": {"CreationDate": None}}}
+
+
+def carry_out(experiment: Experiment, lab: Lab, out: Path) -> Entry:
+    """An experiment that fails prints its traceback and has the verdict "crashed", so that the others go on."""
+    texts = {name: getattr(experiment, name) for name in _TEXTS}
+    try:
+        return texts | _findings(experiment, lab, out)
+    except Exception as error:
+        traceback.print_exc()
+        empty = {"setting": [], "checks": [], "tables": [], "figures": [], "as_printed": None}
+        return texts | empty | {"verdict": CRASHED, "error": f"{type(error).__name__}: {error}"}
+
+
+def _findings(experiment: Experiment, lab: Lab, out: Path) -> Entry:
+    data = experiment.run(lab)
+    checks, figures = experiment.judge(data), []
+    for number, figure in enumerate(experiment.draw(data), 1):
+        stem = f"figures/{experiment.name}" + (f"_{number}" if number > 1 else "")
+        for ending, options in _FORMATS.items():
+            with files.atomic(out / f"{stem}.{ending}", overwrite=True) as scratch:
+                figure.savefig(scratch, **options)
+        figures.append(f"{stem}.png")
+    tables = [
+        {"title": title, "columns": list(table.columns), "rows": table.astype(str).to_numpy().tolist()}
+        for title, table in experiment.tabulate(data).items()
+    ]
+    return {
+        "setting": list(dict.fromkeys(part.attrs["setting"] for part in data.values())),
+        "checks": [_check(check) for check in checks],
+        "tables": tables,
+        "figures": figures,
+        "as_printed": verdict(checks, Role.PRINTED),
+        "verdict": verdict(checks),
+        "error": None,
+    }
+
+
+def _check(check: Check) -> dict[str, Any]:
+    """JSON has no NaN and no infinity, so those are null."""
+    measured = {part: value if math.isfinite(value) else None for part, value in check.estimate._asdict().items()}
+    rule = None if check.rule is None else str(check.rule)
+    return {"what": check.what, "role": check.role, **measured, "rule": rule, "outcome": check.outcome}

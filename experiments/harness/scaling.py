@@ -1,0 +1,157 @@
+"""Regret as one dial turns: in the worst case over gaps, or at one gap."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import euler_jax as ej
+from experiments.harness import wording
+from experiments.harness.cast import Player
+from experiments.harness.experiment import Data, Tables
+from experiments.harness.lab import Lab
+from experiments.harness.verdicts import Check, Estimate, Role, Rule
+
+EPISODES = "K"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Models with a dial and a gap.
+
+    Attributes:
+        name, about: What figures and the report call it.
+        dial, values: The dial's symbol and settings. If it is `EPISODES`, each value is a run planned for that length.
+        quick: The settings of a quick run; by default the first three.
+        model: The MDP for a setting and a gap, and if `sampled` a seed.
+        term: The key of `Hardness.terms` that regret is divided by.
+        episodes: K, for any other dial.
+        widest, narrowest, ratio: The grid of gaps falls by `ratio`, from the widest that the family allows at a
+            setting to a narrowest for K episodes.
+        sampled: Whether seeds draw models. Otherwise they draw the noise of one model.
+    """
+
+    name: str
+    about: str
+    dial: str
+    values: Sequence[float]
+    model: Callable[..., ej.MDP]
+    term: str
+    quick: Sequence[float] | None = None
+    episodes: int = 10**12
+    widest: Callable[[float], float] = lambda value: 0.5
+    narrowest: Callable[[int], float] = lambda episodes: episodes**-0.5
+    ratio: int = 2
+    sampled: bool = False
+
+    def settings(self, lab: Lab) -> Sequence[float]:
+        return lab.size(self.values, self.quick or self.values[:3])
+
+    def length(self, value: float) -> int:
+        return int(value) if self.dial == EPISODES else self.episodes
+
+    def gaps(self, value: float) -> list[float]:
+        widest = self.widest(value)
+        steps = math.floor(math.log(widest / self.narrowest(self.length(value)), self.ratio))
+        return [widest / self.ratio**step for step in range(steps + 1)]
+
+
+def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
+    """At each setting, the final regret on the worst gap, measured again on fresh seeds."""
+    points = []
+    for value in family.settings(lab):
+        gaps, measure = family.gaps(value), functools.partial(_regret, lab, player, family, value)
+        worst = ej.stats.worst_case(
+            functools.partial(measure, lab.leap),
+            gaps,
+            seeds=lab.seeds(),
+            trial_seeds=lab.seeds(8, 4),
+            trial=functools.partial(measure, lab.trial_leap),
+        )
+        ends = {"widest": worst.position == 0, "narrowest": worst.position == len(gaps) - 1}
+        points.append(_point(family, value, gaps[worst.position], worst.values, **ends))
+    return _sweep(lab, player, family, points)
+
+
+def fixed_regret(lab: Lab, player: Player, family: Family, gap: float) -> xr.Dataset:
+    """At each setting, the final regret on one gap."""
+    points = [
+        _point(family, value, gap, _regret(lab, player, family, value, lab.leap, [gap], range(lab.seeds()))[0])
+        for value in family.settings(lab)
+    ]
+    attrs = {"label": f"{player.label}, fixed model", "setting": setting(lab, family, gap=f"a gap of {gap:g}")}
+    return _sweep(lab, player, family, points).assign_attrs(attrs, fixed=True)
+
+
+def _regret(
+    lab: Lab, player: Player, family: Family, value: float, leap: float, gaps: list[float], seeds: range
+) -> xr.DataArray:
+    episodes = family.length(value)
+    if not family.sampled:
+        return lab.final_regret(player.agent, [family.model(value, gap) for gap in gaps], episodes, seeds, leap)
+    mdps = [family.model(value, gap, seed) for gap in gaps for seed in seeds]
+    regret = lab.final_regret(player.agent, mdps, episodes, range(1), leap)
+    return xr.DataArray(regret.values.reshape(len(gaps), len(seeds)), dims=("instance", "seed"))
+
+
+def _point(
+    family: Family, value: float, gap: float, regret: xr.DataArray, *, widest: bool = False, narrowest: bool = False
+) -> xr.Dataset:
+    bound = ej.hardness(family.model(value, gap)).terms(family.length(value))[family.term]
+    return xr.Dataset({"regret": regret, "gap": gap, "widest": widest, "narrowest": narrowest, "bound": bound})
+
+
+def _sweep(lab: Lab, player: Player, family: Family, points: list[xr.Dataset]) -> xr.Dataset:
+    attrs = {"label": player.label, "style": player.style, "family": family.name, "dial": family.dial}
+    attrs |= {"term": family.term, "episodes": family.episodes, "setting": setting(lab, family)}
+    return xr.concat(points, "x").assign_coords(x=np.array(family.settings(lab), float)).assign_attrs(attrs)
+
+
+def setting(lab: Lab, family: Family, lengths: Sequence[int] = (), gap: str = "the worst gap") -> str:
+    """A sweep in words, or several that differ in their `lengths`."""
+    length = "" if family.dial == EPISODES else f"; K = {wording.numbers(lengths or [family.episodes])}"
+    return (
+        f"{family.about}, at {gap}. {family.dial} = {wording.numbers(family.settings(lab))}{length}; "
+        f"{lab.seeds()} {'models' if family.sampled else 'seeds'} a point; leaping at {lab.leap:g}."
+    )
+
+
+def slope(sweep: xr.Dataset) -> Estimate:
+    return Estimate.of(ej.stats.slope(sweep["regret"], "x"))
+
+
+def slope_check(sweep: xr.Dataset, rule: Rule | None = None, role: Role = Role.CLAIM) -> Check:
+    what = f"{sweep.attrs['label']}, {sweep.attrs['family']}: slope in {sweep.attrs['dial']}"
+    return Check(what, slope(sweep), rule, Role.CONTEXT if rule is None else role)
+
+
+def control(sweep: xr.Dataset, rule: Rule) -> Check:
+    return slope_check(sweep, rule, Role.CONTROL)
+
+
+def grids_suffice(data: Data) -> Check:
+    """A maximum at the widest gap is the family's own. One at the narrowest may lie beyond the grid."""
+    missed = sum(int(sweep["narrowest"].sum()) for sweep in data.values() if "narrowest" in sweep)
+    return Check("maxima at the narrow end of their grid of gaps", Estimate.exact(missed), Rule(most=0), Role.PREMISE)
+
+
+def ratios(data: Data) -> Tables:
+    """Each sweep's slope beside its ratios to the bound's leading term, which has no constant and no logarithm."""
+    rows = [
+        {
+            "agent": sweep.attrs["label"],
+            "family": sweep.attrs["family"],
+            "dial": f"{sweep.attrs['dial']} = {wording.numbers(sweep['x'].values)}",
+            "K": "" if sweep.attrs["dial"] == EPISODES else wording.number(sweep.attrs["episodes"]),
+            "slope": wording.number(round(slope(sweep).centre, 2)),
+            "term": sweep.attrs["term"],
+            "regret / term": wording.numbers((sweep["regret"].mean("seed") / sweep["bound"]).values),
+        }
+        for sweep in data.values()
+        if "bound" in sweep
+    ]
+    return {"Ratios to the bound": pd.DataFrame(rows)}

@@ -1,0 +1,112 @@
+"""Every agent on six benchmarks, at its published constants and at its best bonus scale."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+import euler_jax as ej
+from experiments.harness import figures, wording
+from experiments.harness.experiment import Data, Experiment, Tables
+from experiments.harness.lab import Lab
+from experiments.harness.verdicts import Estimate
+
+SCALES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4)
+BENCHMARKS = {
+    "RiverSwim, S = 6, H = 20": ej.envs.river_swim(),
+    "chain, N = 6": ej.envs.chain(6, left_reward=0.01),
+    "SixArms, H = 8": ej.envs.six_arms(8),
+    "DeepSea, size 4": ej.envs.deep_sea(4),
+    "grid, 3 by 3, H = 8": ej.envs.open_grid(3, 3, 8),
+    "Garnet, S = 8, A = 3, H = 8": ej.envs.garnet(8, 3, 3, 8, reward_noise="bernoulli"),
+}
+QUICK = ["chain, N = 6"]
+FORMS = ("published", "tuned")
+
+
+def contest(lab: Lab, name: str, mdp: ej.MDP, episodes: int) -> xr.Dataset:
+    """One agent's final regret in both forms. Tuning has seeds of its own, after those that are reported."""
+    agent, seeds = ej.agents.make(name), range(lab.seeds(32))
+
+    def final(agents: dict[str, ej.agents.Agent], seeds: range) -> np.ndarray:
+        return lab.simulate(agents, [mdp], episodes, seeds, checkpoints=[episodes])["regret"].values[:, 0, :, 0]
+
+    if "bonus_scale" not in agent.options:
+        scale, regret = np.nan, np.repeat(final({name: agent}, seeds), 2, axis=0)
+    else:
+        grid = {str(scale): ej.agents.make(name, bonus_scale=scale) for scale in SCALES}
+        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + lab.seeds(8, 4))).mean(axis=1).argmin()]
+        regret = final({"published": agent, "tuned": grid[str(scale)]}, seeds)
+    return xr.Dataset({"regret": (("form", "seed"), regret), "scale": scale}, {"form": list(FORMS), "agent": name})
+
+
+def run(lab: Lab) -> Data:
+    episodes = lab.size(2000, 300)
+    setting = (
+        f"{episodes:,} episodes and {lab.seeds(32)} seeds, with no leaping. Each agent's scale is chosen for each "
+        f"benchmark from {wording.numbers(SCALES)}, on {lab.seeds(8, 4)} other seeds."
+    )
+    return {
+        title: xr.concat(
+            [contest(lab, name, BENCHMARKS[title], episodes) for name in ej.agents.names()], "agent"
+        ).assign_attrs(setting=setting)
+        for title in lab.size(list(BENCHMARKS), QUICK)
+    }
+
+
+def draw(data: Data) -> list[Figure]:
+    columns = min(len(data), 3)
+    figure, axes = figures.panels(columns, math.ceil(len(data) / columns), width=3.9, sharey=True)
+    for ax, (title, runs) in zip(axes, data.items(), strict=True):
+        band = ej.stats.confidence_band(runs["regret"])
+        for name in runs["agent"].values:
+            ours, style = band.sel(agent=name), ej.plots.style(name) | {"linestyle": "none", "markersize": 5.5}
+            ax.plot(ours["centre"], [name] * 2, color="0.8", linewidth=0.8, zorder=1)
+            for form in FORMS[:: -1 if runs["scale"].sel(agent=name).notnull() else 2]:
+                mean, low, high = Estimate.of(ours.sel(form=form))
+                fill = "white" if form == "tuned" else style["color"]
+                ax.errorbar([mean], [name], xerr=[[mean - low], [high - mean]], markerfacecolor=fill, **style)
+        figures.label(ax, title, "final regret", "", log="x")
+        ax.tick_params(axis="y", labelsize="small")
+    axes[0].invert_yaxis()
+    figure.suptitle("Filled: published constants. Hollow: best bonus scale, with no guarantee.", fontsize="small")
+    return [figure]
+
+
+def tabulate(data: Data) -> Tables:
+    def cell(runs: xr.Dataset, form: str) -> str:
+        mean, _, high = Estimate.of(ej.stats.confidence_band(runs["regret"].sel(form=form)))
+        said = f"{wording.number(mean)} ± {wording.number(float(f'{high - mean:.2g}'))}"
+        if form == "published":
+            return said
+        return "" if runs["scale"].isnull() else f"{said} at {float(runs['scale']):g}"
+
+    def table(form: str) -> pd.DataFrame:
+        cells = {
+            title: {name: cell(runs.sel(agent=name), form) for name in runs["agent"].values}
+            for title, runs in data.items()
+        }
+        return pd.DataFrame(cells).loc[lambda frame: (frame != "").any(axis=1)].reset_index(names="agent")
+
+    return {
+        "Mean final regret and its 95% interval, at the published constants": table("published"),
+        "The same at the best bonus scale, which has no guarantee below 1": table("tuned"),
+    }
+
+
+EXPERIMENT = Experiment(
+    name="rivals",
+    title="Every agent on six benchmarks",
+    place="Beyond the paper",
+    statement="The paper compares bounds, and runs no agent. This is what the agents cost in a short run.",
+    prediction="None. Regret is in each benchmark's own units.",
+    limits="Most agents cannot leap, so the runs are short and the models small: at published constants this measures "
+    "the first episodes, and no rate. The least scale is nearly greedy. Three agents have no bonus to scale.",
+    run=run,
+    judge=lambda data: [],
+    draw=draw,
+    tabulate=tabulate,
+    featured=True,
+)

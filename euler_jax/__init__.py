@@ -10,14 +10,15 @@ from euler_jax.bias import check_leaping
 from euler_jax.checks import InputError
 from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
+from euler_jax.loading import load
 from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
 from euler_jax.progress import Progress
-from euler_jax.results import load, save
+from euler_jax.results import save
 from euler_jax.simulation import simulate
 from euler_jax.tuning import Tuning, tune
 
 if TYPE_CHECKING:
-    from euler_jax import plots
+    from euler_jax import plots, sweep
 
 __version__ = metadata.version("euler-jax")
 __all__ = [
@@ -41,12 +42,13 @@ __all__ = [
     "simulate",
     "solve",
     "stats",
+    "sweep",
     "tune",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`plots` is imported on first use, because Matplotlib is slow to load."""
-    if name == "plots":
-        return importlib.import_module("euler_jax.plots")
+    """`plots` and `sweep` are imported on first use, because their libraries are slow to load."""
+    if name in ("plots", "sweep"):
+        return importlib.import_module(f"euler_jax.{name}")
     raise AttributeError(f"module 'euler_jax' has no attribute {name!r}")

@@ -54,11 +54,16 @@ def flag(name: str, value: Any) -> bool:
     return value
 
 
+def nearest(word: Any, known: Collection[str]) -> str | None:
+    """The known word that a misspelt one most likely stands for."""
+    lowered = {each.lower(): each for each in known}
+    return next((lowered[match] for match in difflib.get_close_matches(str(word).lower(), lowered, n=1)), None)
+
+
 def suggest(word: Any, known: Collection[str]) -> str:
     """The end of a sentence about an unknown word: the nearest known one, and all of them."""
-    nearest = difflib.get_close_matches(str(word).lower(), known, n=1)
     listing = f"choose from {', '.join(known)}" if known else "there are none"
-    return f"did you mean {nearest[0]!r}? ({listing})" if nearest else listing
+    return f"did you mean {near!r}? ({listing})" if (near := nearest(word, known)) else listing
 
 
 def choice(name: str, value: Any, known: Collection[str]) -> str:

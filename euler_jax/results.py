@@ -4,10 +4,13 @@ import errno
 import os
 from importlib import metadata
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
-from euler_jax import files
+from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 
@@ -21,11 +24,6 @@ def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None
     write(result, path, "result", overwrite=overwrite)
 
 
-def load(path: PathLike) -> xr.Dataset:
-    """Read a saved result into memory."""
-    return read(path, "result")
-
-
 def stamp(kind: str) -> dict[str, str | int]:
     """The attributes that say what a file is."""
     return {"format": f"euler_jax {kind}", "format_version": FORMAT_VERSION}
@@ -37,14 +35,19 @@ def versions() -> dict[str, str]:
 
 
 def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) -> None:
+    with files.atomic(path, overwrite=overwrite) as scratch:
+        encode(dataset, scratch, kind)
+
+
+def encode(dataset: xr.Dataset, target: Path | BinaryIO, kind: str) -> None:
     """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
     checksums = {
         name: {"fletcher32": True}
         for name, variable in dataset.variables.items()
         if variable.ndim and variable.size and variable.dtype.kind in "iuf"
     }
-    with files.atomic(path, overwrite=overwrite) as scratch:
-        dataset.drop_encoding().assign_attrs(stamp(kind)).to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
+    stamped = dataset.drop_encoding().assign_attrs(stamp(kind))
+    stamped.to_netcdf(target, engine="h5netcdf", encoding=checksums)  # type: ignore[call-overload]
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:
@@ -62,6 +65,21 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
     if (found := dataset.attrs.get("format")) != stamp(kind)["format"]:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
-    if (version := dataset.attrs["format_version"]) > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, and this is {FORMAT_VERSION}; upgrade euler-jax")
+    check_version(path, dataset.attrs["format_version"])
     return dataset.drop_encoding()
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this is {FORMAT_VERSION}; upgrade euler-jax")
+
+
+def kept_checkpoints(wanted: ArrayLike, stored: ArrayLike) -> NDArray[np.int64]:
+    """The wanted episode counts in rising order, if all were recorded."""
+    listed, stored = np.unique(checks.wholes("checkpoints", wanted, least=1, most=2**63 - 1)), np.ravel(stored)
+    if not listed.size:
+        raise InputError("checkpoints is empty; list one or more episode counts, or leave it out")
+    if (absent := np.setdiff1d(listed, stored)).size:
+        nearest = stored[np.abs(stored - absent[0]).argmin()]
+        raise InputError(f"nothing was recorded at episode {absent[0]:,}; the nearest checkpoint is {nearest:,}")
+    return listed

@@ -15,10 +15,11 @@ from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
 from euler_jax.engine import leaping, stepping
+from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
-from euler_jax.engine.packing import BACKENDS, Group, Job, groups
-from euler_jax.engine.recorder import ON_REQUEST, Recorder
+from euler_jax.engine.packing import Group, Job, groups
+from euler_jax.engine.recorder import CURVE, ON_REQUEST, Recorder
 from euler_jax.engine.task import Task, threads_for
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
@@ -283,7 +284,7 @@ def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Data
     }
     dataset = xr.Dataset(variables)
     return dataset.assign_coords(
-        {dim: np.arange(size) for dim, size in dataset.sizes.items() if dim in ("step", "state", "action")},
+        {dim: np.arange(size) for dim, size in dataset.sizes.items() if dim not in CURVE},
     ).assign_coords(
         seed=job.seeds,
         episode=job.checkpoints,

@@ -8,6 +8,7 @@ from euler_jax.checks import InputError
 from euler_jax.cli.describe import describe
 from euler_jax.cli.listing import list_choices
 from euler_jax.cli.run import run
+from euler_jax.cli.sweeps import report, status, sweep
 
 app = typer.Typer(
     help="Simulate exploration in finite-horizon tabular MDPs, with exact regret.",
@@ -16,6 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("run")(run)
+app.command("sweep")(sweep)
+app.command("status")(status)
+app.command("report")(report)
 app.command("describe")(describe)
 app.command("list")(list_choices)
 

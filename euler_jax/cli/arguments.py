@@ -1,21 +1,18 @@
 """From the words on a command line to agents and environments."""
 
-import inspect
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from euler_jax import agents, checks, envs
+from euler_jax import agents, checks
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
-from euler_jax.envs.maps import MOST_CELLS
 from euler_jax.mdp import MDP
-from euler_jax.mdp.storage import SUFFIXES
+from euler_jax.sources import LIST_OPTIONS, build_env, identifier
 
 ENV_HELP = "A name from `euler-jax list`, a .csv or .npz file, or a Gymnasium id such as FrozenLake-v1."
 Env = Annotated[str, typer.Option(metavar="NAME", help=ENV_HELP)]
@@ -24,8 +21,6 @@ EnvOptions = Annotated[
     typer.Option("--env-option", "-e", metavar="KEY=VALUE", help="An option of the environment, as horizon=10."),
 ]
 _WORDS = {"true": True, "false": False}
-_LISTS = ("reward_range", "start", "start_sequence", "reward_schedule", "desc")
-_MOST_MAP_BYTES = 10 * MOST_CELLS
 
 
 def value(text: str) -> Any:
@@ -49,11 +44,6 @@ def grid(flag: str, settings: Sequence[str] | None) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def identifier(word: str) -> str:
-    """Command lines spell names with hyphens as often as with underscores."""
-    return word.strip().lower().replace("-", "_")
-
-
 def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[Agent]:
     """KEY=VALUE is for every agent, and NAME.KEY=VALUE for one, where it takes the place of the first."""
     listed = list(dict.fromkeys(checks.choice("agent", identifier(name), agents.names()) for name in names))
@@ -73,42 +63,15 @@ def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[A
 def build_envs(name: str, settings: Sequence[str] | None) -> list[MDP]:
     """The models that a catalogue name, a file or a Gymnasium id stands for."""
     return [
-        _build_env(name, {key: _env_value(key, given) for key, given in options.items()})
+        build_env(name, {key: _env_value(key, given) for key, given in options.items()})
         for options in grid("--env-option", settings)
     ]
 
 
-def _build_env(name: str, options: dict[str, Any]) -> MDP:
-    if identifier(name) in envs.names():
-        return envs.make(identifier(name), **options)
-    if re.search(r"-v\d+$", name):
-        if "env" in options:
-            raise InputError(f"{name} has no option 'env'; leave it out")
-        return MDP.from_gymnasium(name, **options)
-    if Path(name).suffix or Path(name).is_file():
-        checks.options(name, options, list(inspect.signature(MDP.from_file).parameters)[1:])
-        return MDP.from_file(name, **options)
-    raise InputError(
-        f"unknown environment {name!r}; {checks.suggest(identifier(name), envs.names())}, or give a file "
-        f"({', '.join(SUFFIXES)}) or a Gymnasium id with its version, such as FrozenLake-v1"
-    )
-
-
 def _env_value(key: str, given: Any) -> Any:
-    """Lists are written with commas, as reward_range=-1,1, and a map may be a .txt or .map file."""
+    """Lists are written with commas, as reward_range=-1,1."""
     if key == "name":
         return str(given)
-    if key == "map" and re.search(r"\.(txt|map)$", str(given), re.IGNORECASE):
-        return _map_file(Path(given))
-    if key == "start_sequence" or (key in _LISTS and "," in str(given)):
+    if key == "start_sequence" or (key in LIST_OPTIONS and "," in str(given)):
         return [value(item.strip()) for item in str(given).strip("[]()").split(",")]
     return given
-
-
-def _map_file(path: Path) -> str:
-    if path.stat().st_size > _MOST_MAP_BYTES:
-        raise InputError(f"{path} is over {_MOST_MAP_BYTES // 10**6} MB; a map has at most {MOST_CELLS:,} cells")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error

@@ -42,7 +42,8 @@ class Driver(Generic[Work]):
                         thread.result()
             finally:
                 self._wanted = False
-        return all([thread.result() for thread in threads]) and not self.open
+        exhausted = [thread.result() for thread in threads]
+        return any(exhausted) and not self.open
 
     def _batches(self, tasks: Iterable[Work]) -> Iterator[tuple[Work, Key, Batch]]:
         for task in tasks:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from euler_jax.engine.layout import share_out
 from euler_jax.engine.packing import Group
 from euler_jax.engine.runs import Reading, Tile
 
+_GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
 _TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()
 _EXACT = stepping.State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
 
@@ -85,10 +87,11 @@ class Programs:
 
     def __init__(self, devices: tuple[Any, ...]) -> None:
         self.mesh = Mesh(np.array(devices), ("tiles",), axis_types=(AxisType.Auto,))
-        self.step = self._mapped(stepping.step, (_TILES, _EXACT), _EXACT, donate_argnums=1)
+        step = functools.partial(stepping.step, unroll=_GPU_UNROLL if devices[0].platform == "gpu" else 1)
+        self.step = self._mapped(step, (_TILES, _EXACT), _EXACT, donate_argnums=1)
         self.read = self._mapped(stepping.read, (_TILES, _EXACT), _TILES)
         inputs, outputs = (_TILES, _TILES, _WHOLE, _WHOLE), (_TILES, PartitionSpec(None, "tiles"))
-        self.leap = self._mapped(leaping.advance.__wrapped__, inputs, outputs)
+        self.leap = self._mapped(inspect.unwrap(leaping.advance), inputs, outputs)
         self.start = functools.cache(self._start)
 
     def _start(self, engine: Any, keep_plan: bool) -> Any:

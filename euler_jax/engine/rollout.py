@@ -22,7 +22,9 @@ class Path(NamedTuple):
     won: Bool[Array, "horizon lanes"] | None
 
 
-def rollout(tables: Tables, policy: Array, keys: UInt32[Array, "streams 2 lanes"], episode: Array) -> Path:
+def rollout(
+    tables: Tables, policy: Array, keys: UInt32[Array, "streams 2 lanes"], episode: Array, unroll: int = 1
+) -> Path:
     """Step t uses the environment's draws at position t, and the first state those at position H."""
     horizon, (states, actions, outcomes, _) = len(policy), tables.successor.shape
     steps = jnp.arange(horizon, dtype=jnp.int32)
@@ -43,7 +45,7 @@ def rollout(tables: Tables, policy: Array, keys: UInt32[Array, "streams 2 lanes"
         return pick(tables.successor, outcome), (outcome, won)
 
     start = _first_state(tables, keys[Stream.ENVIRONMENT], episode, horizon)
-    _, taken = lax.scan(step, start, (steps, moves, coins, choices), unroll=4)
+    _, taken = lax.scan(step, start, (steps, moves, coins, choices), unroll=max(unroll, 4))
     return Path(start, *taken)
 
 

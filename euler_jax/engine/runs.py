@@ -36,7 +36,7 @@ class Tile(NamedTuple):
             states=states, actions=actions, horizon=horizon, planned_episodes=self.planned_episodes, episode=episode
         )
 
-    def plan(self, counts: Counts, memory: Any, episode: Array, *, keep_bounds: bool) -> Survey:
+    def plan(self, counts: Counts, memory: Any, episode: Array, *, keep_bounds: bool, unroll: int = 1) -> Survey:
         """Have the agent plan an episode, and score the plan."""
         agent, setting, key = self.agent, self.setting(episode), self.keys[Stream.AGENT]
         if isinstance(agent, CountAgent):
@@ -44,7 +44,7 @@ class Tile(NamedTuple):
         else:
             assert isinstance(agent, GeneralAgent)
             plan_step = general.plan_step(agent, memory, setting, key)
-        return survey(plan_step, self.tables, self.lanes, keep_bounds=keep_bounds)
+        return survey(plan_step, self.tables, self.lanes, keep_bounds=keep_bounds, unroll=unroll)
 
 
 def over_tiles(function: Callable[..., Any], batch: Tile, *rest: Any) -> Any:

@@ -25,10 +25,10 @@ class State(NamedTuple):
     runs: Runs
 
 
-def _play(tile: Tile, runs: Runs, episode: Array) -> Runs:
+def _play(tile: Tile, runs: Runs, episode: Array, unroll: int) -> Runs:
     """One episode of every run in a tile."""
-    plan = tile.plan(runs.counts, runs.memory, episode, keep_bounds=runs.plan is not None)
-    path = rollout(tile.tables, plan.policy, tile.keys, episode)
+    plan = tile.plan(runs.counts, runs.memory, episode, keep_bounds=runs.plan is not None, unroll=unroll)
+    path = rollout(tile.tables, plan.policy, tile.keys, episode, unroll)
     memory = runs.memory
     if isinstance(tile.agent, GeneralAgent):
         memory = general.update(tile.agent, memory, tile.setting(episode), tile.tables, path)
@@ -47,10 +47,10 @@ def start(batch: Tile, *, keep_plan: bool) -> State:
     return State(jnp.int32(0), jax.vmap(lambda tile: Runs.fresh(tile, jnp.int32, keep_plan=keep_plan))(batch))
 
 
-def step(batch: Tile, state: State) -> State:
-    """One episode of every run in a batch."""
+def step(batch: Tile, state: State, unroll: int = 1) -> State:
+    """One episode of every run in a batch. Its loops over steps are unrolled `unroll` times."""
     episode = state.episode + 1
-    return State(episode, over_tiles(lambda tile, runs: _play(tile, runs, episode), batch, state.runs))
+    return State(episode, over_tiles(lambda tile, runs: _play(tile, runs, episode, unroll), batch, state.runs))
 
 
 def read(batch: Tile, state: State) -> Reading:

@@ -45,7 +45,7 @@ def is_random(policy: Array) -> bool:
     return bool(jnp.issubdtype(policy.dtype, jnp.floating))
 
 
-def survey(plan_step: PlanStep, tables: Tables, lanes: int, *, keep_bounds: bool) -> Survey:
+def survey(plan_step: PlanStep, tables: Tables, lanes: int, *, keep_bounds: bool, unroll: int = 1) -> Survey:
     """Run the backward pass."""
     horizon, states, _ = tables.optimal.shape
 
@@ -57,7 +57,7 @@ def survey(plan_step: PlanStep, tables: Tables, lanes: int, *, keep_bounds: bool
 
     zero = jnp.zeros((states, lanes), tables.optimal.dtype)
     end = _Carry(Bracket(zero, zero), zero, zero, tables.gaps[-1])
-    first, (policy, bounds) = lax.scan(step, end, jnp.arange(horizon, dtype=jnp.int32), reverse=True)
+    first, (policy, bounds) = lax.scan(step, end, jnp.arange(horizon, dtype=jnp.int32), reverse=True, unroll=unroll)
     return Survey(policy, first.bounds, bounds, first.regret, largest(first.violation))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from euler_jax import checks
@@ -124,7 +125,7 @@ def _paced(budget: int, seconds: float, *, spent: bool) -> int:
 
 def _is_key(leaf: Any) -> bool:
     """An agent's memory may hold random keys, which NumPy cannot."""
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _frozen(state: Any) -> list[np.ndarray]:
@@ -134,7 +135,7 @@ def _frozen(state: Any) -> list[np.ndarray]:
 def _thawed(leaves: list[np.ndarray], like: Any) -> Any:
     def thaw(stored: np.ndarray, leaf: Any) -> Any:
         if _is_key(leaf):
-            return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
+            return jax.random.wrap_key_data(jnp.asarray(stored), impl=jax.random.key_impl(leaf))
         return stored.view(leaf.dtype).copy()  # a file forgets types such as bfloat16
 
     return jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like)

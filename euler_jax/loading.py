@@ -1,0 +1,32 @@
+"""`load`: a saved result, or the folder of a sweep."""
+
+from pathlib import Path
+
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from euler_jax import checks, results
+from euler_jax.checks import InputError
+from euler_jax.files import PathLike
+
+
+def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool = False) -> xr.Dataset:
+    """Read a saved result, or all the runs of a sweep, into memory.
+
+    Args:
+        path: A file from `save`, or a sweep's folder.
+        checkpoints: The episode counts to keep. By default all.
+        partial: Whether an incomplete sweep will do. The result then has the coordinate `finished`, and the runs that
+            are missing hold NaN, or -1 in integer arrays.
+    """
+    partial = checks.flag("partial", partial)
+    if Path(path).is_dir():
+        from euler_jax.sweep.gathering import gather
+
+        return gather(Path(path), checkpoints, partial)
+    result = results.read(path, "result")
+    if partial:
+        raise InputError(f"{path} is one file, and partial is for a sweep's folder; leave it out")
+    if checkpoints is None:
+        return result
+    return result.sel(episode=results.kept_checkpoints(checkpoints, result["episode"].values))

@@ -1,0 +1,41 @@
+"""An environment from one word: a name in the catalogue, a file or a Gymnasium id."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from euler_jax import checks, envs, files
+from euler_jax.checks import InputError
+from euler_jax.envs.maps import MOST_CELLS
+from euler_jax.mdp import MDP
+from euler_jax.mdp.storage import SUFFIXES
+
+LIST_OPTIONS = ("reward_range", "start", "start_sequence", "reward_schedule", "desc")  # of files and Gymnasium
+_MOST_MAP_BYTES = 10 * MOST_CELLS
+
+
+def identifier(word: str) -> str:
+    """People spell names with hyphens as often as with underscores."""
+    return word.strip().lower().replace("-", "_")
+
+
+def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP:
+    """Files are looked for from `base`. A map may be a .txt or .map file."""
+    if isinstance(drawn := options.get("map"), str) and re.search(r"\.(txt|map)$", drawn, re.IGNORECASE):
+        limit = f"a map has at most {MOST_CELLS:,} cells"
+        options = {**options, "map": files.read_text(base / drawn, _MOST_MAP_BYTES, limit)}
+    if identifier(name) in envs.names():
+        return envs.make(identifier(name), **options)
+    if re.search(r"-v\d+$", name):
+        if "env" in options:
+            raise InputError(f"{name} has no option 'env'; leave it out")
+        return MDP.from_gymnasium(name, **options)
+    if Path(name).suffix or (base / name).is_file():
+        checks.options(name, options, list(inspect.signature(MDP.from_file).parameters)[1:])
+        return MDP.from_file(base / name, **options)
+    raise InputError(
+        f"unknown environment {name!r}; {checks.suggest(identifier(name), envs.names())}, or give a file "
+        f"({', '.join(SUFFIXES)}) or a Gymnasium id with its version, such as FrozenLake-v1"
+    )

@@ -1,0 +1,194 @@
+"""Running shards on a Dask cluster.
+
+A task works on one shard until its time is up, and returns the bytes of the shard or of a snapshot. So workers need no
+disk in common, and one that is lost costs only its last spell. Dask does the scheduling and the retries.
+"""
+
+import contextlib
+import functools
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from euler_jax import results
+from euler_jax.agents import Agent
+from euler_jax.checks import InputError
+from euler_jax.engine.devices import Machine
+from euler_jax.engine.driver import Driver
+from euler_jax.engine.task import SECONDS_A_CALL, threads_for
+from euler_jax.sweep import code
+from euler_jax.sweep.builders import AgentMaker, AgentOrder
+from euler_jax.sweep.folder import log
+from euler_jax.sweep.sealing import Seal
+from euler_jax.sweep.session import Session
+from euler_jax.sweep.shards import Order, Parts, Shard
+
+try:
+    import distributed
+except ModuleNotFoundError as error:
+    raise InputError("a scheduler needs Dask; install the extra, with pip install '.[dask]' in the clone") from error
+
+_TASKS_A_THREAD = 2  # so that a worker never waits for its next
+_CONNECT_SECONDS = 30
+_GRACE_SECONDS = 20  # for snapshots to come back after a signal
+_POLL_SECONDS = 1
+_accelerators = threading.Lock()  # a shard takes all that its process has
+_agents: dict[str, Agent] = {}  # a worker's, by key, so that it compiles each once
+
+
+@contextlib.contextmanager
+def connected(scheduler: Any) -> Iterator[distributed.Client]:
+    """The caller's client, which stays open, or one of our own."""
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    if not isinstance(scheduler, str) or not scheduler.strip():
+        raise InputError(f"scheduler is {scheduler!r:.60}; it must be an address such as tcp://host:8786, or a Client")
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {scheduler} ({error}); check the address it printed") from error
+    with client:
+        yield client
+
+
+def survey(client: distributed.Client) -> tuple[str, int]:
+    """The platform of the workers, and how many tasks they run at once."""
+    if not client.nthreads():
+        log.warning("Waiting for a worker to join the scheduler.")
+    platform = client.submit(_platform, pure=False).result()
+    return platform, max(1, sum(client.nthreads().values()))  # type: ignore[union-attr]
+
+
+def work(session: Session, client: distributed.Client, workers: int | None) -> None:
+    grid, seals = session.plan.grid, session.seals()
+    halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
+    errand = _Errand(grid.source.base.absolute(), results.versions()["euler-jax"], session.seconds, halt.name, workers)
+    running: dict[distributed.Future, Seal] = {}
+    shares: dict[str, float] = {}
+
+    def submit(seal: Seal, snapshot: bytes | None) -> None:
+        order = Order.of(grid, seal)
+        agents = {label: grid.orders[key] for label, key in zip(order.agents, seal.box.agents, strict=True)}
+        # As one object, which Dask does not search for tasks and keys.
+        spell = functools.partial(_spell, errand, order._replace(agents={}), agents, snapshot)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # Later spells go first, so that few shards are open at once.
+            key = f"shard-{seal.name}-{uuid.uuid4().hex}"
+            running[client.submit(spell, key=key, priority=int(snapshot is not None))] = seal
+
+    def collect() -> None:
+        with contextlib.suppress(TimeoutError):
+            distributed.wait(list(running), SECONDS_A_CALL, "FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            try:
+                outcome = _outcome(future)
+            except TimeoutError:  # its worker has just been lost, and Dask is doing it again
+                continue
+            if outcome is None:
+                del running[future]
+                continue
+            name = (seal := running.pop(future)).name
+            if outcome.restarted:
+                session.note_restart(name)
+            if outcome.finished:
+                session.finish(name, outcome.parts)
+                shares.pop(name, None)
+                continue
+            session.folder.write_snapshot(name, *outcome.parts)
+            shares[name] = outcome.share
+            if not session.stopping():
+                submit(seal, b"".join(outcome.parts))
+        session.report(shares.items())
+
+    try:
+        had_workers = True
+        while not session.stopping():
+            threads = sum(client.nthreads().values())  # type: ignore[union-attr]
+            if had_workers and not threads:
+                log.warning("No worker is left. Waiting for one to join the scheduler.")
+            had_workers = threads > 0
+            while len(running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
+                submit(seal, session.folder.read_snapshot(seal.name))
+            if not running:
+                return session.report([])
+            collect()
+        halt.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while running and time.monotonic() < deadline:
+            collect()
+    finally:
+        if running and client.status == "running":
+            halt.set()
+            client.cancel(list(running))
+
+
+class _Errand(NamedTuple):
+    """What all of a sweep's tasks are told."""
+
+    base: Path
+    version: str
+    seconds: float
+    halt: str
+    workers: int | None
+
+
+class _Outcome(NamedTuple):
+    finished: bool
+    restarted: bool
+    share: float
+    parts: Parts
+
+
+def _outcome(future: distributed.Future) -> _Outcome | None:
+    return future.result(_GRACE_SECONDS)
+
+
+def _platform() -> str:
+    return Machine.local(None).platform
+
+
+def _spell(errand: _Errand, order: Order, agents: dict[str, AgentOrder], snapshot: bytes | None) -> _Outcome | None:
+    """On a worker: one spell of work on a shard, or None if the sweep has been stopped."""
+    if (version := results.versions()["euler-jax"]) != errand.version:
+        raise InputError(
+            f"a worker has euler-jax {version}, and the sweep {errand.version}; install one version on all"
+        )
+    machine, halt = Machine.local(errand.workers), distributed.Event(errand.halt, distributed.get_client())
+    with contextlib.nullcontext() if machine.platform == "cpu" else _accelerators, code.importable(errand.base):
+        if halt.is_set():
+            return None
+        shard = Shard(order._replace(agents={label: _agent(label, each) for label, each in agents.items()}), machine)
+        restarted = snapshot is not None and not shard.resume(snapshot)
+        due, asked = time.monotonic() + errand.seconds, time.monotonic()
+
+        def watch() -> bool:
+            nonlocal asked
+            if time.monotonic() - asked > _POLL_SECONDS:
+                asked = time.monotonic()
+                if halt.is_set():
+                    return False
+            return time.monotonic() < due
+
+        Driver([shard], threads_for(shard.groups, machine)).run(watch)
+    return _Outcome(
+        shard.finished, restarted, shard.share_done, shard.file() if shard.finished else shard.snapshot_file()
+    )
+
+
+def _agent(label: str, order: AgentOrder) -> Agent:
+    if order.key not in _agents:
+        cure = "give every worker the same module: install it, or send it with the client's upload_file"
+        try:
+            agent, _, built = AgentMaker(order.name).make(order.options)
+        except InputError as error:
+            raise InputError(f"a worker cannot build {label} ({error}); {cure}") from error
+        if built.key != order.key:
+            raise InputError(f"a worker has other code for {label}; {cure}")
+        _agents[order.key] = agent
+    return _agents[order.key]

@@ -1,0 +1,71 @@
+"""Figures of a sweep's summary: a row of panels for each environment."""
+
+import itertools
+import textwrap
+from collections.abc import Iterator
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from euler_jax.plots.styles import curve_styles
+
+_CURVES_A_PANEL, _ROWS_A_PAGE = 10, 4
+Row = tuple[int, slice]  # an environment, and some agents
+
+
+def page_rows(agents: int, environments: int) -> Iterator[list[Row]]:
+    starts = range(0, agents, _CURVES_A_PANEL)
+    rows = ((place, slice(first, first + _CURVES_A_PANEL)) for place in range(environments) for first in starts)
+    while page := list(itertools.islice(rows, _ROWS_A_PAGE)):
+        yield page
+
+
+def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
+    """Mean regret and its band, on linear and on logarithmic axes."""
+    figure = Figure(figsize=(13, 3.7 * len(rows)), layout="constrained")
+    for (environment, agents), (left, right) in zip(rows, figure.subplots(len(rows), 2, squeeze=False), strict=True):
+        part = summary.isel(environment=environment, agent=agents)
+        _draw(part, left)
+        lines = _draw(part, right)
+        left.set_title(textwrap.fill(part["environment"].item(), 60), parse_math=False, fontsize="medium")
+        left.set_ylabel("cumulative regret")
+        left.set_xscale("log" if "leap" in part.attrs else "linear")  # or all the learning would be in one pixel
+        left.set_ylim(0, None)
+        right.set_xscale("log")
+        right.set_yscale("log" if (part["regret"].sel(statistic="mean") > 0).any() else "linear")
+        labels = [
+            textwrap.fill(label + f" [{caveat}]" * bool(caveat), 45)
+            for label, caveat in zip(part["agent"].values.tolist(), part["caveat"].values.tolist(), strict=True)
+        ]
+        style = {"fontsize": "small", "title_fontsize": "small", "frameon": False, "alignment": "left"}
+        legend = right.legend(lines, labels, title=_caption(part), loc="upper left", bbox_to_anchor=(1, 1), **style)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def _draw(part: xr.Dataset, ax: Axes) -> list[Line2D]:
+    lines, episodes = [], part["episode"].values
+    for regret, style in zip(part["regret"], curve_styles(part, 1), strict=True):
+        mean, low, high = (regret.sel(statistic=name).values for name in ("mean", "low", "high"))
+        lines += ax.plot(episodes, mean, linewidth=1.6, markersize=4, markevery=0.15 if len(mean) > 1 else 1, **style)
+        ax.fill_between(episodes, low.clip(min=0), high, color=style["color"], alpha=0.2, linewidth=0)
+    ax.set_xlabel(f"episode, in a run planned for {part.attrs['planned_episodes']:,}")
+    ax.grid(alpha=0.25, linewidth=0.6)
+    ax.spines[["top", "right"]].set_visible(False)
+    return lines
+
+
+def _caption(part: xr.Dataset) -> str:
+    fewest, most = part["units"].min().item(), part["units"].max().item()
+    count = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    lines = [f"mean of {count} {part['over'].item()}s, {100 * part.attrs['level']:g}% confidence band"]
+    if most == 1:
+        lines = [f"one {part['over'].item()}"]
+    if "leap" in part.attrs:
+        lines.append(f"leaping at tolerance {part.attrs['leap']:g}")
+    if part.attrs["missing_runs"]:
+        lines.append("from an incomplete sweep")
+    return "\n".join(lines)

@@ -1,0 +1,95 @@
+"""`run`: do what a folder lacks of a spec."""
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from euler_jax import checks
+from euler_jax.checks import InputError
+from euler_jax.engine.devices import Machine
+from euler_jax.files import PathLike
+from euler_jax.progress import Listener, reporter
+from euler_jax.sweep import code, local
+from euler_jax.sweep.folder import Folder, log
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.planning import Part, Plan
+from euler_jax.sweep.session import Session
+from euler_jax.sweep.spec import read
+from euler_jax.sweep.stock import Status, take_stock
+from euler_jax.sweep.stopping import deferred_signals
+
+
+def run(
+    spec: PathLike | Mapping[str, Any],
+    out: PathLike,
+    *,
+    shard: str | tuple[int, int] | None = None,
+    scheduler: Any = None,
+    workers: int | None = None,
+    save_every: float = 60,
+    progress: bool | Listener = True,
+) -> Status:
+    """Run a grid into a folder, doing only what is not there yet. SIGTERM and Ctrl-C save before they take effect.
+
+    Args:
+        spec: A TOML file, or a dict with the same keys. One that names an import path runs that code.
+        out: The folder.
+        shard: (I, N) or "I/N", to do only part I of N, counting from 0.
+        scheduler: A Dask scheduler's address or a `distributed.Client`, to run there instead of here.
+        workers: How many cores or accelerators to use, here or in each Dask worker. By default all.
+        save_every: The seconds between snapshots of unfinished shards.
+        progress: As for `simulate`.
+
+    Returns:
+        The state of the whole folder afterwards.
+    """
+    source, folder, part = read(spec), Folder(Path(out)), Part.checked(shard)
+    seconds = checks.real("save_every", save_every, least=0.1)
+    with code.importable(source.base), contextlib.ExitStack() as stack:
+        grid = Grid(source)
+        if scheduler is None:
+            machine = Machine.local(workers)
+            plan, work = Plan(grid, folder, part, machine.platform), functools.partial(local.work, machine=machine)
+        else:
+            from euler_jax.sweep import cluster
+
+            client = stack.enter_context(cluster.connected(scheduler))
+            platform, tasks = cluster.survey(client)
+            # Parts must agree on their shards, and each may see another number of workers.
+            plan = Plan(grid, folder, part, platform, tasks if shard is None else 1)
+            work = functools.partial(cluster.work, client=client, workers=workers)
+        _prepare(plan, folder)
+        with deferred_signals() as stopping, reporter(progress) as report:
+            if plan.todo:
+                work(Session(plan, folder, seconds, stopping, report))
+            if stopping():
+                log.warning("Stopped, with the work saved. Run the same sweep again to go on.")
+    status = take_stock(folder, grid.manifest)
+    if status.complete and status.damaged:
+        folder.set_damaged_aside()
+        return take_stock(folder, grid.manifest)
+    return status
+
+
+def _prepare(plan: Plan, folder: Folder) -> None:
+    manifest = plan.grid.manifest
+    before = folder.manifest_if_any()
+    if before is not None and before.key != manifest.key:  # since the plan was made
+        raise InputError(f"another process has just begun a sweep with other settings in {folder.path}; choose another")
+    if before is None or before.model_dump() != manifest.model_dump():
+        folder.write_manifest(manifest)
+    folder.clear_litter()
+    for name in plan.spent:
+        folder.drop_snapshot(name)
+    for path in sorted(folder.damaged):
+        log.warning("%s is damaged, so its runs are done again.", path)
+    shards = f"{len(plan.todo):,} shard{'s' * (len(plan.todo) != 1)}"
+    if plan.runs:
+        log.info("%s of %s runs are left to do, in %s.", f"{plan.runs_left:,}", f"{plan.runs:,}", shards)
+    else:
+        log.warning("This part has no shard, since there are more parts than shards; lower runs_per_shard to use it.")
+    if plan.disk_bytes > (free := shutil.disk_usage(folder.path).free):
+        log.warning("They need about %.1f GB of disk, and only %.1f GB is free.", plan.disk_bytes / 1e9, free / 1e9)

@@ -1,0 +1,48 @@
+"""What running a plan on this machine and on a cluster have in common."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from euler_jax.sweep.folder import Folder, log
+from euler_jax.sweep.planning import Plan
+from euler_jax.sweep.sealing import Seal
+from euler_jax.sweep.shards import Parts
+
+
+class Session:
+    """A plan being carried out into a folder.
+
+    Attributes:
+        seconds: How long work may go unsaved.
+        stopping: Whether to save and stop.
+    """
+
+    def __init__(
+        self, plan: Plan, folder: Folder, seconds: float, stopping: Callable[[], bool], report: Callable[[float], None]
+    ) -> None:
+        self.plan, self.folder, self.seconds, self.stopping, self._report = plan, folder, seconds, stopping, report
+        self._efforts = {todo.seal.name: todo.effort for todo in plan.todo}
+        self._total = sum(self._efforts.values())
+        self._done = 0.0
+        self._newly_done: list[str] = []  # threads append, and `report` takes
+
+    def seals(self) -> Iterator[Seal]:
+        """The shards to do, less those that another process has finished by the time that their turn comes."""
+        for todo in self.plan.todo:
+            if self.folder.read_shard(todo.seal.name) is None:
+                yield todo.seal
+            else:
+                self._newly_done.append(todo.seal.name)
+
+    def finish(self, name: str, parts: Parts) -> None:
+        self.folder.write_shard(name, *parts)
+        self._newly_done.append(name)
+
+    def note_restart(self, name: str) -> None:
+        log.warning("%s is from other devices or libraries, so its shard starts again.", self.folder.snapshot(name))
+
+    def report(self, under_way: Iterable[tuple[str, float]]) -> None:
+        """Tell of progress, given the share done of each shard that is under way."""
+        while self._newly_done:
+            self._done += self._efforts.pop(self._newly_done.pop())
+        begun = sum(self._efforts.get(name, 0) * share for name, share in under_way)
+        self._report(min(1.0, (self._done + begun) / self._total) if self._efforts else 1.0)

@@ -90,8 +90,8 @@ def draw(data: Data) -> list[Figure]:
     figures.sweeps(horizon, list(data.values()), 0)
     for name, sweep in data.items():
         mean, low, high = Estimate.of(ej.stats.confidence_band(sweep["regret"].isel(x=-1)))
-        style = PLAYERS[name].style | {"linestyle": "none"}
-        constant.errorbar([sweep["c_star"]], [mean], [[mean - low], [high - mean]], label=PLAYERS[name].label, **style)
+        constant.vlines(sweep["c_star"], low, high, color=PLAYERS[name].style["color"])
+        figures.dots(constant, [float(sweep["c_star"])], [mean], PLAYERS[name].style, label=PLAYERS[name].label)
     regret = _by_constant(data)
     figures.guide(constant, regret["c_star"], regret.mean("seed"), 0.5)
     figures.label(constant, f"{FAMILY.name}, H = {data['range']['x'].values[-1]:g}", "C*", "worst-case regret")

@@ -52,7 +52,10 @@ def judge(data: Data) -> list[Check]:
 def draw(data: Data) -> list[Figure]:
     figure, (ax,) = figures.panels(width=6.4)
     both = xr.concat(list(data.values()), "model")
-    names = [f"{name} (control)" if name in data["hard"]["model"] else name for name in both["model"].values]
+    notes = xr.where(
+        both["model"].isin(data["hard"]["model"]), " (control)", xr.where(both["phi"], "", " (Q* = Phi = 0)")
+    )
+    names = [name + note for name, note in zip(both["model"].values, notes.values, strict=True)]
     for (column, name), marker, fill in zip(_COLUMNS.items(), "os^|", ("0", "0.6", "1", "0"), strict=True):
         ax.plot(both[column], names, marker, color="0", markerfacecolor=fill, label=name)
     figures.label(ax, "", "size, in units of the reward range", "model", log="x")

@@ -87,7 +87,7 @@ def draw(data: Data) -> list[Figure]:
     share.axhline(1, label="the proposition's limit", **figures.GUIDE)
     for ax, quantity in ((width, "upper - lower, at the first step"), (share, "largest width / allowed, over (s, t)")):
         figures.label(ax, "EULER", figures.LONG_RUN, quantity)
-        figures.legend(ax)
+        figures.legend(ax, loc="lower left")
     return [figure]
 
 
@@ -99,7 +99,8 @@ EXPERIMENT = Experiment(
     "like 1 / sqrt(n).",
     prediction="The inequality holds everywhere, and the width at the start has slope -0.5 in the episode k. In a trap "
     "that the policy has learnt to avoid, n stands still and the bracket stays open.",
-    limits="The proposition hides a constant, which is taken from its proof. Only the plans at checkpoints are seen.",
+    limits="The proposition hides a constant, which is taken from its proof and leaves much room. Only the plans at "
+    "checkpoints are seen.",
     run=run,
     judge=judge,
     draw=draw,

@@ -11,7 +11,7 @@ from experiments.harness.verdicts import Check, Estimate, Role, Rule, context
 
 RULE = Rule(most=symbols.DELTA)
 CLOSED = Rule(most=0.5)  # of H. Bounds that stayed on their clips, 0 and H, could not break.
-SCALES = (1.0, 0.3, 0.1, 0.03, 0.01)
+SCALES = (1.0, 0.5, 0.3, 0.1, 0.03, 0.01)
 MODELS = {
     "fork": ej.envs.fork(2, 3, keeps_paying=True),
     "chain": ej.envs.chain(3, left_reward=0.1, reward_noise="bernoulli"),
@@ -21,7 +21,7 @@ MODELS = {
 
 def run(lab: Lab) -> Data:
     """On the exact engine: leaping would miss a bound that broke between two plans."""
-    episodes, seeds = lab.size(50_000, 5000), range(lab.seeds(256, 128))
+    episodes, seeds = lab.size(50_000, 5000), range(lab.seeds(512, 128))
 
     def simulate(agents: dict[str, ej.agents.Agent], episodes: int, setting: str) -> xr.Dataset:
         result = lab.simulate(agents, list(MODELS.values()), episodes, seeds, checkpoints=[episodes])

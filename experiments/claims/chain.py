@@ -43,7 +43,7 @@ CONTESTED = scaling.Family(
     about="The chain, whose reward on the left is gap / N more than would make both ways equal",
     dial="N",
     values=(4, 8, 16, 32),
-    quick=(4, 8),
+    quick=(4, 16),
     model=lambda length, gap: ej.envs.chain(length, left_reward=even_reward(length) + gap / length),
     term="variance",
     widest=lambda length: 2**-6,

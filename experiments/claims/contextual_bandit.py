@@ -25,7 +25,6 @@ OVER_HORIZON = scaling.Family(
     about="Three uniform contexts with two Bernoulli arms",
     dial="H",
     values=(2, 4, 8, 16),
-    quick=(2, 8),
     model=lambda horizon, gap: ej.envs.contextual_bandit(3, 2, horizon, gap=gap),
     term="variance",
     narrowest=lambda episodes: 0.25 / math.sqrt(episodes),
@@ -35,7 +34,6 @@ OVER_STATES = dataclasses.replace(
     about="Uniform contexts with two Bernoulli arms, and H = 2",
     dial="S",
     values=(2, 3, 5, 8),
-    quick=(3, 5),
     model=lambda states, gap: ej.envs.contextual_bandit(states, 2, 2, gap=gap),
 )
 
@@ -80,7 +78,7 @@ EXPERIMENT = Experiment(
     statement="If the next state ignores the state and the action, V* has a range of at most 1, and the leading term "
     "is sqrt(S A T), as for an agent that knows that it faces a bandit.",
     prediction="Slopes of 0.5 in H, from T = K H, and 0.5 in S. The Hoeffding bonus has slope 1.5 in H.",
-    limits="The contexts are equally likely, so rare ones are not tried. `worst_case` has the dependence on A.",
+    limits="The contexts are equally likely, so rare ones are not tried. A is not varied.",
     run=run,
     judge=judge,
     draw=lambda data: [figures.side_by_side(([data["euler"], data["hoeffding"]], 0.5), ([data["states"]], 0.5))],

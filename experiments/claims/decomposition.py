@@ -74,8 +74,9 @@ def draw(data: Data) -> list[Figure]:
     figure, (each, summed) = figures.panels(2, width=4.6)
     runs = data["euler"]
     for name, (words, style) in TERMS.items():
-        figures.curve(each, runs["episode"], ej.stats.confidence_band(abs(runs[name])), words, style, markevery=4)
-    for name, slope in (("estimation", -0.5), ("lower_order", -1)):
+        size = abs(runs[name]).sel(episode=slice(100, None))  # before that, terms are often exactly 0
+        figures.curve(each, size["episode"], ej.stats.confidence_band(size), words, style, markevery=4)
+    for name, slope in (("optimism", -0.5), ("lower_order", -1)):
         settled = abs(runs[name]).sel(episode=slice(SETTLED, None)).mean("seed")
         figures.guide(each, settled["episode"], settled, slope, dashed=slope == -1)
     total = runs["total"].cumulative_integrate("episode") + 2 * runs["total"].isel(episode=0, drop=True)

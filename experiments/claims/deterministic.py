@@ -33,8 +33,8 @@ OVER_HORIZON = dataclasses.replace(
     name="S = 4",
     about="Random deterministic models with S = 4 and A = 2",
     dial="H",
-    values=(4, 8, 16, 32),
-    quick=(4, 8),
+    values=(4, 8, 16, 32, 64),
+    quick=None,
     model=lambda horizon, gap, seed=0: ej.envs.deterministic(4, 2, horizon, gap=gap, seed=seed),
     episodes=10**8,
 )
@@ -43,8 +43,8 @@ OVER_STATES = dataclasses.replace(
     name="H = 16",
     about="Random deterministic models with A = 2 and H = 16",
     dial="S",
-    values=(2, 4, 8, 16),
-    quick=(4, 8),
+    values=(2, 4, 8, 16, 32, 64),
+    quick=(8, 32),
     model=lambda states, gap, seed=0: ej.envs.deterministic(states, 2, 16, gap=gap, seed=seed),
 )
 

@@ -31,6 +31,7 @@ WALK = dataclasses.replace(
     FORK,
     name="single goal",
     about="The single goal with A = 4, reached after about H random steps",
+    values=(4, 8, 16, 32, 64, 128),
     model=lambda horizon, gap: ej.envs.single_goal(horizon=horizon, gap=gap),
 )
 # A bonus that knows the range of the values is flat on the fork too, which has only one random step.
@@ -60,8 +61,8 @@ def judge(data: Data) -> list[Check]:
         ours, episodes = sweep.attrs["label"] == cast.EULER.label, sweep.attrs["episodes"]
         if ours or episodes == LENGTHS[-1]:
             rule = RULE if episodes == LENGTHS[-1] else None
-            check = scaling.slope_check(sweep, rule, Role.CLAIM if ours else Role.CONTROL)
-            checks.append(dataclasses.replace(check, what=f"{check.what} at K = {wording.number(episodes)}"))
+            role, where = Role.CLAIM if ours else Role.CONTROL, f", K = {wording.number(episodes)}"
+            checks.append(scaling.slope_check(sweep, rule, role, where=where))
     return [*checks, scaling.grids_suffice(data)]
 
 
@@ -82,6 +83,8 @@ def _row(sweeps: list[xr.Dataset]) -> Figure:
     figures.headroom(axes[0], len(sweeps) // len(lengths) + 1)
     axes[0].set_ylabel(r"worst-case regret / $\sqrt{K}$")
     figure.suptitle(f"An episode pays at most 1: {sweeps[0].attrs['family']}", fontsize="medium")
+    note = "Slopes are fitted over the span of the grey line. Hollow: worst at the widest gap. Bands: 95%."
+    figure.supxlabel(note, fontsize="small")
     return figure
 
 

@@ -21,7 +21,6 @@ TRAP = scaling.Family(
     about="Two contexts with two Bernoulli arms, and a trap that pays nothing: Phi = 1/4, and V* has a range of H / 2",
     dial="H",
     values=(4, 8, 16, 32),
-    quick=(4, 16),
     model=lambda horizon, gap: ej.envs.contextual_bandit(2, 2, horizon, gap=gap, spread=0.25, trap=True),
     term="successor_range",
     narrowest=lambda episodes: 0.25 / math.sqrt(episodes),
@@ -41,9 +40,9 @@ def random_models(count: int) -> xr.Dataset:
     rng = np.random.default_rng(0)
     measures = []
     for seed in range(count):
-        states, horizon = rng.integers(2, 12), rng.integers(1, 40)
+        sizes = rng.integers((2, 1, 1, 1), (12, 4, 3, 40)).tolist()  # S, A, successors and H
         options = {"rewarded": rng.uniform(0.1, 1), "reward_noise": "bernoulli", "seed": seed}
-        hard = ej.hardness(ej.envs.garnet(states, rng.integers(1, 4), rng.integers(1, 3), horizon, **options))
+        hard = ej.hardness(ej.envs.garnet(*sizes, **options))
         measures.append((hard.q_star, hard.successor_range))
     setting = (
         f"{count:,} Garnets with Bernoulli rewards, S up to 11, A up to 3, 1 or 2 successors and H up to 39; exact."

@@ -31,7 +31,7 @@ def summed_variance(mdp: ej.MDP, policy: np.ndarray, values: np.ndarray) -> np.n
 def run(lab: Lab) -> Data:
     count, rng, rows = lab.size(1000, 100), np.random.default_rng(0), []
     for seed in range(count):
-        mdp = ej.envs.garnet(rng.integers(3, 12), 3, rng.integers(2, 4), rng.integers(2, 40), seed=seed)
+        mdp = ej.envs.garnet(*rng.integers((3, 3, 2, 2), (12, 4, 4, 40)).tolist(), seed=seed)
         policy = rng.integers(mdp.actions, size=(mdp.horizon, mdp.states))
         right, wrong = (
             summed_variance(mdp, policy, v)[0] for v in (policies.policy_values(mdp, policy), ej.solve(mdp).values)

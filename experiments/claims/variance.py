@@ -52,7 +52,7 @@ EXPERIMENT = Experiment(
     statement="The leading term is sqrt(Q* S A T), with Q* the largest variance of one step, though EULER is not told "
     "Q*.",
     prediction="A slope of 0.5 in Q*. The Hoeffding bonus cannot see a variance, and is flat.",
-    limits="The axis has Q* at a gap of 0. Only transitions are random here; `contextual_bandit` has noisy rewards.",
+    limits="The axis has Q* at a gap of 0. Only transitions are random here; the contextual bandit has noisy rewards.",
     run=run,
     judge=judge,
     draw=lambda data: [figures.side_by_side((list(data.values()), 0.5))],

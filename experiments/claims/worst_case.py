@@ -23,7 +23,6 @@ PAYING = scaling.Family(
     about="The fork with A = 4, whose good state pays 1 at each step",
     dial="H",
     values=(8, 16, 32, 64),
-    quick=(8, 16),
     model=lambda horizon, gap: ej.envs.fork(horizon=horizon, gap=gap, keeps_paying=True),
     term="worst_case",
 )
@@ -31,8 +30,7 @@ TWO_STATE = scaling.Family(
     name="two states",
     about="Two states that pay 0 and 1, with A = 2 and a chance 2 / H of switching",
     dial="H",
-    values=(8, 16, 32, 64),
-    quick=(8, 16),
+    values=(8, 16, 32, 64, 128),
     model=lambda horizon, gap: ej.envs.two_state(horizon=horizon, chance=2 / horizon, gap=gap),
     term="worst_case",
     narrowest=lambda episodes: 0.01 / math.sqrt(episodes),
@@ -50,11 +48,10 @@ OVER_STATES = scaling.Family(
     about="The binary tree, with H two more than its depth",
     dial="S",
     values=(5, 9, 17, 33),
-    quick=(5, 9),
+    quick=(5, 17),
     model=tree,
     term="worst_case",
     episodes=10**10,
-    narrowest=lambda episodes: 4 / math.sqrt(episodes),
 )
 OVER_ACTIONS = dataclasses.replace(
     OVER_STATES,
@@ -62,7 +59,7 @@ OVER_ACTIONS = dataclasses.replace(
     about="The tree of depth 1, with S = 3 and H = 3",
     dial="A",
     values=(4, 8, 16, 32),
-    quick=(4, 8),
+    quick=(4, 16),
     model=lambda actions, gap: ej.envs.tree(1, actions, horizon=3, gap=gap),
 )
 
@@ -79,8 +76,8 @@ def ideal_regret(choices: int) -> float:
 
 
 def ideal_slope(sweep: xr.Dataset) -> float:
-    """The slope of `ideal_regret` over a sweep's range. It depends on the settings alone."""
-    sizes = sweep["x"].values
+    """The slope of `ideal_regret` over the range that is judged. It depends on the settings alone."""
+    sizes = scaling.judged(sweep)["x"].values
     choices = sizes - 1 if sweep.attrs["dial"] == "S" else sizes
     return float(np.polyfit(np.log(sizes), np.log([ideal_regret(count) for count in choices]), 1)[0])
 

@@ -54,8 +54,13 @@ def ticks(ax: Axes, values: ArrayLike) -> None:
 
 def curve(ax: Axes, x: ArrayLike, band: xr.Dataset, name: str | None, style: dict[str, Any], **more: Any) -> None:
     """An interval of `ej.stats` as a line and a band."""
-    ax.plot(x, band["centre"], label=name, **({"linewidth": 1.6, "markersize": 4.5} | style | more))
+    options: dict[str, Any] = {"linewidth": 1.6, "markersize": 4.5} | style | more
+    ax.plot(x, band["centre"], label=name, **options)
     ax.fill_between(x, band["low"], band["high"], color=style["color"], alpha=0.25, linewidth=0)
+
+
+def dots(ax: Axes, x: ArrayLike, y: ArrayLike, style: dict[str, Any], **more: Any) -> None:
+    ax.plot(x, y, linestyle="none", color=style["color"], marker=style["marker"], markersize=5.5, **more)
 
 
 def guide(ax: Axes, x: ArrayLike, y: ArrayLike, slope: float, name: str = "predicted", *, dashed: bool = False) -> None:
@@ -76,17 +81,18 @@ def sweeps(
 ) -> None:
     """Mean regret against the dial, with 95% bands. A hollow marker is a worst case at the family's widest gap.
 
-    Beside the first sweep go the `predicted` slope under its `name`, and any `other` slope with its own.
+    Beside the first sweep go the `predicted` slope under its `name`, and any `other` slope with its own. They span
+    the range that is judged, as the slopes in the legend do.
     """
-    first = shown[0]
+    first = scaling.judged(shown[0])
     for sweep in shown:
         band, style = ej.stats.confidence_band(sweep["regret"]), sweep.attrs["style"]
         if sweep.attrs.get("fixed") and not first.attrs.get("fixed"):
             style = style | {"linestyle": "dotted", "marker": "+"}
-        said = f"{sweep.attrs['label']}: slope {round(scaling.slope(sweep).centre, 2) + 0:.2f}"
+        said = f"{sweep.attrs['label']}: slope {scaling.rounded_slope(scaling.judged(sweep))}"
         curve(ax, sweep["x"], band, said, style)
         capped = band["centre"][sweep["widest"]]
-        ax.plot(capped["x"], capped, **style | {"linestyle": "none", "markerfacecolor": "white", "markersize": 5.5})
+        dots(ax, capped["x"], capped, style, markerfacecolor="white")
     guide(ax, first["x"], first["regret"].mean("seed"), predicted, name)
     if other:
         guide(ax, first["x"], first["regret"].mean("seed"), *other, dashed=True)

@@ -33,7 +33,7 @@ class Lab:
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
 
-    def seeds(self, full: int = 32, quick: int = 8) -> int:
+    def seeds(self, full: int = 64, quick: int = 32) -> int:
         return self.seed_factor * self.size(full, quick)
 
     @property

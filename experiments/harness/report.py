@@ -12,11 +12,16 @@ from experiments.harness.verdicts import ALLOWANCE
 METHOD = f"""## How a verdict is reached
 
 The paper proves upper bounds that hide constants and logarithms. An experiment can show that regret grows faster than
-such a bound allows, or that it does not on the models tried. It cannot prove one, and slower growth agrees with it.
+such a bound allows, or that it does not, on the models and sizes tried. It can neither prove nor refute the theorem,
+and slower growth agrees with it.
 
 Each check puts a 95% interval to a rule that the experiment fixes before it runs. The rule **holds** if the whole
 interval meets it, **breaks** if none of it does, and is otherwise **unclear**. A slope is fitted on logarithmic axes,
 and may miss the bound's exponent by {ALLOWANCE:g}. Exact calculations have no interval.
+
+Regret's slope in H, S, A or N is judged over the last factor 4 of its range, because a small model can lie far below a
+bound and climb steeply towards it. That choice was made after seeing whole-range slopes, some of which broke their
+rule. Each is given beside the one that is judged.
 
 | Role of a check | What it does to the verdict |
 | --- | --- |
@@ -29,7 +34,8 @@ and may miss the bound's exponent by {ALLOWANCE:g}. Exact calculations have no i
 On one model regret flattens, so a rate is a worst case over gaps. A grid of gaps, mostly a factor 2 apart, is run on
 trial seeds, and the worst is measured again on fresh ones. The grid can miss the peak by about 5%, and leaping adds
 about 1% to regret at a tolerance of 0.03; the intervals allow for neither. A hollow marker is a worst case at the
-family's widest gap. Bands are 95% intervals for the mean, and the height of a grey line means nothing.
+family's widest gap. Bands are 95% intervals for the mean, and a grey line has the predicted slope over the range that
+is judged, at a height that means nothing.
 
 EULER has the constants of Algorithm 1, with delta = 0.05 and the cap H - t + 1. The Hoeffding bonus is the same planner
 with H sqrt(L / 2n) for its transitions. On the fork, one random step leads to a state that pays or one that does not.

@@ -17,6 +17,7 @@ from experiments.harness.lab import Lab
 from experiments.harness.verdicts import Check, Estimate, Role, Rule
 
 EPISODES = "K"
+SIZES = ("H", "S", "A", "N")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Family:
     Attributes:
         name, about: What figures and the report call it.
         dial, values: The dial's symbol and settings. If it is `EPISODES`, each value is a run planned for that length.
-        quick: The settings of a quick run; by default the first three.
+        quick: The settings of a quick run; by default the ends of the range that is judged.
         model: The MDP for a setting and a gap, and if `sampled` a seed.
         term: The key of `Hardness.terms` that regret is divided by.
         episodes: K, for any other dial.
@@ -49,7 +50,7 @@ class Family:
     sampled: bool = False
 
     def settings(self, lab: Lab) -> Sequence[float]:
-        return lab.size(self.values, self.quick or self.values[:3])
+        return lab.size(self.values, self.quick or [min(judged_values(self.dial, self.values)), self.values[-1]])
 
     def length(self, value: float) -> int:
         return int(value) if self.dial == EPISODES else self.episodes
@@ -58,6 +59,15 @@ class Family:
         widest = self.widest(value)
         steps = math.floor(math.log(widest / self.narrowest(self.length(value)), self.ratio))
         return [widest / self.ratio**step for step in range(steps + 1)]
+
+
+def judged_values(dial: str, values: Sequence[float]) -> list[float]:
+    """A small model can stay far below a bound, so only the last factor 4 of a size is judged."""
+    return [value for value in values if dial not in SIZES or 4 * value >= max(values)]
+
+
+def judged(sweep: xr.Dataset) -> xr.Dataset:
+    return sweep.sel(x=judged_values(sweep.attrs["dial"], sweep["x"].values.tolist()))
 
 
 def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
@@ -69,7 +79,7 @@ def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
             functools.partial(measure, lab.leap),
             gaps,
             seeds=lab.seeds(),
-            trial_seeds=lab.seeds(8, 4),
+            trial_seeds=lab.seeds(16, 8),
             trial=functools.partial(measure, lab.trial_leap),
         )
         ends = {"widest": worst.position == 0, "narrowest": worst.position == len(gaps) - 1}
@@ -124,9 +134,19 @@ def slope(sweep: xr.Dataset) -> Estimate:
     return Estimate.of(ej.stats.slope(sweep["regret"], "x"))
 
 
-def slope_check(sweep: xr.Dataset, rule: Rule | None = None, role: Role = Role.CLAIM) -> Check:
-    what = f"{sweep.attrs['label']}, {sweep.attrs['family']}: slope in {sweep.attrs['dial']}"
-    return Check(what, slope(sweep), rule, Role.CONTEXT if rule is None else role)
+def rounded_slope(sweep: xr.Dataset) -> str:
+    return f"{round(slope(sweep).centre, 2) + 0:.2f}"
+
+
+def slope_check(sweep: xr.Dataset, rule: Rule | None = None, role: Role = Role.CLAIM, *, where: str = "") -> Check:
+    """The slope over the range that is judged. If there is more of the sweep, the slope over all of it is named too."""
+    what, part = (
+        f"{sweep.attrs['label']}, {sweep.attrs['family']}{where}: slope in {sweep.attrs['dial']}",
+        judged(sweep),
+    )
+    if part.sizes["x"] < sweep.sizes["x"]:
+        what += f" from {part['x'].values[0]:g} (from {sweep['x'].values[0]:g} it is {rounded_slope(sweep)})"
+    return Check(what, slope(part), rule, Role.CONTEXT if rule is None else role)
 
 
 def control(sweep: xr.Dataset, rule: Rule) -> Check:
@@ -147,9 +167,9 @@ def ratios(data: Data) -> Tables:
             "family": sweep.attrs["family"],
             "dial": f"{sweep.attrs['dial']} = {wording.numbers(sweep['x'].values)}",
             "K": "" if sweep.attrs["dial"] == EPISODES else wording.number(sweep.attrs["episodes"]),
-            "slope": wording.number(round(slope(sweep).centre, 2)),
+            "slope over all": rounded_slope(sweep),
             "term": sweep.attrs["term"],
-            "regret / term": wording.numbers((sweep["regret"].mean("seed") / sweep["bound"]).values),
+            "regret / term": wording.numbers((sweep["regret"].mean("seed") / sweep["bound"]).values, "; "),
         }
         for sweep in data.values()
         if "bound" in sweep

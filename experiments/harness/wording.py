@@ -13,8 +13,8 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value + 0:.3g}"
 
 
-def numbers(values: Iterable[float]) -> str:
-    return ", ".join(map(number, values))
+def numbers(values: Iterable[float], between: str = ", ") -> str:
+    return between.join(map(number, values))
 
 
 def interval(centre: float | None, low: float | None, high: float | None) -> str:

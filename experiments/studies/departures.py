@@ -57,7 +57,10 @@ def draw(data: Data) -> list[Figure]:
         for offset, player in enumerate(PLAYERS):
             band = ej.stats.confidence_band(runs["regret"].sel(agent=player.label, instance=name))
             figures.curve(ax, runs["episode"], band, player.label, player.style, markevery=(offset, len(PLAYERS)))
-        figures.label(ax, name, f"episode, in a run planned for {int(runs['episode'][-1]):,}", "cumulative regret")
+        figures.label(
+            ax, name, f"episode, in a run planned for {int(runs['episode'][-1]):,}", "cumulative regret", log="x"
+        )
+        ax.set_ylim(0, 1.3 * float(runs["regret"].sel(instance=name).isel(agent=slice(len(TIES))).max()))
         figures.legend(ax, loc="upper left")
     return [figure]
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import euler_jax as ej
@@ -37,63 +38,69 @@ def contest(lab: Lab, name: str, mdp: ej.MDP, episodes: int) -> xr.Dataset:
         scale, regret = np.nan, np.repeat(final({name: agent}, seeds), 2, axis=0)
     else:
         grid = {str(scale): ej.agents.make(name, bonus_scale=scale) for scale in SCALES}
-        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + lab.seeds(8, 4))).mean(axis=1).argmin()]
+        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + lab.seeds(8, 8))).mean(axis=1).argmin()]
         regret = final({"published": agent, "tuned": grid[str(scale)]}, seeds)
     return xr.Dataset({"regret": (("form", "seed"), regret), "scale": scale}, {"form": list(FORMS), "agent": name})
 
 
+def benchmarks(lab: Lab) -> dict[str, ej.MDP]:
+    return {title: BENCHMARKS[title] for title in lab.size(list(BENCHMARKS), QUICK)}
+
+
 def run(lab: Lab) -> Data:
-    episodes = lab.size(2000, 300)
+    episodes, data = lab.size(2000, 300), {}
     setting = (
         f"{episodes:,} episodes and {lab.seeds(32)} seeds, with no leaping. Each agent's scale is chosen for each "
-        f"benchmark from {wording.numbers(SCALES)}, on {lab.seeds(8, 4)} other seeds."
+        f"benchmark from {wording.numbers(SCALES)}, on {lab.seeds(8, 8)} other seeds."
     )
-    return {
-        title: xr.concat(
-            [contest(lab, name, BENCHMARKS[title], episodes) for name in ej.agents.names()], "agent"
-        ).assign_attrs(setting=setting)
-        for title in lab.size(list(BENCHMARKS), QUICK)
-    }
+    for title, mdp in benchmarks(lab).items():
+        contests = [contest(lab, name, mdp, episodes) for name in ej.agents.names()]
+        data[title] = xr.concat(contests, "agent").assign_attrs(setting=setting)
+    return data
+
+
+def panels(data: Data, **sharing: bool) -> tuple[Figure, list[Axes]]:
+    columns = min(len(data), 3)
+    return figures.panels(columns, math.ceil(len(data) / columns), width=3.9, **sharing)
 
 
 def draw(data: Data) -> list[Figure]:
-    columns = min(len(data), 3)
-    figure, axes = figures.panels(columns, math.ceil(len(data) / columns), width=3.9, sharey=True)
+    figure, axes = panels(data, sharey=True)
     for ax, (title, runs) in zip(axes, data.items(), strict=True):
         band = ej.stats.confidence_band(runs["regret"])
         for name in runs["agent"].values:
-            ours, style = band.sel(agent=name), ej.plots.style(name) | {"linestyle": "none", "markersize": 5.5}
+            ours, style = band.sel(agent=name), ej.plots.style(name) | {"marker": "o"}
             ax.plot(ours["centre"], [name] * 2, color="0.8", linewidth=0.8, zorder=1)
-            for form in FORMS[:: -1 if runs["scale"].sel(agent=name).notnull() else 2]:
+            for form, fill in (("tuned", "white"), ("published", style["color"])):
                 mean, low, high = Estimate.of(ours.sel(form=form))
-                fill = "white" if form == "tuned" else style["color"]
-                ax.errorbar([mean], [name], xerr=[[mean - low], [high - mean]], markerfacecolor=fill, **style)
+                ax.plot([low, high], [name] * 2, color=style["color"], linewidth=1.2)
+                figures.dots(ax, [mean], [name], style, markerfacecolor=fill)
         figures.label(ax, title, "final regret", "", log="x")
+        ax.set_xlim(float(band["centre"].min()) / 2, None)  # an interval can reach below 0
         ax.tick_params(axis="y", labelsize="small")
     axes[0].invert_yaxis()
     figure.suptitle("Filled: published constants. Hollow: best bonus scale, with no guarantee.", fontsize="small")
     return [figure]
 
 
+def mean_of(regret: xr.DataArray) -> str:
+    mean, _, high = Estimate.of(ej.stats.confidence_band(regret))
+    return f"{wording.number(mean)} ± {wording.number(float(f'{high - mean:.2g}'))}"
+
+
 def tabulate(data: Data) -> Tables:
-    def cell(runs: xr.Dataset, form: str) -> str:
-        mean, _, high = Estimate.of(ej.stats.confidence_band(runs["regret"].sel(form=form)))
-        said = f"{wording.number(mean)} ± {wording.number(float(f'{high - mean:.2g}'))}"
-        if form == "published":
-            return said
-        return "" if runs["scale"].isnull() else f"{said} at {float(runs['scale']):g}"
-
-    def table(form: str) -> pd.DataFrame:
-        cells = {
-            title: {name: cell(runs.sel(agent=name), form) for name in runs["agent"].values}
-            for title, runs in data.items()
-        }
-        return pd.DataFrame(cells).loc[lambda frame: (frame != "").any(axis=1)].reset_index(names="agent")
-
-    return {
-        "Mean final regret and its 95% interval, at the published constants": table("published"),
-        "The same at the best bonus scale, which has no guarantee below 1": table("tuned"),
+    published, tuned = ({title: {} for title in data} for _ in FORMS)
+    for title, runs in data.items():
+        for name in runs["agent"].values:
+            regret, scale = runs["regret"].sel(agent=name), float(runs["scale"].sel(agent=name))
+            published[title][name] = mean_of(regret.sel(form="published"))
+            if not math.isnan(scale):
+                tuned[title][name] = f"{mean_of(regret.sel(form='tuned'))} at {scale:g}"
+    tables = {
+        "Mean final regret and its 95% interval, at the published constants": published,
+        "The same at the best bonus scale, which has no guarantee below 1": tuned,
     }
+    return {title: pd.DataFrame(cells).reset_index(names="agent") for title, cells in tables.items()}
 
 
 EXPERIMENT = Experiment(

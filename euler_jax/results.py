@@ -1,6 +1,7 @@
 """Results on disk: netCDF files that carry a format version."""
 
 import errno
+import io
 import os
 from importlib import metadata
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
+from xarray.backends import H5NetCDFStore
 
 from euler_jax import checks, files
 from euler_jax.checks import InputError
@@ -35,19 +37,27 @@ def versions() -> dict[str, str]:
 
 
 def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) -> None:
-    with files.atomic(path, overwrite=overwrite) as scratch:
-        encode(dataset, scratch, kind)
+    with files.atomic(path, overwrite=overwrite) as scratch, scratch.open("w+b") as file:
+        if 2 * dataset.nbytes > checks.free_bytes():
+            encode(dataset, file, kind)
+        else:  # HDF5 can crash when it meets a full disk itself
+            encode(dataset, buffer := io.BytesIO(), kind)
+            file.write(buffer.getbuffer())
 
 
-def encode(dataset: xr.Dataset, target: Path | BinaryIO, kind: str) -> None:
+def encode(dataset: xr.Dataset, target: BinaryIO, kind: str) -> None:
     """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
+    import h5netcdf  # simulating works without it
+
     checksums = {
         name: {"fletcher32": True}
         for name, variable in dataset.variables.items()
         if variable.ndim and variable.size and variable.dtype.kind in "iuf"
     }
-    stamped = dataset.drop_encoding().assign_attrs(stamp(kind))
-    stamped.to_netcdf(target, engine="h5netcdf", encoding=checksums)  # type: ignore[call-overload]
+    # Beside a Dask client, `to_netcdf` would ask the scheduler for a lock, and fail.
+    with h5netcdf.File(target, "w") as file:
+        store = H5NetCDFStore(file, mode="w", lock=False)  # type: ignore[arg-type]
+        dataset.drop_encoding().assign_attrs(stamp(kind)).dump_to_store(store, encoding=checksums)
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:

@@ -41,13 +41,12 @@ def test_a_file_is_replaced_only_when_asked(result, tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(result, tmp_path, monkeypatch):
-    def fail_halfway(self, path, **options):
-        Path(path).write_text("half")
+    def fail_halfway(self, store, **options):
         raise OSError("No space left on device")
 
     path = tmp_path / "result.nc"
     path.write_text("precious")
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail_halfway)
+    monkeypatch.setattr(xr.Dataset, "dump_to_store", fail_halfway)
     with pytest.raises(OSError, match="No space"):
         ej.save(result, path, overwrite=True)
     assert path.read_text() == "precious" and list(tmp_path.iterdir()) == [path]

@@ -53,7 +53,7 @@ class Task:
                     yield (group, index), batch
 
     def run(self, key: Key, batch: Batch, wanted: Callable[[], bool]) -> bool:
-        """Advance a batch in short calls while `wanted()`, and say whether it finished."""
+        """Advance a batch by one short call, and by more while `wanted()`; and say whether it finished."""
         (group, index), recorder, placed = key, self.recorder, self._placed[key[0]]
         engine, checkpoints = placed.group.engine, placed.group.job.checkpoints
         with pinned_settings(x64=engine.FLOATS is np.float64):
@@ -62,9 +62,6 @@ class Task:
             if pause := self._pauses.get(key):
                 passed, state = pause.passed, placed.put(_thawed(pause.leaves, state))
             while passed < len(checkpoints):
-                if not wanted():
-                    self._pauses[key] = _Pause(passed, _frozen(state))
-                    return False
                 # The state itself can be read only where a call ends.
                 ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.WINDOW)]
                 budget, began = self._budgets[group], time.perf_counter()
@@ -78,6 +75,9 @@ class Task:
                     recorder.add_state(batch, passed, jax.device_get(state.runs))
                 passed += reached
                 self._shares[group][index] = engine.share_done(episode, checkpoints[-1])
+                if passed < len(checkpoints) and not wanted():
+                    self._pauses[key] = _Pause(passed, _frozen(state))
+                    return False
         self._pauses.pop(key, None)
         self._shares[group][index], self._finished[group][index] = 1, True
         return True

@@ -11,6 +11,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from euler_jax.sweep.shards import Order, Parts, Shard
 
 try:
     import distributed
+    from distributed.comm.core import CommClosedError
 except ModuleNotFoundError as error:
     raise InputError("a scheduler needs Dask; install the extra, with pip install '.[dask]' in the clone") from error
 
@@ -65,67 +67,84 @@ def survey(client: distributed.Client) -> tuple[str, int]:
 
 
 def work(session: Session, client: distributed.Client, workers: int | None) -> None:
-    grid, seals = session.plan.grid, session.seals()
-    halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
-    errand = _Errand(grid.source.base.absolute(), results.versions()["euler-jax"], session.seconds, halt.name, workers)
-    running: dict[distributed.Future, Seal] = {}
-    shares: dict[str, float] = {}
-
-    def submit(seal: Seal, snapshot: bytes | None) -> None:
-        order = Order.of(grid, seal)
-        agents = {label: grid.orders[key] for label, key in zip(order.agents, seal.box.agents, strict=True)}
-        # As one object, which Dask does not search for tasks and keys.
-        spell = functools.partial(_spell, errand, order._replace(agents={}), agents, snapshot)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            # Later spells go first, so that few shards are open at once.
-            key = f"shard-{seal.name}-{uuid.uuid4().hex}"
-            running[client.submit(spell, key=key, priority=int(snapshot is not None))] = seal
-
-    def collect() -> None:
-        with contextlib.suppress(TimeoutError):
-            distributed.wait(list(running), SECONDS_A_CALL, "FIRST_COMPLETED")
-        for future in [future for future in running if future.done()]:
-            try:
-                outcome = _outcome(future)
-            except TimeoutError:  # its worker has just been lost, and Dask is doing it again
-                continue
-            if outcome is None:
-                del running[future]
-                continue
-            name = (seal := running.pop(future)).name
-            if outcome.restarted:
-                session.note_restart(name)
-            if outcome.finished:
-                session.finish(name, outcome.parts)
-                shares.pop(name, None)
-                continue
-            session.folder.write_snapshot(name, *outcome.parts)
-            shares[name] = outcome.share
-            if not session.stopping():
-                submit(seal, b"".join(outcome.parts))
-        session.report(shares.items())
-
+    spells, seals, had_workers = _Spells(session, client, workers), session.seals(), True
     try:
-        had_workers = True
         while not session.stopping():
             threads = sum(client.nthreads().values())  # type: ignore[union-attr]
             if had_workers and not threads:
                 log.warning("No worker is left. Waiting for one to join the scheduler.")
             had_workers = threads > 0
-            while len(running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
-                submit(seal, session.folder.read_snapshot(seal.name))
-            if not running:
+            while len(spells.running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
+                spells.submit(seal, session.folder.read_snapshot(seal.name))
+            if not spells.running:
                 return session.report([])
-            collect()
-        halt.set()
+            spells.collect()
+        spells.halt.set()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while running and time.monotonic() < deadline:
-            collect()
+        while spells.running and time.monotonic() < deadline:
+            spells.collect()
+    except (distributed.KilledWorker, CancelledError, CommClosedError) as error:
+        raise OSError(
+            f"Dask gave up ({error}). Finished shards are whole: run the same sweep again to go on"
+        ) from error
     finally:
-        if running and client.status == "running":
-            halt.set()
-            client.cancel(list(running))
+        if spells.running and client.status == "running":
+            with contextlib.suppress(OSError):
+                spells.halt.set()
+                client.cancel(list(spells.running))
+
+
+class _Spells:
+    """The tasks that Dask has been given, one for each open shard."""
+
+    def __init__(self, session: Session, client: distributed.Client, workers: int | None) -> None:
+        self.running: dict[distributed.Future, Seal] = {}
+        self.halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
+        self._session, self._client, self._grid = session, client, session.plan.grid
+        base, version = self._grid.source.base.absolute(), results.versions()["euler-jax"]
+        self._errand = _Errand(base, version, session.seconds, self.halt.name, workers)
+        self._shares: dict[str, float] = {}
+        self._news = threading.Event()
+
+    def submit(self, seal: Seal, snapshot: bytes | None) -> None:
+        order = Order.of(self._grid, seal)
+        agents = {label: self._grid.orders[key] for label, key in zip(order.agents, seal.box.agents, strict=True)}
+        # As one object, which Dask does not search for tasks and keys.
+        spell = functools.partial(_spell, self._errand, order._replace(agents={}), agents, snapshot)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # Later spells go first, so that few shards are open at once.
+            future = self._client.submit(spell, key=f"shard-{uuid.uuid4().hex}", priority=int(snapshot is not None))
+        future.add_done_callback(lambda _: self._news.set())
+        self.running[future] = seal
+
+    def collect(self) -> None:
+        """Wait a moment, and store what has come back."""
+        self._news.wait(SECONDS_A_CALL)
+        self._news.clear()
+        for future in [future for future in self.running if future.done()]:
+            try:
+                outcome = future.result(_GRACE_SECONDS)
+            except TimeoutError:  # its worker has just been lost, and Dask is doing it again
+                continue
+            seal = self.running.pop(future)
+            future.release()
+            if outcome is not None:
+                self._store(seal, outcome)
+        self._session.report(self._shares.items())
+
+    def _store(self, seal: Seal, outcome: "_Outcome") -> None:
+        session, name = self._session, seal.name
+        if outcome.restarted:
+            session.note_restart(name)
+        if outcome.finished:
+            session.finish(name, outcome.parts)
+            self._shares.pop(name, None)
+            return
+        session.folder.write_snapshot(name, *outcome.parts)
+        self._shares[name] = outcome.share
+        if not session.stopping():
+            self.submit(seal, b"".join(outcome.parts))
 
 
 class _Errand(NamedTuple):
@@ -143,10 +162,6 @@ class _Outcome(NamedTuple):
     restarted: bool
     share: float
     parts: Parts
-
-
-def _outcome(future: distributed.Future) -> _Outcome | None:
-    return future.result(_GRACE_SECONDS)
 
 
 def _platform() -> str:

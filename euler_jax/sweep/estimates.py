@@ -67,6 +67,7 @@ def estimate(
     source, machine = read(spec), Machine.local(workers)
     with code.importable(source.base):
         plan = Plan(Grid(source), None if out is None else Folder(Path(out)), Part.checked(shard), machine.platform)
+        machine = local.fitted(machine, plan)
         by_kind: dict[int, list[Todo]] = defaultdict(list)
         for todo in plan.todo:
             by_kind[id(todo.kind)].append(todo)
@@ -93,7 +94,7 @@ class _Trial:
         def runs_done() -> float:
             return sum(finished) + sum(each.seal.box.runs * each.share_done for each in list(driver.open))
 
-        threads, began = local.threads(plan, machine), time.monotonic()
+        threads, began = machine.threads, time.monotonic()
         driver = Driver((Shard(Order.of(plan.grid, todo.seal), machine) for todo in todos), threads, deliver)
         ended = driver.run(lambda: not runs_done())
         self.compiling, self.seconds = time.monotonic() - began, 0.0

@@ -20,12 +20,13 @@ def shard_bytes(plan: Plan) -> int:
     return _COPIES * max(todo.kind.run_bytes * todo.seal.box.runs for todo in plan.todo)
 
 
-def threads(plan: Plan, machine: Machine) -> int:
-    """As many as free memory allows, if each has a shard of its own."""
-    checks.memory("one shard", shard_bytes(plan), "lower runs_per_shard, or record less")
-    most = max(1, checks.free_bytes() // shard_bytes(plan))
-    count = threads_for([kind.sample for kind in plan.kinds], machine)
-    return count if len(plan.todo) <= most else min(count, most)
+def fitted(machine: Machine, plan: Plan) -> Machine:
+    """The machine with as many threads as free memory allows, if each has a shard of its own."""
+    if not plan.todo:
+        return machine
+    checks.memory("one shard", largest := shard_bytes(plan), "lower runs_per_shard, or record less")
+    threads, most = threads_for([kind.sample for kind in plan.kinds], machine), max(1, checks.free_bytes() // largest)
+    return machine._replace(threads=threads if len(plan.todo) <= most else min(threads, most))
 
 
 def work(session: Session, machine: Machine) -> None:
@@ -47,9 +48,7 @@ def work(session: Session, machine: Machine) -> None:
             if not shard.finished:
                 folder.write_snapshot(shard.seal.name, *shard.snapshot_file())
 
-    driver = Driver(
-        shards(), threads(session.plan, machine), lambda shard: session.finish(shard.seal.name, shard.file())
-    )
+    driver = Driver(shards(), machine.threads, lambda shard: session.finish(shard.seal.name, shard.file()))
     while not session.stopping():
         due = time.monotonic() + session.seconds
         try:

@@ -52,7 +52,8 @@ def run(
         grid = Grid(source)
         if scheduler is None:
             machine = Machine.local(workers)
-            plan, work = Plan(grid, folder, part, machine.platform), functools.partial(local.work, machine=machine)
+            plan = Plan(grid, folder, part, machine.platform)
+            work = functools.partial(local.work, machine=local.fitted(machine, plan))
         else:
             from euler_jax.sweep import cluster
 

@@ -4,7 +4,6 @@ HDF5 ignores bytes past its own end, so a sealed result is still netCDF. Its own
 structure, and the seal can be read without the library.
 """
 
-import json
 import os
 import struct
 import zlib
@@ -54,13 +53,7 @@ def peek(path: Path) -> Seal:
             raise DamageError(path)
         file.seek(room - length)
         text = file.read(length)
-    try:
-        seal = Seal.model_validate_json(text)
-    except ValueError as error:
-        raise DamageError(path) from error
-    if seal.name != path.stem:
-        raise DamageError(path)
-    return seal
+    return _parsed(text, path)
 
 
 def unseal(sealed: bytes, path: Path) -> tuple[Seal, memoryview]:
@@ -69,6 +62,16 @@ def unseal(sealed: bytes, path: Path) -> tuple[Seal, memoryview]:
     length, checksum = _END.unpack(sealed[-_END.size :].rjust(_END.size, b"\0"))
     if not length or zlib.crc32(body) != checksum:
         raise DamageError(path)
-    fields = json.loads(bytes(body[-length:]))
-    results.check_version(path, fields["format_version"])
-    return Seal.model_validate(fields), body[:-length]
+    seal = _parsed(bytes(body[-length:]), path)
+    results.check_version(path, seal.format_version)
+    return seal, body[:-length]
+
+
+def _parsed(text: bytes, path: Path) -> Seal:
+    try:
+        seal = Seal.model_validate_json(text)
+    except ValueError as error:
+        raise DamageError(path) from error
+    if seal.name != path.stem:
+        raise DamageError(path)
+    return seal

@@ -1,0 +1,106 @@
+"""A real Dask scheduler and two workers, on loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import distributed
+import pytest
+import xarray as xr
+
+import euler_jax as ej
+from euler_jax.sweep import cluster, code
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
+from tests.sweep.specs import (
+    assert_holds,
+    garnet,
+    greedy,
+    long_spec,
+    run,
+    snapshots,
+    spec,
+    undisturbed,
+    wait_for,
+    write,
+)
+
+LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+
+
+@pytest.fixture(scope="module")
+def dask(tmp_path_factory):
+    """A client and the workers' processes. They work in a folder of their own."""
+    home = tmp_path_factory.mktemp("cluster")
+    contact = home / "scheduler.json"
+    with ExitStack() as stack:
+
+        def launch(*arguments):
+            command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", contact]
+            process = stack.enter_context(subprocess.Popen(command, cwd=home))
+            stack.callback(process.kill)
+            return process
+
+        scheduler = launch("scheduler", "--port", "0")
+        workers = [launch("worker", "--nthreads", "1", "--no-nanny", "--local-directory", home) for _ in range(2)]
+        wait_for(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"), scheduler)
+        client = stack.enter_context(
+            distributed.Client(json.loads(contact.read_text())["address"], set_as_default=False)
+        )
+        client.wait_for_workers(2, timeout=300)
+        yield client, workers
+
+
+def test_a_lost_worker_changes_no_bit(dask, tmp_path):
+    client, workers = dask
+    given = long_spec()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, given, tmp_path, scheduler=client.scheduler.address, save_every=0.1, workers=1)
+        wait_for(lambda: running.done() or (snapshots(tmp_path) and all(client.processing().values())), *workers)
+        workers[0].kill()
+        assert not running.done() and running.result(300).complete
+    assert len(client.nthreads()) == 1
+    assert_holds(tmp_path, undisturbed())
+
+
+def test_a_signal_brings_back_the_workers_snapshots(dask, tmp_path):
+    client, _ = dask
+    run(spec(), tmp_path / "warm", scheduler=client)  # so that the signal does not wait for a compilation
+    stop = threading.Timer(1, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        run(spec(episodes=1e8), tmp_path, scheduler=client, progress=lambda _: stop.ident or stop.start())
+    assert ej.sweep.status(tmp_path).snapshots > 0 and client.status == "running"
+
+
+def test_workers_need_a_users_module_and_the_same_code_in_it(dask, tmp_path):
+    client, _ = dask
+    text = "import euler_jax as ej\nagent = lambda: ej.agents.Euler(bonus_scale={})\n"
+    (module := tmp_path / "travelling.py").write_text(text.format(0.01))
+    path, out = write(tmp_path / "spec.toml", spec(agents=[{"name": "travelling:agent"}])), tmp_path / "out"
+    source = read(path)
+    with code.importable(source.base):
+        (order,) = Grid(source).orders.values()
+    with pytest.raises(ej.InputError, match=r"a worker cannot build mine .*no module 'travelling'.*upload_file"):
+        client.submit(cluster._agent, "mine", order).result()
+    module.write_text(text.format(0.5))
+    client.upload_file(str(module))
+    with pytest.raises(ej.InputError, match="a worker has other code for mine"):
+        client.submit(cluster._agent, "mine", order, pure=False).result()
+
+    module.write_text(text.format(0.01))
+    run(path, out, scheduler=client)
+    xr.testing.assert_equal(ej.load(out), ej.simulate(greedy(), garnet(), 30, 6))
+
+
+def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(ej.InputError, match=r"no Dask scheduler answers at tcp://127\.0\.0\.1"):
+            run(spec(), tmp_path / "out", scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+    assert not (tmp_path / "out").exists()

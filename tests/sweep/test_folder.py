@@ -1,0 +1,266 @@
+"""A folder holds what `simulate` gives, however it was filled."""
+
+import errno
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import euler_jax as ej
+from euler_jax.sweep import grid, sealing
+from euler_jax.sweep.spec import read
+from tests.sweep.specs import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+GRID = spec(agents=[GREEDY | {"bonus_scale": [0.01, 0.02]}], envs=[ENV | {"instances": 3}], seeds=3)
+
+
+def simulated(seeds=6, agents=None, mdps=None, **options):
+    return ej.simulate(agents or greedy(), mdps or garnet(), 30, seeds, **options)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    run(spec(), tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("size", "count"), [(2, 12), (3, 6), (6, 3), (12, 2), (None, 1)])
+def test_a_sweep_equals_simulate_however_it_is_cut(tmp_path, size, count):
+    status = run(GRID | {"runs_per_shard": size}, tmp_path)
+    assert (status.complete, status.runs, status.shards, len(shards(tmp_path))) == (True, 18, count, count)
+    expected = simulated(3, [greedy(), greedy(0.02)], [garnet(seed) for seed in range(3)])
+    assert len(np.unique(expected["upper"][..., -1])) == 18
+    assert_holds(tmp_path, expected)
+
+
+def test_programs_sizes_listed_seeds_and_recorded_arrays_mix_freely(tmp_path):
+    options = {"checkpoints": [3, 30], "planned_episodes": 1e6, "record": "all"}
+    agents, envs = [{"name": "q_learning"}, GREEDY], [{"name": "chain", "states": 2}, ENV]
+    run(spec(agents=agents, envs=envs, seeds=[2**63 - 1, 0, 5, 6, 9], **options), tmp_path)
+    both = [ej.agents.QLearning(), greedy()], [ej.envs.chain(states=2), garnet()]
+    assert_holds(tmp_path, simulated([0, 5, 6, 9, 2**63 - 1], *both, **options))
+
+
+def test_a_shard_is_a_plain_result_file(folder):
+    parts = [xr.load_dataset(path, engine="h5netcdf") for path in shards(folder)]
+    xr.testing.assert_identical(xr.concat(parts, "seed").sortby("seed"), simulated())
+
+
+def test_a_second_run_writes_nothing(folder):
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+    before = stamps()
+    assert run(spec(), folder).complete and stamps() == before
+
+
+def test_more_seeds_agents_and_instances_run_only_what_is_new(folder):
+    before = shards(folder)
+    run(GRID | {"seeds": 9, "runs_per_shard": 20}, folder)
+    assert before.items() < shards(folder).items()
+    assert sum(ej.load(path)["first_violation"].size for path in shards(folder)) == 2 * 3 * 9
+    assert_holds(folder, simulated(9, [greedy(), greedy(0.02)], [garnet(seed) for seed in range(3)]))
+
+
+def test_a_smaller_or_relabelled_spec_runs_nothing_and_loses_nothing(tmp_path, caplog):
+    run(GRID | {"runs_per_shard": 100}, tmp_path)
+    before = shards(tmp_path)
+    run(spec(agents=[GREEDY | {"bonus_scale": 0.02, "label": "=A1"}], envs=[ENV | {"seed": 2}], seeds=[0, 2]), tmp_path)
+    assert_holds(tmp_path, simulated([0, 2], {"=A1": greedy(0.02)}, garnet(2)))
+    assert "leaves out 16 runs" in caplog.text
+    assert run(GRID, tmp_path).finished == 18 and shards(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"episodes": 40}, "with episodes = 30, and this spec has 40"),
+        ({"planned_episodes": 40}, "with planned_episodes = 30, and this spec has 40"),
+        ({"checkpoints": [30]}, r"with checkpoints = \[1, 2.*this spec has \[30\]"),
+        ({"record": ["policy"]}, r"with record = \[\]"),
+        ({"leap": 0.1}, "with leap = None"),
+        ({"backend": "jax"}, 'from the backend fused, and here they would come from jax; set backend = "fused"'),
+    ],
+)
+def test_a_spec_that_conflicts_is_refused_and_changes_nothing(folder, change, message):
+    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
+    with pytest.raises(ej.InputError, match=message):
+        run(spec(seeds=12, **change), folder)
+    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+
+
+def test_shards_copied_in_from_other_sweeps_are_never_mixed_in(folder, tmp_path_factory):
+    run(spec(planned_episodes=10**9, runs_per_shard=1), other := tmp_path_factory.mktemp("other"))
+    shutil.copytree(other / "shards", folder / "shards", dirs_exist_ok=True)
+    assert_holds(folder, simulated())
+    run(spec(backend="jax"), other := tmp_path_factory.mktemp("other"))
+    shutil.copytree(other / "shards", folder / "shards", dirs_exist_ok=True)
+    with pytest.raises(ej.InputError, match="mixes the backends"):
+        ej.load(folder)
+
+
+def test_parts_share_the_work_and_may_be_merged_from_other_folders(tmp_path):
+    given = GRID | {"runs_per_shard": 2}
+    finished = [run(given, tmp_path / str(index), shard=f"{index}/3").finished for index in range(3)]
+    assert sum(finished) == 18 and min(finished) > 0
+    for index in (1, 2):
+        shutil.copytree(tmp_path / str(index), tmp_path / "0", dirs_exist_ok=True)
+    assert_holds(tmp_path / "0", simulated(3, [greedy(), greedy(0.02)], [garnet(seed) for seed in range(3)]))
+
+
+def test_by_default_every_part_gets_a_shard(tmp_path):
+    done = [run(spec(seeds=512, runs_per_shard=None), tmp_path, shard=(index, 4)).finished for index in range(4)]
+    assert done == [128, 256, 384, 512]
+
+
+def test_overlapping_shards_count_each_run_once(folder, tmp_path_factory):
+    run(spec(runs_per_shard=5), other := tmp_path_factory.mktemp("other"))
+    shutil.copytree(other, folder, dirs_exist_ok=True)
+    assert len(shards(folder)) == 4 and ej.sweep.status(folder).finished == 6
+    assert_holds(folder, simulated())
+    summary = ej.sweep.summary(folder)
+    np.testing.assert_allclose(summary["upper"].sel(statistic="mean"), simulated()["upper"].mean("seed"), rtol=1e-14)
+
+
+def test_an_incomplete_sweep_says_so(tmp_path):
+    status = run(spec(), tmp_path, shard="1/2")
+    assert (status.complete, status.by_agent) == (False, {"euler(bonus_scale=0.01)": 2})
+    for use in (ej.load, ej.sweep.summary):
+        with pytest.raises(ej.InputError, match=r"incomplete: 2 of 6 runs.*partial=True"):
+            use(tmp_path)
+    with pytest.warns(UserWarning, match="incomplete: 2 of 6 runs"):
+        partial = ej.load(tmp_path, partial=True)
+    assert partial["finished"].values.ravel().tolist() == [False] * 4 + [True] * 2
+    assert partial["regret"][..., :4, :].isnull().all() and (partial["violations"][..., :4, :] == -1).all()
+    xr.testing.assert_equal(partial.drop_vars("finished").sel(seed=[4, 5]), simulated([4, 5]))
+
+
+def test_some_checkpoints_can_be_loaded_alone(folder):
+    ej.save(simulated(), folder / "result.nc")
+    for path in (folder, folder / "result.nc"):
+        xr.testing.assert_identical(ej.load(path, checkpoints=[30, 10]), simulated().sel(episode=[10, 30]))
+        with pytest.raises(ej.InputError, match="at episode 21; the nearest checkpoint is 20"):
+            ej.load(path, checkpoints=[21])
+    with pytest.raises(ej.InputError, match="partial is for a sweep's folder"):
+        ej.load(folder / "result.nc", partial=True)
+
+
+def flipped(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "truncated": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: bytes(len(content)),
+    "in a label": lambda content: flipped(content, content.index(b"garnet")),
+    "in the seal": lambda content: flipped(content, content.rindex(b"[[") + 2),
+    "in the checksum": lambda content: flipped(content, len(content) - 1),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_shard_is_named_and_redone(folder, damage, caplog):
+    victim, spared = before = shards(folder)
+    victim.write_bytes(damage(victim.read_bytes()))
+    assert ej.sweep.status(folder).damaged == [victim]
+    with pytest.raises(ej.InputError, match=f"incomplete.*damaged: .*{victim.name}"):
+        ej.load(folder)
+    status = run(spec(), folder)
+    assert f"{victim} is damaged" in caplog.text and status.complete and not status.damaged
+    assert shards(folder)[spared] == before[spared]
+    assert_holds(folder, simulated())
+
+
+def test_a_damaged_shard_whose_runs_went_to_others_is_set_aside(folder):
+    victim = max(shards(folder), key=lambda path: ej.load(path).sizes["seed"])
+    victim.write_bytes(b"half")
+    assert not run(spec(runs_per_shard=2), folder).damaged
+    assert victim.with_suffix(".damaged").read_bytes() == b"half"
+    assert_holds(folder, simulated())
+
+
+def test_a_shard_under_anothers_name_is_not_believed(folder):
+    one, other = shards(folder)
+    shutil.copy(one, other)
+    assert ej.sweep.status(folder).damaged == [other]
+    run(spec(), folder)
+    assert_holds(folder, simulated())
+
+
+def test_a_damaged_manifest_is_named_and_the_shards_outlive_it(folder):
+    before = shards(folder)
+    (folder / "sweep.json").write_text("{")
+    for use in (ej.load, lambda path: run(spec(), path)):
+        with pytest.raises(ej.InputError, match=r"sweep\.json is damaged"):
+            use(folder)
+    (folder / "sweep.json").unlink()
+    assert run(spec(), folder).complete and shards(folder) == before
+
+
+def test_a_later_format_is_refused(folder):
+    manifest = json.loads((folder / "sweep.json").read_text())
+    (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    with pytest.raises(ej.InputError, match=r"format version 2.*upgrade"):
+        ej.load(folder)
+
+
+def test_shards_from_another_version_are_told_of(folder, caplog):
+    seal, content = sealing.unseal((path := next(iter(shards(folder)))).read_bytes(), path)
+    older = seal.model_copy(update={"versions": seal.versions | {"jax": "0.1"}})
+    path.write_bytes(bytes(content) + older.after(content))
+    run(spec(), folder)
+    assert "Some shards come from jax 0.1" in caplog.text
+    assert json.loads(ej.load(folder).attrs["versions"])["jax"] == f"0.1, {seal.versions['jax']}"
+
+
+def test_a_full_disk_is_named_and_leaves_finished_shards_whole(folder, monkeypatch, caplog):
+    def full(descriptor):
+        if len(shards(folder)) == 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"cannot write .*\.nc: No space left") as failure:
+        patch.setattr(os, "fsync", full)
+        patch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 0))
+        run(spec(seeds=20), folder, workers=1)
+    assert failure.value.errno == errno.ENOSPC and "0.0 GB is free" in caplog.text
+    status = ej.sweep.status(folder)
+    assert (status.finished, status.damaged, len(list(folder.glob("shards/*")))) == (8, [], 3)
+    run(spec(seeds=20), folder)
+    assert_holds(folder, simulated(20))
+
+
+def test_only_old_scratch_files_are_cleared(folder):
+    for name, age in (("old", 7200), ("new", 0)):
+        (scratch := folder / "shards" / f".partial-{name}").mkdir()
+        os.utime(scratch, (time.time() - age,) * 2)
+    run(spec(), folder)
+    assert [path.name for path in folder.glob("shards/.*")] == [".partial-new"]
+
+
+def test_models_that_are_not_kept_in_memory_must_come_back_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "_KEPT_BYTES", 0)
+    for seed in (0, 1):
+        garnet(seed).to_file(tmp_path / f"{seed}.npz")
+    given = spec(envs=[{"name": str(tmp_path / f"{seed}.npz")} for seed in (0, 1)])
+    run(given, tmp_path / "steady")
+    np.testing.assert_array_equal(ej.load(tmp_path / "steady")["upper"], simulated(mdps=[garnet(), garnet(1)])["upper"])
+
+    expanded = grid.Grid(read(given))
+    garnet(2).to_file(tmp_path / "1.npz", overwrite=True)
+    with pytest.raises(ej.InputError, match="has changed since the sweep began"):
+        expanded.mdp(expanded.manifest.instances[1].key)
+
+
+def test_a_folder_of_format_version_1_opens_and_goes_on(tmp_path):
+    """A bandit whose arms pay 0.25 and 0.75. EULER with no bonus tries the first arm twice, and then never again."""
+    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
+    assert ej.load(folder)["regret"].values.reshape(3, 4).tolist() == [[0.5, 1, 1, 1]] * 3
+    before = shards(folder)
+    assert run(folder / "spec.toml", folder).complete and shards(folder) == before

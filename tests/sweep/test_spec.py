@@ -1,0 +1,229 @@
+"""Specs as people write them."""
+
+import json
+
+import numpy as np
+import pytest
+
+import euler_jax as ej
+from euler_jax.sweep import code
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
+from tests.sweep.specs import ENV, GREEDY, garnet, run, shards, spec, write
+
+TEXT = """\
+episodes = 1e6  # café
+seeds = 1_024
+[[agents]]
+name = "euler"
+bonus_scale = [1.0, 0.1]
+[[envs]]
+name = "River-Swim"
+horizon = [10, 20]
+"""
+AGENT = """
+import euler_jax as ej
+from my_numbers import SCALE
+
+def cautious(delta=0.05):
+    return ej.agents.Euler(delta=delta, bonus_scale=SCALE)
+
+class Wide(ej.agents.Hoeffding):
+    factor: float = 1.0
+
+class Table(ej.agents.Euler):
+    rows: tuple = (0,)
+
+def model(horizon=4, seed=0, weights: list[float] | None = None):
+    return ej.envs.garnet(3, 2, 2, horizon, seed=seed)
+
+def broken():
+    return 1 / 0
+"""
+
+
+def manifest(given):
+    source = read(given)
+    with code.importable(source.base):
+        return Grid(source).manifest
+
+
+def labels(given):
+    found = manifest(given)
+    return [each.label for each in found.agents], [each.label for each in found.instances]
+
+
+@pytest.fixture
+def own(tmp_path):
+    """Writes a spec beside the user's modules."""
+    (tmp_path / "my_agents.py").write_text(AGENT)
+    (tmp_path / "my_numbers.py").write_text("SCALE = 0.01\n")
+    return lambda **changes: write(tmp_path / "spec.toml", spec(**changes))
+
+
+def test_lists_are_axes_and_a_file_from_windows_is_the_same_spec(tmp_path):
+    (tmp_path / "plain.toml").write_bytes(TEXT.encode())
+    (tmp_path / "windows.toml").write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    plain = manifest(tmp_path / "plain.toml")
+    assert plain.settings.episodes == 10**6 and plain.box.runs == 4096
+    assert manifest(tmp_path / "windows.toml").model_dump() == plain.model_dump()
+    expected = ["euler", "euler(bonus_scale=0.1)"], ["river_swim(horizon=10)", "river_swim"]
+    assert labels(tmp_path / "plain.toml") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT.encode("utf-16"), "is not UTF-8 text; save it as UTF-8"),
+        (TEXT.replace("River-Swim", r"data\model.csv").encode(), "line 7.*write a path with /"),
+        (TEXT.replace('"euler"', "euler").encode(), "line 4.*in name = euler"),
+        (TEXT.replace("[[agents]]", "[agents]").encode(), r"head each with \[\[agents\]\]"),
+        (TEXT.encode() + b"leap = 0.01", r"leap is under \[\[envs\]\].*move it to the top"),
+        (b"", "episodes is missing"),
+        (b"#" * 4_000_001, "is over 4 MB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, content, message):
+    (tmp_path / "spec.toml").write_bytes(content)
+    with pytest.raises(ej.InputError, match=rf"spec\.toml.*{message}"):
+        read(tmp_path / "spec.toml")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"episode": 3}, "unknown key 'episode'; did you mean 'episodes'"),
+        ({"run_per_shard": 3}, "did you mean 'runs_per_shard'"),
+        ({"episodes": 1.5}, "episodes is 1.5; it must be a whole number"),
+        ({"episodes": 1e12}, "the counts hold at most.*leap"),
+        ({"seeds": "6"}, "seeds is '6'"),
+        ({"seeds": [1, 1]}, "seeds lists 1 more than once"),
+        ({"checkpoints": [31]}, r"checkpoints\[0\] is 31"),
+        ({"backend": "fuse"}, "did you mean 'fused'"),
+        ({"agents": []}, "agents must list one or more tables"),
+        ({"agents": ["euler"]}, r"\[\[agents\]\] number 1: it is 'euler'; it must be a table"),
+        ({"agents": [{"nme": "euler"}]}, "did you mean 'name' for 'nme'"),
+        ({"agents": [{"name": ["euler", "ucbvi"]}]}, r"name is \['euler', 'ucbvi'\]; it should be a valid string"),
+        ({"agents": [GREEDY, {"name": "eular"}]}, "number 2: unknown agent 'eular'; did you mean 'euler'"),
+        ({"agents": [GREEDY | {"bonus_scal": 1}]}, "did you mean 'bonus_scale'"),
+        ({"agents": [GREEDY | {"lable": "x"}]}, "did you mean 'label'"),
+        ({"agents": [GREEDY | {"label": "a\nb"}]}, "one line of printable text"),
+        ({"agents": [GREEDY | {"delta": [0.1, 2]}]}, "delta is 2"),
+        ({"agents": [GREEDY | {"delta": []}]}, "delta is an empty list"),
+        ({"agents": [GREEDY | {"interval": ej.agents.Hoeffding()}]}, "interval is an object"),
+        ({"agents": [GREEDY, GREEDY | {"label": "twin"}]}, r"number 2: it repeats euler\(bonus_scale=0.01\)"),
+        ({"agents": [{"name": "psrl"}], "leap": 0.1}, "psrl cannot leap"),
+        ({"agents": [{"name": "psrl"}], "backend": "fused"}, "the fused backend cannot run psrl"),
+        ({"envs": [{"name": "riverswim"}]}, "did you mean 'river_swim'"),
+        ({"envs": [ENV | {"instance": 3}]}, "did you mean 'instances'"),
+        ({"envs": [ENV | {"instances": 0}]}, "instances is 0"),
+        ({"envs": [ENV | {"instances": 2, "seed": [0, 5]}]}, "seed is a list"),
+        ({"envs": [{"name": "chain", "instances": 2}]}, "chain has no option 'seed', so it has only one instance"),
+        ({"envs": [ENV | {"instances": 1e7}]}, "10,000,000 instances, and the limit is 1,000,000"),
+        ({"envs": [ENV | dict.fromkeys(("states", "actions", "seed"), range(10**6))]}, f"{10**18:,} instances"),
+        ({"agents": [GREEDY | dict.fromkeys(("delta", "bonus_scale"), range(101))]}, "10,201 agents"),
+        ({"envs": [ENV | {"instances": 11}], "seeds": 1e8}, "1,100,000,000 runs, and the limit"),
+        ({"seeds": 1e8}, "25,000,000 shards.*raise runs_per_shard"),
+        ({"seeds": 1e8, "runs_per_shard": 1e8, "record": "all"}, "one shard needs .* GB of memory"),
+    ],
+)
+def test_a_bad_spec_is_refused_before_anything_is_written(tmp_path, change, message):
+    with pytest.raises(ej.InputError, match=message):
+        run(spec(**change), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("shard", "message"), [("2/2", "from 0 to 1"), ("1", "write it as I/N"), ("0/0", "N of shard")]
+)
+def test_a_bad_part_is_refused(tmp_path, shard, message):
+    with pytest.raises(ej.InputError, match=message):
+        run(spec(), tmp_path, shard=shard)
+
+
+def test_a_list_is_one_value_for_an_option_that_takes_a_list(tmp_path):
+    garnet().to_file(tmp_path / "model.csv")
+    (tmp_path / "maze.txt").write_text("S.G")
+    envs = [
+        {"name": "model.csv", "label": "a", "reward_range": [0, 2]},
+        {"name": "model.csv", "label": "b", "reward_range": [[0, 3], [0, 4]]},
+        {"name": "gridworld", "label": "c", "map": ["S.", ".G"]},
+        {"name": "gridworld", "label": "d", "map": ["S./.G", "maze.txt"]},
+    ]
+    expected = ["a", "b(reward_range=[0, 3])", "b(reward_range=[0, 4])", "c", "d(map=S./.G)", "d(map=maze.txt)"]
+    assert labels(write(tmp_path / "spec.toml", spec(envs=envs)))[1] == expected
+
+
+def test_labels_tell_the_points_of_a_grid_apart():
+    agents = [GREEDY | {"label": "mine", "delta": np.array([0.1, 0.2])}, GREEDY | {"label": "mine(delta=0.1)"}]
+    assert labels(spec(agents=agents, envs=[ENV | {"label": "g", "instances": 2, "seed": 7}])) == (
+        ["mine(delta=0.1)", "mine(delta=0.2)", "mine(delta=0.1) #2"],
+        ["g(seed=7)", "g(seed=8)"],
+    )
+
+
+def test_own_agents_plug_ins_and_environments_are_named_by_import_path(own, tmp_path):
+    path = own(
+        agents=[{"name": "my_agents.Table", "rows": [1, 2]}, {"name": "euler", "interval": "my_agents:Wide"}],
+        envs=[{"name": "my_agents:model", "instances": 2, "weights": [1, 2]}],
+    )
+    path.write_text(path.read_text() + '[[agents]]\nname = "euler"\ninterval = {name = "my_agents:Wide", factor = 2}')
+    assert labels(path) == (
+        ["table(rows=(1, 2))", "euler(interval=wide)", "euler(interval=wide(factor=2.0))"],
+        ["model(weights=[1, 2], seed=0)", "model(weights=[1, 2], seed=1)"],
+    )
+    before = manifest(path)
+    (tmp_path / "my_agents.py").write_bytes(AGENT.replace("\n", "\r\n").encode())
+    assert manifest(path).box == before.box
+    (tmp_path / "my_agents.py").write_text(AGENT + "# edited\n")
+    after = manifest(path).box
+    assert not {*after.agents, *after.instances} & {*before.box.agents, *before.box.instances}
+
+
+def test_editing_a_module_that_an_agent_imports_runs_it_again_with_the_new_code(own, tmp_path, caplog):
+    path = own(agents=[{"name": "my_agents:cautious", "label": "mine"}, GREEDY | {"delta": 0.5}])
+    run(path, tmp_path / "out")
+    before = shards(tmp_path / "out")
+    (tmp_path / "my_numbers.py").write_text("SCALE = 0.002\n")
+    run(path, tmp_path / "out")
+    assert "of mine has changed" in caplog.text
+    assert before.items() < shards(tmp_path / "out").items() and len(shards(tmp_path / "out")) == 6
+    result = ej.load(tmp_path / "out")
+    expected = ej.simulate(ej.agents.Euler(bonus_scale=0.002), garnet(), 30, 6)
+    np.testing.assert_array_equal(result["upper"][0], expected["upper"][0])
+    assert json.loads(result.attrs["settings"])["agents"]["mine"]["import"] == "my_agents:cautious"
+
+
+def test_the_hash_follows_relative_imports_in_a_package(tmp_path):
+    (package := tmp_path / "my_package").mkdir()
+    (package / "__init__.py").write_text("")
+    (package / "sizes.py").write_text("SIZE = 1")
+    (package / "unused.py").write_text("")
+    (package / "main.py").write_text("def size():\n    from . import sizes\n    return sizes.SIZE")
+    with code.importable(tmp_path):
+        size, before = code.load("my_package.main:size")
+        (package / "unused.py").write_text("# edited")
+        assert (size(), code.load("my_package.main:size")[1]) == (1, before)
+        (package / "sizes.py").write_text("SIZE = 22")
+        size, after = code.load("my_package.main:size")
+        assert size() == 22 and after != before
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("absent:Agent", "there is no module 'absent'"),
+        ("my_agents.py:Table", "without .py"),
+        ("my_agents:Cautius", "my_agents has no 'Cautius'; did you mean 'cautious'"),
+        ("my_agents:SCALE", "is a float; name the class or function"),
+        ("my_agents:model", "gave a MDP; it must give an Agent"),
+        ("my_agents:broken", "failed with ZeroDivisionError"),
+        ("unfinished:Agent", "importing unfinished failed with SyntaxError"),
+        ("__main__:Agent", "move it to a module"),
+    ],
+)
+def test_a_bad_import_path_gets_its_cause(own, tmp_path, name, message):
+    (tmp_path / "unfinished.py").write_text("def")
+    with pytest.raises(ej.InputError, match=message):
+        manifest(own(agents=[{"name": name}]))

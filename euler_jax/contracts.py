@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which imports its slow `stats` on first use
 import xarray as xr
-from scipy import stats
 
 from euler_jax import checks
 from euler_jax.agents import Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
@@ -169,7 +169,7 @@ def _faults(
     missed = drifted = 0.0
     for size, estimate, small in zip(sizes, estimates, lower_order, strict=True):
         hits, root = np.arange(size + 1), math.sqrt(size)
-        weight = stats.binom.pmf(hits, size, chance)
+        weight = scipy.stats.binom.pmf(hits, size, chance)
         covered = horizon * abs(hits / size - chance) <= slack * (true / root + small)
         missed = max(missed, (weight * ~covered).sum(axis=1).max())
         drifted = max(drifted, (weight * ~(abs(estimate - true) <= slack * constants.b_p / root)).sum(axis=1).max())

@@ -5,23 +5,26 @@ import platform
 
 import jax
 import joblib
-from benchmarks import exact, large, leaps, rivals
+from benchmarks import exact, large, leaps, limit, peer, rivals
 
-_EXACT = exact.speed, exact.instances, exact.scaling, exact.memory
-PARTS = {part.__name__: part for part in (*_EXACT, large.taxi, large.sparse, rivals.agents, leaps.leaping, leaps.bias)}
+_USUAL = (
+    *(exact.speed, limit.limit, exact.latency, exact.instances, exact.scaling, exact.memory),
+    *(large.taxi, large.sparse, rivals.agents, leaps.leaping, leaps.bias),
+)
+PARTS = {part.__name__: part for part in (*_USUAL, peer.rlberry)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but rlberry")
     parser.add_argument("--seconds", type=float, default=3.0, help="about how long one timing lasts")
     options = parser.parse_args()
     if unknown := [name for name in options.parts if name not in PARTS]:
         parser.error(f"unknown part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, jax {jax.__version__}, {device}, {joblib.cpu_count()} cores")
-    for name in options.parts or PARTS:
-        PARTS[name](options.seconds)
+    for part in [PARTS[name] for name in options.parts] or _USUAL:
+        part(options.seconds)
 
 
 if __name__ == "__main__":

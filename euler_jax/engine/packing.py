@@ -19,11 +19,12 @@ from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
 
-BACKENDS = backends.BACKENDS
 _READING_BYTES = 4 * 9
 _MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
+_JAX_SLOWDOWN = 3  # against the fused kernel
 _FUSED_LANES, _FUSED_LEAPING_LANES = 16, 8
-_FUSED_BATCH_EFFORT = 4 * 10**9  # a few tenths of a second
+_FUSED_BATCHES = 32  # in a job, as far as the limits below allow
+_FUSED_BATCH_EFFORTS = 2 * 10**8, 2 * 10**9  # about 0.05 and 0.5 seconds
 _FUSED_BATCH_BYTES = 2**24
 _LEAP_EFFORT, _TYPICAL_PLANS = 20, 2000  # a plan's, against an episode's; and how many a long run makes
 
@@ -93,13 +94,11 @@ class Group:
 
     def _fused_tiles(self, lanes: int) -> int:
         """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
-        episodes, mixed = int(self.job.checkpoints[-1]), self._mixes(lanes)
+        episodes, count = int(self.job.checkpoints[-1]), self._tile_count(lanes, self._mixes(lanes))
         rounds = episodes if self.job.leap is None else _LEAP_EFFORT * min(episodes, _TYPICAL_PLANS)
-        most = min(
-            _FUSED_BATCH_EFFORT // (rounds * self._tile_effort(lanes)), _FUSED_BATCH_BYTES // self._tile_bytes(lanes)
-        )
-        count = self._tile_count(lanes, mixed)
-        return math.ceil(count / math.ceil(count / max(most, 1)))
+        least, most = (effort // (rounds * self._tile_effort(lanes)) for effort in _FUSED_BATCH_EFFORTS)
+        size = min(max(least, count // _FUSED_BATCHES), most, _FUSED_BATCH_BYTES // self._tile_bytes(lanes))
+        return math.ceil(count / math.ceil(count / max(size, 1)))
 
     @property
     def width(self) -> int:
@@ -142,7 +141,9 @@ class Group:
     @property
     def effort(self) -> int:
         """A batch's work in one episode, in arbitrary units, for estimates of time."""
-        return self.layout.tiles * self._tile_effort(self.layout.lanes)
+        return (
+            self.layout.tiles * self._tile_effort(self.layout.lanes) * (_JAX_SLOWDOWN if self.backend == "jax" else 1)
+        )
 
     def batches(self) -> Iterator[Batch]:
         """Batches are built as they are needed, so memory does not grow with the number of runs."""

@@ -1,47 +1,72 @@
-"""The exact engine: its speed beside C, and how its time and memory grow."""
+"""The exact engines: their speed beside C, and how their time and memory grow."""
 
 from functools import partial
 
 import euler_jax as ej
 from benchmarks import yardstick
-from benchmarks.measure import CASES, RUNS, alone, episodes_for, euler, header, rate, river_swim, row, seconds
+from benchmarks.measure import (
+    BACKENDS,
+    CASES,
+    RUNS,
+    alone,
+    episodes_for,
+    euler,
+    first_result,
+    header,
+    rate,
+    river_swim,
+    row,
+    seconds,
+)
 
 
 def speed(duration: float) -> None:
     """Episodes a second on the four cases, beside C."""
-    header("episodes a second", "JAX", "scalar C", "vector C", "JAX / scalar", "JAX / vector", "compiling")
+    header("episodes a second", "fused", "JAX", "vector C", "scalar C", "fused / vector C", "JAX / vector C")
     for name, build in CASES.items():
         mdp = build()
-        run = partial(euler, mdp)
-        compiling = seconds(run, 1) - seconds(run, 1)
-        ours = rate(run, duration)
-        scalar, vector = (rate(yardstick.build(mdp, lanes, RUNS), duration) for lanes in (1, yardstick.vector_lanes()))
-        rates = (f"{each:,.0f}" for each in (ours, scalar, vector))
-        row(name, *rates, f"{ours / scalar:.1f}", f"{ours / vector:.2f}", f"{compiling:.1f} s")
+        ours = [rate(partial(euler, mdp, backend=backend), duration) for backend in BACKENDS]
+        vector, scalar = (rate(yardstick.build(mdp, lanes, RUNS), duration) for lanes in (yardstick.vector_lanes(), 1))
+        row(name, *(f"{each:,.0f}" for each in (*ours, vector, scalar)), *(f"{each / vector:.2f}" for each in ours))
+
+
+def latency(duration: float) -> None:
+    """What batching cannot help: one run alone, and the wait for a first result."""
+    header("RiverSwim", "one run alone, episodes a second", "first result", "again", "first leapt result", "again")
+    for backend in BACKENDS:
+        call = f"ej.simulate(ej.agents.Euler(), ej.envs.river_swim(), 1, 1, backend={backend!r}, leap={{}})"
+        waits = (f"{each:.1f} s" for leap in (None, 0.01) for each in first_result(call.format(leap)))
+        row(backend, f"{rate(partial(euler, river_swim(), seeds=1, backend=backend), duration, 1):,.0f}", *waits)
+    row("importing alone", "", *(f"{each:.1f} s" for each in first_result("")), "", "")
 
 
 def instances(duration: float) -> None:
     """Many Garnets with one seed each, against one Garnet with many seeds."""
     garnets = [ej.envs.garnet(50, 4, 5, 20, reward_noise="bernoulli", seed=seed) for seed in range(RUNS)]
-    one, many = partial(euler, garnets[0]), partial(euler, garnets, seeds=1)
-    one(1)
-    compiling = seconds(many, 1) - seconds(many, 1)
-    episodes = episodes_for(one, 2 * duration)
-    shared, mixed = (seconds(run, episodes, repeats=2) for run in (one, many))
-    header("episodes", "1 Garnet, 1,024 seeds", "1,024 Garnets, 1 seed", "ratio", "compiling")
-    row(f"{episodes:,}", f"{shared:.1f} s", f"{mixed:.1f} s", f"{mixed / shared:.2f}", f"{compiling:.1f} s")
+    header("backend", "episodes", "1 Garnet, 1,024 seeds", "1,024 Garnets, 1 seed", "ratio")
+    for backend in BACKENDS:
+        one, many = partial(euler, garnets[0], backend=backend), partial(euler, garnets, seeds=1, backend=backend)
+        many(1)
+        episodes = episodes_for(one, 2 * duration)
+        shared, mixed = (seconds(run, episodes, repeats=2) for run in (one, many))
+        row(backend, f"{episodes:,}", f"{shared:.1f} s", f"{mixed:.1f} s", f"{mixed / shared:.2f}")
 
 
 def scaling(duration: float) -> None:
     """Time at ten times the runs and the episodes, and on one core."""
-    run = partial(euler, river_swim())
-    run(1)
-    episodes = episodes_for(run, duration / 2)
-    base = seconds(run, episodes, repeats=3)
-    header(f"RiverSwim, against 1,024 runs of {episodes:,} episodes", "time")
-    row("ten times the runs", f"{seconds(partial(run, seeds=10 * RUNS), episodes) / base:.2f}")
-    row("ten times the episodes", f"{seconds(run, 10 * episodes) / base:.2f}")
-    row("one worker", f"{seconds(partial(run, workers=1), episodes, repeats=3) / base:.2f}")
+    header(
+        "RiverSwim, time against 1,024 runs", "episodes", "ten times the runs", "ten times the episodes", "one worker"
+    )
+    for backend in BACKENDS:
+        run = partial(euler, river_swim(), backend=backend)
+        episodes = episodes_for(run, duration / 2)
+        base = seconds(run, episodes, repeats=3)
+        others = (
+            seconds(partial(run, seeds=10 * RUNS), episodes),
+            seconds(run, 10 * episodes),
+            seconds(partial(run, workers=1), episodes, repeats=3),
+        )
+        row(backend, f"{episodes:,}", *(f"{each / base:.2f}" for each in others))
 
 
 def memory(duration: float) -> None:

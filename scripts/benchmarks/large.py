@@ -7,7 +7,7 @@ from pathlib import Path
 import scipy.sparse
 
 import euler_jax as ej
-from benchmarks.measure import alone, euler, header, rate, row, seconds
+from benchmarks.measure import BACKENDS, alone, euler, header, rate, row, seconds
 
 TAXI_RUNS = 256
 
@@ -15,12 +15,12 @@ TAXI_RUNS = 256
 def taxi(duration: float) -> None:
     """Episodes a second on Taxi, and the peak memory of a whole process."""
     mdp = ej.envs.taxi(horizon=200)
-    run = partial(euler, mdp, seeds=TAXI_RUNS)
-    compiling = seconds(run, 1) - seconds(run, 1)
-    speed = rate(run, duration, TAXI_RUNS)
-    _, peak = alone(euler, mdp, max(1, round(duration * speed / TAXI_RUNS)), TAXI_RUNS)
-    header(f"{TAXI_RUNS} runs", "episodes a second", "compiling", "peak memory")
-    row(f"Taxi S={mdp.states} A={mdp.actions} H={mdp.horizon}", f"{speed:,.0f}", f"{compiling:.1f} s", f"{peak:.2f} GB")
+    header(f"Taxi S={mdp.states} A={mdp.actions} H={mdp.horizon}, {TAXI_RUNS} runs", "episodes a second", "peak memory")
+    for backend in BACKENDS:
+        run = partial(euler, mdp, seeds=TAXI_RUNS, backend=backend)
+        speed = rate(run, duration, TAXI_RUNS)
+        _, peak = alone(run, max(1, round(duration * speed / TAXI_RUNS)))
+        row(backend, f"{speed:,.0f}", f"{peak:.2f} GB")
 
 
 def sparse(duration: float) -> None:

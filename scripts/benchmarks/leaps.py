@@ -4,7 +4,7 @@ from functools import partial
 
 import euler_jax as ej
 from benchmarks import yardstick
-from benchmarks.measure import CASES, RUNS, euler, header, rate, river_swim, row, seconds
+from benchmarks.measure import BACKENDS, CASES, RUNS, euler, header, rate, river_swim, row, seconds
 
 _BATCH = 128
 _PROBLEMS = {
@@ -18,17 +18,14 @@ _MORE_SEEDS = {"ucrl2": 512, "ubev_s": 2048}
 
 def leaping(duration: float) -> None:
     """A RiverSwim run of 10^12 episodes, in the episodes that vector C plays in the same time."""
-    mdp, results = river_swim(), []
-    run = partial(euler, mdp, seeds=_BATCH, leap=0.01)
-    compiling = seconds(run, 1) - seconds(run, 1)
-    each = seconds(lambda: results.append(run(10**12))) / _BATCH
-    vector = rate(yardstick.build(mdp, yardstick.vector_lanes(), RUNS), duration)
-    final = results[0].isel(episode=-1).squeeze()
-    plans = final["plans"].values.reshape(-1, final["width"].item())
-    busy = plans.mean() / plans.max(axis=1).mean()
-    header("a run takes", "in vector C episodes", "plans", "lanes busy", "mean regret", "compiling")
-    cost = f"{each:.3f} s", f"{each * vector:,.0f}"
-    row(*cost, f"{plans.mean():,.0f}", f"{busy:.0%}", f"{final['regret'].mean():,.0f}", f"{compiling:.1f} s")
+    vector = rate(yardstick.build(river_swim(), yardstick.vector_lanes(), RUNS), duration)
+    header("backend", "a run takes", "in vector C episodes", "plans", "lanes busy", "mean regret")
+    for backend in BACKENDS:
+        run = partial(euler, river_swim(), 10**12, _BATCH, leap=0.01, backend=backend)
+        final = run().isel(episode=-1).squeeze()
+        each, plans = seconds(run) / _BATCH, final["plans"].values.reshape(-1, final["width"].item())
+        cost, busy = (f"{each:.3f} s", f"{each * vector:,.0f}"), plans.mean() / plans.max(axis=1).mean()
+        row(backend, *cost, f"{plans.mean():,.0f}", f"{busy:.0%}", f"{final['regret'].mean():,.0f}")
 
 
 def bias(duration: float) -> None:

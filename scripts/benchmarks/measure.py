@@ -1,16 +1,21 @@
 """The cases, and how time and memory are measured."""
 
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import euler_jax as ej
 
 RUNS = 1024
+BACKENDS = ("fused", "jax")
 CASES: dict[str, Callable[[], ej.MDP]] = {
     "RiverSwim S=6 H=20": lambda: ej.envs.river_swim(6, 20, reward_noise="bernoulli"),
     "chain N=10": lambda: ej.envs.chain(10, left_reward=1 / 40, reward_noise="bernoulli"),
@@ -40,7 +45,8 @@ def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> f
 
 
 def episodes_for(run: Callable[[int], object], duration: float) -> int:
-    """About how many episodes keep `run` busy for that long. It must already be compiled."""
+    """About how many episodes keep `run` busy for that long. The first call compiles it."""
+    run(1)
     episodes = 4
     while (taken := seconds(run, episodes)) < duration / 2:
         episodes *= 3
@@ -57,6 +63,14 @@ def alone(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
     """The seconds and the peak gigabytes that `work` takes in a new process, compiling included."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_measured, work, *arguments).result()
+
+
+def first_result(call: str) -> tuple[float, float]:
+    """The seconds from starting Python to the end of a call: with an empty cache of kernels, and then again."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", f"import euler_jax as ej; {call}"]
+        run = partial(subprocess.run, command, env=os.environ | {"EULER_JAX_CACHE": cache}, check=True)
+        return seconds(run), seconds(run)
 
 
 def _measured(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 import euler_jax as ej
-from benchmarks.measure import RUNS, header, rate, river_swim, row, seconds
+from benchmarks.measure import BACKENDS, RUNS, header, rate, river_swim, row
 
 _VARIANTS = (
     ej.agents.UCBVI(bonus="bernstein"),
@@ -14,13 +14,18 @@ _VARIANTS = (
 
 
 def agents(duration: float) -> None:
-    """Episodes a second of each agent on RiverSwim."""
+    """Episodes a second of each agent on RiverSwim, on each backend that can run it."""
     everyone = [*map(ej.agents.make, ej.agents.names()), *_VARIANTS]
-    header("RiverSwim S=6 H=20", "kind", "episodes a second", "time / EULER's", "compiling")
-    rates = {}
+    header("RiverSwim, episodes a second", "fused", "time / EULER's", "JAX", "time / EULER's")
+    eulers = {}
     for agent in sorted(everyone, key=lambda agent: ej.agents.names().index(agent.name)):
-        run = partial(ej.simulate, agent, river_swim(), seeds=RUNS, progress=False)
-        compiling = seconds(run, 1) - seconds(run, 1)
-        rates[agent.label] = ours = rate(run, duration)
-        kind = "count-based" if isinstance(agent, ej.agents.CountAgent) else "general"
-        row(agent.label, kind, f"{ours:,.0f}", f"{rates['euler'] / ours:.1f}", f"{compiling:.1f} s")
+        cells = []
+        for backend in BACKENDS:
+            if backend == "fused" and not isinstance(agent, ej.agents.CountAgent):
+                cells += "", ""
+                continue
+            ours = rate(
+                partial(ej.simulate, agent, river_swim(), seeds=RUNS, backend=backend, progress=False), duration
+            )
+            cells += f"{ours:,.0f}", f"{eulers.setdefault(backend, ours) / ours:.1f}"
+        row(agent.label, *cells)

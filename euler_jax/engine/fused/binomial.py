@@ -8,7 +8,7 @@ import numpy as np
 from euler_jax.engine import binomial as formulas
 from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat
 from euler_jax.engine.fused.code import Buffer, Code, Index
-from euler_jax.engine.fused.graph import inline
+from euler_jax.engine.fused.scope import inline
 from euler_jax.engine.fused.values import UINT, Value, minimum, where
 from euler_jax.engine.noise import threefry
 

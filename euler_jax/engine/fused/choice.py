@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from euler_jax.engine.fused.code import Buffer, Code, Index
+from euler_jax.engine.fused.code import Code, Index
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.graph import Scope
+from euler_jax.engine.fused.scope import Scope
 from euler_jax.engine.fused.values import INT, Value, maximum, minimum, where
 
 
@@ -21,6 +21,10 @@ class Worth(NamedTuple):
     visits: Value
 
 
+_Worths = Callable[[Index], Worth]  # of each action
+_Numbers = Callable[[Index], Value]
+
+
 class Choice:
     """Takes each of a state's actions in turn, and then decides.
 
@@ -31,44 +35,41 @@ class Choice:
     def __init__(self, code: Code, formulas: Formulas, floats: np.dtype, shape: tuple[int, int, int]) -> None:
         self._code, self._formulas, self._floats, self._actions = code, formulas, floats, shape[2]
         self.policy = code.scratch(floats, *shape) if formulas.is_random else code.scratch(INT, *shape[:2])
-        self._each = Worth(*(code.scratch(floats, self._actions) for _ in Worth._fields))  # type: ignore[arg-type]
+        self._worths = [code.scratch(floats, self._actions) for _ in Worth._fields]
 
-    def decide(
-        self, place: tuple[Value, Value], scope: Scope, worth: Callable[[Index], Worth], draw: Callable[[Index], Value]
-    ) -> Worth:
-        """Set the policy at a (step, state). `worth` is called once, and `draw` gives an action's number for ties."""
-        floor, cap = scope["floor"], scope["cap"]
+    def decide(self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers) -> Worth:
+        """Set the policy at a (step, state). `worth` is asked once for each action, and `draw` breaks ties."""
+        formulas, cap = self._formulas, scope["cap"]
 
-        def clip(bound: Value) -> Value:
-            return minimum(cap, maximum(floor, bound))
+        def clipped(best: Worth) -> Worth:
+            upper, lower = (minimum(cap, maximum(scope["floor"], bound)) for bound in best[:2])
+            return best._replace(upper=upper, lower=lower)
 
-        if not self._formulas.is_random:
+        if not formulas.is_random:
             best, self.policy[place] = self._best(worth, cap, draw)
-            return best._replace(upper=clip(best.upper), lower=clip(best.lower))
-        each: Buffer
+            return clipped(best)
         for action in self._code.each(self._actions):
-            for each, value in zip(self._each, worth(action), strict=True):  # type: ignore[assignment]
-                each[action] = value
-        if self._formulas.tie_break == "shared":
-            best, chance = self._shared(clip)
+            for table, value in zip(self._worths, worth(action), strict=True):
+                table[action] = value
+        if formulas.tie_break == "shared":
+            best = self._share(place, lambda action: clipped(self._stored(action)))
         else:
             best, chosen = self._best(self._stored, cap, draw)
-            best = best._replace(upper=clip(best.upper), lower=clip(best.lower))
-            chance = lambda action: (chosen == action).astype(self._floats)  # noqa: E731
+            for action in self._code.each(self._actions):
+                self.policy[*place, action] = (chosen == action).astype(self._floats)
 
         def loss(action: Index) -> Value:
-            played = chance(action)
-            if self._formulas.explores:
-                played = (1 - scope["exploration"]) * played + scope["exploration"] / self._actions
-            self.policy[*place, action] = played
-            return played * self._stored(action).regret
+            if formulas.explores:
+                rate = scope["exploration"]
+                self.policy[*place, action] = (1 - rate) * self.policy[*place, action] + rate / self._actions
+            return self.policy[*place, action] * self._stored(action).regret
 
-        return best._replace(regret=self._code.total(self._actions, loss, self._floats))
+        return clipped(best)._replace(regret=self._code.total(self._actions, loss, self._floats))
 
     def _stored(self, action: Index) -> Worth:
-        return Worth(*(each[action] for each in self._each))  # type: ignore[index]
+        return Worth(*(table[action] for table in self._worths))
 
-    def _best(self, worth: Callable[[Index], Worth], cap: Value, draw: Callable[[Index], Value]) -> tuple[Worth, Value]:
+    def _best(self, worth: _Worths, cap: Value, draw: _Numbers) -> tuple[Worth, Value]:
         """The one action with the highest score, or else the lowest rank."""
         code, rule = self._code, self._formulas.tie_break
         best = [code.variable(0, self._floats) for _ in Worth._fields]
@@ -86,21 +87,20 @@ class Choice:
                 variable.value = where(wins, value, variable.value)
         return Worth(*(variable.value for variable in best)), chosen.value
 
-    def _shared(self, clip: Callable[[Value], Value]) -> tuple[Worth, Callable[[Index], Value]]:
-        """Equal chances for all the best actions."""
+    def _share(self, place: tuple[Value, Value], worth: _Worths) -> Worth:
+        """Give equal chances to all the best actions. Their regret is left to the caller."""
         code, floats = self._code, self._floats
         highest, fewest = code.variable(-math.inf, floats), code.variable(math.inf, floats)
         for action in code.each(self._actions):
-            highest.value = maximum(highest.value, clip(self._stored(action).upper))
-
-        def tied(action: Index) -> Value:
-            return clip(self._stored(action).upper) == highest.value
+            highest.value = maximum(highest.value, worth(action).upper)
 
         def terms(action: Index) -> list[Value]:
-            worth = self._stored(action)
-            fewest.value = minimum(fewest.value, where(tied(action), worth.visits, math.inf))
-            return [tied(action).astype(floats), where(tied(action), clip(worth.lower), 0)]
+            upper, lower, _, visits = worth(action)
+            tied = upper == highest.value
+            fewest.value = minimum(fewest.value, where(tied, visits, math.inf))
+            return [tied.astype(floats), where(tied, lower, 0)]
 
         count, lower = code.sums(self._actions, terms, floats, 2)
-        share = 1 / count
-        return Worth(highest.value, lower / count, lower, fewest.value), lambda action: where(tied(action), share, 0)
+        for action in code.each(self._actions):
+            self.policy[*place, action] = where(worth(action).upper == highest.value, 1 / count, 0)
+        return Worth(highest.value, lower / count, code.constant(math.nan, floats), fewest.value)

@@ -157,10 +157,13 @@ class Code(Listing):
         """A loop that is written out in full if it is short."""
         return iter(range(stop)) if isinstance(stop, int) and stop <= MOST_UNROLLED else self.loop(stop)
 
-    def grid(self, first: int, *others: int) -> Iterator[tuple[Value, ...]]:
+    def grid(self, *sizes: int) -> Iterator[tuple[Value, ...]]:
         """Nested loops."""
-        for index in self.loop(first):
-            for rest in self.grid(*others) if others else [()]:
+        if not sizes:
+            yield ()
+            return
+        for index in self.loop(sizes[0]):
+            for rest in self.grid(*sizes[1:]):
                 yield index, *rest
 
     def sums(self, stop: Index, terms: Callable[[Index], list[Value]], dtype: DTypeLike, count: int) -> list[Value]:

@@ -18,7 +18,7 @@ from euler_jax.engine.tables import Shape
 
 
 class FusedEngine:
-    """Runs one kind of agent on one shape of model. Building it raises `UnsupportedError` if the formulas do not fit."""
+    """Runs one kind of agent on one shape of model. It raises `UnsupportedError` if the formulas do not fit."""
 
     def __init__(self, agent: CountAgent, shape: Shape, definition: ModuleType) -> None:
         self.FLOATS, self.WHOLE_NUMBERS, self.WINDOW = definition.FLOATS, definition.WHOLE_NUMBERS, definition.WINDOW

@@ -4,7 +4,7 @@ from typing import Any
 
 from euler_jax.engine.fused.code import Buffer, Code, Index
 from euler_jax.engine.fused.formulas import PAIR, Formulas
-from euler_jax.engine.fused.graph import Scope
+from euler_jax.engine.fused.scope import Scope
 from euler_jax.engine.fused.values import INT, Operand, Value, maximum, where
 
 
@@ -69,7 +69,7 @@ class Evidence:
         """Bring the model up to date with the counts."""
         for pair in self._code.grid(*self._pairs):
             with self._code.when(self._played[pair] if self._played else True):
-                inner = scope.given(None, **dict(zip(PAIR, self._estimate(pair), strict=True)))
+                inner = scope.given(**dict(zip(PAIR, self._estimate(pair), strict=True)))
                 for node, table in self._prepared.items():
                     table[pair] = inner.node(node)
                 if self._played:

@@ -1,17 +1,17 @@
 """Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
 
 import math
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from euler_jax.engine.flows import Purpose
 from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, subkey
 from euler_jax.engine.fused.code import Buffer, Code, Index
 from euler_jax.engine.fused.planner import Planner
-from euler_jax.engine.fused.values import Value, maximum, where
+from euler_jax.engine.fused.values import INT, Value, maximum, where
+from euler_jax.engine.leaping import FLOATS
 
-FLOATS = np.float64
+_Count = Callable[[Value, tuple[Index, ...], Value], None]
 
 
 class Flows:
@@ -79,10 +79,10 @@ class Flows:
         if added:
             self._count_wins(subkey(key, Purpose.REWARDS), added)
 
-    def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: Any) -> None:
-        """One action has all of a lane's episodes, so one split serves all lanes, each with its own action's chances."""
+    def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: _Count) -> None:
+        """One action has all of a lane's episodes, so one split serves all lanes, each at its action's chances."""
         code, (step, state), lengths = self._code, place, self._evidence.length
-        chosen, longest = self._policy[place], code.variable(1, np.int32, width=1)
+        chosen, longest = self._policy[place], code.variable(1, INT, width=1)
         moves.chances.fill(0)
         for action in code.each(self._actions):
             with code.when(taken := chosen == action):
@@ -98,7 +98,7 @@ class Flows:
                     count(step, (state, action, slot), where(taken, moves.shares[slot], 0))
 
     def _split_over_actions(
-        self, actions: Multinomial, moves: Multinomial, place: tuple[Value, Value], here: Value, count: Any
+        self, actions: Multinomial, moves: Multinomial, place: tuple[Value, Value], here: Value, count: _Count
     ) -> None:
         code, (step, state) = self._code, place
         for action in code.loop(self._actions):

@@ -1,4 +1,4 @@
-"""Elementwise `jnp` formulas, traced into a graph and written out again on a kernel's values."""
+"""Elementwise `jnp` formulas, traced into a graph of operations on single numbers."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend import core
 from jaxtyping import Array
 
 from euler_jax.engine import elementary
 from euler_jax.engine.fused.primitives import PRIMITIVES
-from euler_jax.engine.fused.values import TYPES, Listing, Value
+from euler_jax.engine.fused.values import BOOL, TYPES
 
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _SAME_NUMBER = ("broadcast_in_dim", "copy", "stop_gradient")
-_OPTIONS = {"integer_pow": "y", "round": "rounding_method"}
+_DETAILS = {"given": "name", "integer_pow": "y", "round": "rounding_method"}
 _REWRITTEN = {  # LLVM would call the C library for these, one lane at a time, or has no such function
     "log": elementary.checked_log,
     "log1p": lambda x: elementary.checked_log(1 + x, x),
@@ -25,7 +26,7 @@ _REWRITTEN = {  # LLVM would call the C library for these, one lane at a time, o
 }
 
 _given = core.Primitive("given")
-_given.def_abstract_eval(lambda *_, name, shape, dtype: jax.core.ShapedArray(shape, dtype))
+_given.def_abstract_eval(lambda *_, name, shape, dtype: ShapedArray(shape, dtype))
 
 
 class UnsupportedError(Exception):
@@ -56,9 +57,9 @@ class Graph:
     @classmethod
     def of(cls, function: Callable[[], Mapping[str, Array]]) -> "Graph":
         traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-        nodes: dict[Node, int] = {}
-        outputs = _read(traced, [], nodes)
-        return cls(tuple(nodes), tuple(zip(sorted(shapes), outputs, strict=True)))
+        reader = _Reader()
+        outputs = reader.read(traced, [])
+        return cls(tuple(reader.nodes), tuple(zip(sorted(shapes), outputs, strict=True)))
 
     @functools.cached_property
     def _needs(self) -> list[frozenset[str]]:
@@ -84,116 +85,65 @@ class Graph:
         return found
 
 
-def _read(closed: Any, inputs: Sequence[int], nodes: dict[Node, int]) -> list[int]:
-    """Add a jaxpr's equations to `nodes`, each distinct one once, and give its outputs."""
+class _Reader:
+    """Turns jaxprs into nodes, each distinct one once."""
 
-    def add(node: Node) -> int:
-        if node.dtype not in TYPES:
-            raise UnsupportedError(f"numbers of type {node.dtype}")
-        return nodes.setdefault(node, len(nodes))
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._indices: dict[Node, int] = {}
 
-    def constant(number: Any, dtype: Any) -> int:
+    def read(self, closed: Any, inputs: Sequence[int]) -> list[int]:
+        """Add a jaxpr's equations, and give its outputs."""
+
+        def find(atom: Any) -> int:
+            return self._constant(atom.val, atom.aval.dtype) if hasattr(atom, "val") else found[atom]  # a literal
+
+        jaxpr = closed.jaxpr
+        found = dict(zip(jaxpr.invars, inputs, strict=True))
+        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+            found[variable] = self._constant(value, variable.aval.dtype)
+        for equation in jaxpr.eqns:
+            results = self._equation(equation, tuple(map(find, equation.invars)))
+            found.update(zip(equation.outvars, results, strict=True))
+        return list(map(find, jaxpr.outvars))
+
+    def _equation(self, equation: Any, arguments: tuple[int, ...]) -> Sequence[int]:
+        name, options = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return self.read(options.get("jaxpr") or options["call_jaxpr"], arguments)
+        if name in _SAME_NUMBER:
+            return arguments[:1]
+        if name in _REWRITTEN:
+            return self.read(_rewritten(name, equation.invars[0].aval.dtype), arguments)
+        if name not in PRIMITIVES and name != "given":
+            raise UnsupportedError(f"the primitive {name}")
+        dtype = equation.outvars[0].aval.dtype
+        if name in ("div", "rem") and dtype.kind != "f":
+            raise UnsupportedError("a division of integers")
+        return [self._add(self._as_in_xla(Node(name, arguments, dtype, options.get(_DETAILS.get(name)))))]
+
+    def _as_in_xla(self, node: Node) -> Node:
+        """XLA makes a product with a truth value a choice, so that there `(n == 0) * inf` is never NaN."""
+        for factor, other in (node.arguments, node.arguments[::-1]) if node.operation == "mul" else ():
+            operation, sources, *_ = self.nodes[factor]
+            if operation == "convert_element_type" and self.nodes[sources[0]].dtype == BOOL:
+                return Node("select_n", (sources[0], self._constant(0, node.dtype), other), node.dtype)
+        return node
+
+    def _constant(self, number: Any, dtype: Any) -> int:
         if np.size(number) != 1:
             raise UnsupportedError(f"a table of shape {np.shape(number)}")
-        return add(Node("constant", (), np.dtype(dtype), np.asarray(number, dtype).tobytes()))
+        return self._add(Node("constant", (), np.dtype(dtype), np.asarray(number, dtype).tobytes()))
 
-    def find(atom: Any) -> int:
-        return constant(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else found[atom]
-
-    jaxpr = closed.jaxpr
-    found = dict(zip(jaxpr.invars, inputs, strict=True))
-    found |= {
-        each: constant(value, each.aval.dtype) for each, value in zip(jaxpr.constvars, closed.consts, strict=True)
-    }
-    for equation in jaxpr.eqns:
-        name, options, arguments = equation.primitive.name, equation.params, tuple(map(find, equation.invars))
-        if name in _CALLS:
-            results = _read(options.get("jaxpr") or options["call_jaxpr"], arguments, nodes)
-        elif name in _SAME_NUMBER:
-            results = arguments[:1]
-        elif name in _REWRITTEN:
-            aval = equation.invars[0].aval
-            results = _read(_rewritten(name, aval.dtype), arguments, nodes)
-        elif name in PRIMITIVES or name == "given":
-            dtype = equation.outvars[0].aval.dtype
-            if name in ("div", "rem") and dtype.kind != "f":
-                raise UnsupportedError("a division of integers")
-            results = [add(Node(name, arguments, dtype, options.get(_OPTIONS.get(name, "name"))))]
-        else:
-            raise UnsupportedError(f"the primitive {name}")
-        found.update(zip(equation.outvars, results, strict=True))
-    return list(map(find, jaxpr.outvars))
+    def _add(self, node: Node) -> int:
+        if node.dtype not in TYPES:
+            raise UnsupportedError(f"numbers of type {node.dtype}")
+        if node not in self._indices:
+            self._indices[node] = len(self.nodes)
+            self.nodes.append(node)
+        return self._indices[node]
 
 
 @functools.cache
 def _rewritten(name: str, dtype: np.dtype) -> Any:
     return jax.make_jaxpr(_REWRITTEN[name])(jax.ShapeDtypeStruct((), dtype))
-
-
-class Scope:
-    """A graph at one place in a kernel: its inputs so far, and the nodes that have been written before that place.
-
-    An input is a value, or a function that writes it when it is first needed. Such a function gets each of its
-    arguments as a function too, which takes any further inputs by name.
-    """
-
-    def __init__(self, code: Listing, graph: Graph) -> None:
-        self._code, self._graph = code, graph
-        self._inputs: dict[str, Value | Callable[..., Value]] = {}
-        self._written: dict[int, Value] = {}
-
-    @property
-    def known(self) -> Collection[str]:
-        return self._inputs.keys()
-
-    def given(self, written: Mapping[int, Value] | None = None, **inputs: Value | Callable[..., Value]) -> "Scope":
-        """A scope within this one."""
-        inner = Scope(self._code, self._graph)
-        inner._inputs, inner._written = self._inputs | inputs, {**self._written, **(written or {})}
-        return inner
-
-    def hoisted(self) -> "Scope":
-        """Write now all that can be written, so that loops further in do not repeat it."""
-        return self.given({index: self.node(index).rounded() for index in self._graph.frontier(self.known)})
-
-    def __getitem__(self, output: str) -> Value:
-        return self.node(dict(self._graph.outputs)[output])
-
-    def node(self, index: int) -> Value:
-        if index not in self._written:
-            self._written[index] = self._write(self._graph.nodes[index])
-        return self._written[index]
-
-    def _write(self, node: Node) -> Value:
-        if node.operation == "constant":
-            return self._code.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)
-        if node.operation != "given":
-            return PRIMITIVES[node.operation](node, *map(self.node, node.arguments))
-        source = self._inputs[node.detail]
-        if isinstance(source, Value):
-            return source
-        return source(*(functools.partial(self._argument, index) for index in node.arguments))
-
-    def _argument(self, index: int, **inputs: Value) -> Value:
-        return self.given(None, **inputs).node(index)
-
-
-def inline(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call an elementwise `jnp` function on pytrees of a kernel's values. Both backends then share its definition."""
-    values, structure = jax.tree.flatten(arguments)
-    graph, results = _traced(function, structure, tuple(value.dtype for value in values))
-    scope = Scope(values[0].code, graph).given(None, **{str(index): value for index, value in enumerate(values)})
-    return jax.tree.unflatten(results, [scope[str(index)] for index in range(results.num_leaves)])
-
-
-@functools.cache
-def _traced(function: Callable[..., Any], structure: Any, dtypes: tuple[np.dtype, ...]) -> tuple[Graph, Any]:
-    structures = []
-
-    def flat() -> dict[str, Array]:
-        inputs = [given(str(index), dtype) for index, dtype in enumerate(dtypes)]
-        results, form = jax.tree.flatten(function(*jax.tree.unflatten(structure, inputs)))
-        structures.append(form)
-        return {str(index): result for index, result in enumerate(results)}
-
-    return Graph.of(flat), structures[0]

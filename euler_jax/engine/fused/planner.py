@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from euler_jax.agents import Bracket
 from euler_jax.engine import noise
 from euler_jax.engine.fused.choice import Choice, Worth
-from euler_jax.engine.fused.code import MOST_UNROLLED, Buffer, Code, Index
+from euler_jax.engine.fused.code import MOST_UNROLLED, Code, Index
 from euler_jax.engine.fused.evidence import Evidence
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.graph import Scope, inline
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.rows import Row, Rows
+from euler_jax.engine.fused.scope import Scope, inline
 from euler_jax.engine.fused.values import UINT, Value, maximum, minimum, where
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.survey import ROUNDINGS
@@ -32,8 +31,8 @@ class Planner:
         self._key, self._floats = key_of(tile, Stream.AGENT), tile.tables.probability.dtype
         self._horizon, self._states, self._actions = shape = tile.tables.gaps.shape
         options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
-        self._constants = Scope(code, formulas.graph).given(planned_episodes=tile.planned_episodes.value, **options)
-        self._constants = self._constants.hoisted()
+        options["planned_episodes"] = tile.planned_episodes.value
+        self._constants = Scope(code, formulas.graph).given(**options).hoisted()
         self.evidence = Evidence(code, formulas, tile.tables, runs.counts, self._constants)
         self._rows = Rows.of(code, tile.tables.successor, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
@@ -82,7 +81,7 @@ class Planner:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, evidence, slots = self._code, self.evidence, self._tables.successor.shape[-1]
         place, length = (evidence.layer(step), *pair), evidence.length[pair]
-        results = [code.variable(0, self._floats) for _ in range(3)]
+        upper, lower, regret = (code.variable(0, self._floats) for _ in range(3))
         noises = self._noise.reshape(math.prod(self._noise.shape))
 
         def backup(slots: Index) -> None:
@@ -94,24 +93,22 @@ class Planner:
                 best_mean=lambda radius: successors.best_mean(radius(), highest),
                 noise=lambda: noises[pair[0] * self._actions + pair[1]],
             )
-            values = inner["upper"], inner["lower"], self._tables.gaps[step, *pair] + later
-            for result, value in zip(results, values, strict=True):
-                result.value = value
+            upper.value, lower.value = inner["upper"], inner["lower"]
+            regret.value = self._tables.gaps[step, *pair] + later
 
         with code.when(length == 1 if slots > 1 else True):
             backup(1)
         if slots > 1:
             with code.when(length != 1):
                 backup(slots if slots <= MOST_UNROLLED else length)
-        return Worth(*(result.value for result in results), evidence.visits[place])  # type: ignore[call-arg]
+        return Worth(upper.value, lower.value, regret.value, evidence.visits[place])
 
     def _draw_noise(self, episode: Value, step: Value) -> None:
         counters = self._noise.shape[1]
         for index in self._code.loop(counters):
             position = noise.NORMALS + (step * counters + index).astype(UINT)
-            for half, normal in enumerate(
-                inline(noise.normals, *noise.threefry(self._key, episode.astype(UINT), position))
-            ):
+            words = noise.threefry(self._key, episode.astype(UINT), position)
+            for half, normal in enumerate(inline(noise.normals, *words)):
                 self._noise[half, index] = normal.astype(self._floats)
 
     def _miss(self, row: Row, optimal: Value, steps_left: Value) -> Value:
@@ -124,13 +121,12 @@ class Planner:
     def _record(self, row: Row, place: tuple[Value, Value], moving: Value | bool) -> None:
         bounds, policy = self._runs.plan
         self._record_bounds(bounds, place, row, moving)
-        for entry in ((*place, *rest) for rest in (self._code.grid(self._actions) if policy.shape[2:] else [()])):
-            policy[entry] = where(moving, self.policy[entry], policy[entry])
+        for action in self._code.grid(*policy.shape[2:]):  # only probabilities have that axis
+            policy[*place, *action] = where(moving, self.policy[*place, *action], policy[*place, *action])
 
-    def _record_bounds(self, tables: Bracket, place: tuple[Value, ...], row: Row, moving: Value | bool) -> None:
+    def _record_bounds(self, tables: Any, place: tuple[Value, ...], row: Row, moving: Value | bool) -> None:
         declared = self._formulas.has_lower, self._formulas.has_upper
-        table: Buffer
-        for table, bound, keep in zip(tables, (row.lower, row.upper), declared, strict=True):  # type: ignore[assignment]
+        for table, bound, keep in zip(tables, (row.lower, row.upper), declared, strict=True):
             table[place] = where(moving, bound if keep else math.nan, table[place])
 
 

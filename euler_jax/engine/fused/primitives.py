@@ -9,9 +9,7 @@ from jax import lax
 
 from euler_jax.engine.fused.values import Value, call, sqrt, where
 
-_OPERATORS = {"div": operator.truediv, "rem": operator.mod, "and": operator.and_, "or": operator.or_} | {
-    name: getattr(operator, name) for name in "add sub mul neg abs xor eq ne lt le gt ge".split()
-}
+_OPERATORS = ("add", "sub", "mul", "neg", "abs", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 _INTRINSICS = ("sqrt", "floor", "ceil", "exp", "exp2", "sin", "cos", "tanh")
 
 
@@ -48,9 +46,13 @@ def _select(which: Value, *cases: Value) -> Value:
 
 _maximum, _minimum = (functools.partial(_extreme, beats) for beats in (operator.gt, operator.lt))
 _PLAIN: dict[str, Callable[..., Value]] = {
-    **_OPERATORS,
+    **{name: getattr(operator, name) for name in _OPERATORS},
     **{name: functools.partial(call, name) for name in _INTRINSICS},
-    "not": operator.invert,
+    "div": operator.truediv,
+    "rem": operator.mod,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": Value.__invert__,
     "max": _maximum,
     "min": _minimum,
     "clamp": lambda low, x, high: _minimum(_maximum(x, low), high),

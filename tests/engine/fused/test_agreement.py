@@ -79,7 +79,7 @@ def test_every_count_based_agent_plays_the_same_episodes(agent):
     ("agent", "mdps", "seeds"),
     [
         (AGENTS[0], [ragged(seed, reward_noise="bernoulli", reward_range=(-1, 2)) for seed in range(20)], 1),
-        (AGENTS[3], [ragged(seed, start=0, start_sequence=[4, 0, 2, 2, 1][: 3 + seed % 2]) for seed in range(8)], 2),
+        (AGENTS[3], [ragged(seed, start=None, start_sequence=[4, 0, 2, 2, 1][: 3 + seed % 2]) for seed in range(8)], 2),
         (AGENTS[5], ragged(**WIDE), 16),
         (Sharing(), ragged(**WIDE), 16),
     ],
@@ -92,7 +92,7 @@ def test_every_kind_of_model_gives_the_same_episodes(agent, mdps, seeds):
 @pytest.mark.parametrize(
     ("agent", "mdps", "seeds"),
     [
-        (agents.Euler(bonus_scale=0.1), ragged(reward_noise="bernoulli"), 12),
+        (agents.Euler(bonus_scale=0.1), ragged(), 12),
         (AGENTS[3], [ragged(seed, reward_noise="bernoulli") for seed in range(12)], 1),
         (Dithering(per_step=True), ragged(), 12),
     ],

@@ -1,6 +1,9 @@
 """Which backend runs, and the cache of compiled kernels."""
 
+import platform
+
 import jax.numpy as jnp
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import xarray as xr
@@ -106,7 +109,7 @@ def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once(compiled):
     grid = [Euler(bonus_scale=scale, delta=delta) for scale in (1, 0.1) for delta in (0.05, 0.2)]
     ej.simulate(grid, [small(seed) for seed in range(100)], episodes=50, seeds=2)
     ej.simulate(Euler(bonus_scale=3), small(100), episodes=700, seeds=100)
-    assert len(compiled) == 2  # one kernel for lanes that share an instance, and one for lanes that do not
+    assert len(compiled) == 1
 
 
 def test_an_edited_formula_never_runs_from_the_cache(compiled, monkeypatch):
@@ -138,3 +141,39 @@ def test_a_damaged_kernel_is_compiled_again(compiled, tmp_path):
 def test_a_cache_that_cannot_be_written_is_done_without(compiled, tmp_path):
     (tmp_path / "cache").write_text("a file, where a folder is needed")
     assert upper() == 0.25
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        ("x86_64-unknown-linux-gnu", "x86-64", ""),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", ""),
+        ("arm64-apple-darwin", "apple-m1", ""),
+    ],
+    ids=lambda processor: processor[1],
+)
+def test_the_kernels_compile_for_other_processors(compiled, monkeypatch, processor):
+    for leap in (None, 0.1):
+        ej.simulate(Euler(), [ej.envs.garnet(4, 2, 2, 3, seed=seed) for seed in range(8)], 1, 1, leap=leap)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    monkeypatch.setattr(machine, "_processor", lambda: processor)
+    assert len({machine._compile(source) for source in tuple(compiled)}) == 2
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+def test_the_oldest_processors_give_the_same_results_up_to_rounding(compiled, monkeypatch):
+    """They have neither AVX nor a fused multiply-add."""
+
+    def results():
+        machine._kernel.cache_clear()
+        return [ej.simulate(Euler(bonus_scale=0.1), small(), 2000, 2, leap=leap) for leap in (None, 0.1)]
+
+    native = results()
+    with monkeypatch.context() as patch:
+        patch.setattr(machine, "_processor", lambda: (llvm.get_process_triple(), "x86-64", ""))
+        oldest = results()
+    machine._kernel.cache_clear()
+    assert len(compiled) == 4
+    for one, other in zip(native, oldest, strict=True):
+        xr.testing.assert_allclose(one, other, rtol=1e-4)

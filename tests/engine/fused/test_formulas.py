@@ -8,8 +8,9 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 from euler_jax.engine.fused import machine
-from euler_jax.engine.fused.graph import Graph, inline
+from euler_jax.engine.fused.graph import Graph
 from euler_jax.engine.fused.primitives import PRIMITIVES
+from euler_jax.engine.fused.scope import inline
 
 EDGES = [0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.75, 1e-9, 7, 33, 1e10, -1e10, np.inf, -np.inf, np.nan]
 

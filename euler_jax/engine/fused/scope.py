@@ -1,0 +1,82 @@
+"""Writing a graph into a kernel, each part as far out of the loops as its inputs allow."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from euler_jax.engine.fused.graph import Graph, Node, given
+from euler_jax.engine.fused.primitives import PRIMITIVES
+from euler_jax.engine.fused.values import Listing, Value
+
+
+class Scope:
+    """A graph at one place in a kernel: its inputs so far, and the nodes that have been written before that place.
+
+    An input is a value, or a function that writes it when it is first needed. Such a function gets each of its
+    arguments as a function too, which takes any further inputs by name.
+    """
+
+    def __init__(self, code: Listing, graph: Graph) -> None:
+        self._code, self._graph = code, graph
+        self._inputs: dict[str, Value | Callable[..., Value]] = {}
+        self._written: dict[int, Value] = {}
+
+    @property
+    def known(self) -> Collection[str]:
+        return self._inputs.keys()
+
+    def given(self, written: Mapping[int, Value] | None = None, /, **inputs: Value | Callable[..., Value]) -> "Scope":
+        """A scope within this one."""
+        inner = Scope(self._code, self._graph)
+        inner._inputs, inner._written = self._inputs | inputs, {**self._written, **(written or {})}
+        return inner
+
+    def hoisted(self) -> "Scope":
+        """Write now all that can be written, so that loops further in do not repeat it."""
+        return self.given({index: self.node(index).rounded() for index in self._graph.frontier(self.known)})
+
+    def __getitem__(self, output: str) -> Value:
+        return self.node(dict(self._graph.outputs)[output])
+
+    def node(self, index: int) -> Value:
+        if index not in self._written:
+            self._written[index] = self._write(self._graph.nodes[index])
+        return self._written[index]
+
+    def _write(self, node: Node) -> Value:
+        if node.operation == "constant":
+            return self._code.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)
+        if node.operation != "given":
+            return PRIMITIVES[node.operation](node, *map(self.node, node.arguments))
+        source = self._inputs[node.detail]
+        if isinstance(source, Value):
+            return source
+        return source(*(functools.partial(self._argument, index) for index in node.arguments))
+
+    def _argument(self, index: int, **inputs: Value) -> Value:
+        return self.given(**inputs).node(index)
+
+
+def inline(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call an elementwise `jnp` function on pytrees of a kernel's values. Both backends then share its definition."""
+    values, structure = jax.tree.flatten(arguments)
+    graph, results = _traced(function, structure, tuple(value.dtype for value in values))
+    scope = Scope(values[0].code, graph).given(**{str(index): value for index, value in enumerate(values)})
+    return jax.tree.unflatten(results, [scope[str(index)] for index in range(results.num_leaves)])
+
+
+@functools.cache
+def _traced(function: Callable[..., Any], structure: Any, dtypes: tuple[np.dtype, ...]) -> tuple[Graph, Any]:
+    structures = []
+
+    def flat() -> dict[str, Array]:
+        inputs = [given(str(index), dtype) for index, dtype in enumerate(dtypes)]
+        results, form = jax.tree.flatten(function(*jax.tree.unflatten(structure, inputs)))
+        structures.append(form)
+        return {str(index): result for index, result in enumerate(results)}
+
+    return Graph.of(flat), structures[0]

@@ -1,6 +1,7 @@
 """Results on disk: netCDF files that carry a format version."""
 
 import errno
+import functools
 import io
 import os
 from importlib import metadata
@@ -31,6 +32,7 @@ def stamp(kind: str) -> dict[str, str | int]:
     return {"format": f"euler_jax {kind}", "format_version": FORMAT_VERSION}
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     """The libraries on which the numbers depend."""
     return {name: metadata.version(name) for name in ("euler-jax", "jax", "jaxlib", "numpy", "scipy", "xarray")}
@@ -45,19 +47,19 @@ def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) ->
             file.write(buffer.getbuffer())
 
 
-def encode(dataset: xr.Dataset, target: BinaryIO, kind: str) -> None:
+def encode(dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True) -> None:
     """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
     import h5netcdf  # simulating works without it
 
-    checksums = {
+    encoding = {
         name: {"fletcher32": True}
         for name, variable in dataset.variables.items()
-        if variable.ndim and variable.size and variable.dtype.kind in "iuf"
+        if checksums and variable.ndim and variable.size and variable.dtype.kind in "iuf"
     }
     # Beside a Dask client, `to_netcdf` would ask the scheduler for a lock, and fail.
     with h5netcdf.File(target, "w") as file:
         store = H5NetCDFStore(file, mode="w", lock=False)  # type: ignore[arg-type]
-        dataset.drop_encoding().assign_attrs(stamp(kind)).dump_to_store(store, encoding=checksums)
+        dataset.drop_encoding().assign_attrs(stamp(kind)).dump_to_store(store, encoding=encoding)
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:

@@ -1,6 +1,5 @@
 """The finished runs of a folder, each once, a shard at a time."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from euler_jax.checks import InputError
 from euler_jax.sweep import boxes
 from euler_jax.sweep.boxes import Box, Coverage, Spans
 from euler_jax.sweep.folder import Folder
+from euler_jax.sweep.netcdf import Parser
 from euler_jax.sweep.sealing import Seal
 from euler_jax.sweep.stock import backends_of, contributions, take_stock
 
@@ -46,10 +46,10 @@ class Reader:
         return self.manifest.instance_index[instances[0]], self.manifest.agent_index[agents[0]], seeds
 
     def pieces(self) -> Iterator[Piece]:
-        covered, finished = Coverage(), 0
+        covered, finished, parser = Coverage(), 0, Parser()
         for seal, parts in contributions(self._seals, self.manifest, covered):
             if (content := self._folder.read_shard(seal.name)) is not None:
-                dataset = xr.load_dataset(io.BytesIO(content), engine="h5netcdf").drop_encoding()
+                dataset = parser.decode(seal.layout, content)
                 del content
                 covered.add(seal.box)
                 finished += sum(part.runs for part in parts)

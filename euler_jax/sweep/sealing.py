@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from euler_jax import results
-from euler_jax.sweep.boxes import Box
+from euler_jax.sweep.boxes import Box, count
 from euler_jax.sweep.manifest import key_of
 
 _END = struct.Struct("<II")  # the length of the JSON, and the CRC-32 of all before these two numbers
@@ -37,6 +37,12 @@ class Seal(BaseModel, frozen=True):
     @property
     def name(self) -> str:
         return key_of(self.settings, self.box, self.backend)
+
+    @property
+    def layout(self) -> str:
+        """The same for shards whose files differ only in their seeds and those seeds' runs."""
+        agents, instances, seeds = self.box
+        return key_of(self.settings, agents, instances, count(seeds), self.backend, self.device, self.versions)
 
     def after(self, content: bytes | memoryview) -> bytes:
         """The bytes that follow `content` in its file."""

@@ -14,9 +14,11 @@ from euler_jax.mdp import MDP
 from euler_jax.simulation import Settings, Simulation
 from euler_jax.sweep import boxes, sealing
 from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.netcdf import Writer
 from euler_jax.sweep.sealing import Seal
 
 Parts = tuple[bytes, bytes]  # a file's content and its seal
+_writer = Writer()
 
 
 class Order(NamedTuple):
@@ -54,18 +56,14 @@ class Shard(Simulation):
         return True
 
     def file(self) -> Parts:
-        results.encode(self.result(), buffer := io.BytesIO(), "result")
-        return _sealed(buffer, self.seal)
+        layout = self.seal.layout, tuple(self._agents), tuple(self._mdps)
+        content = _writer.encode(layout, self.result, {"seed": self._job.seeds, **self.recorder.arrays})
+        return content, self.seal.after(content)
 
     def snapshot_file(self) -> Parts:
         np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.snapshot())
-        return _sealed(buffer, self._snapshot_seal)
+        return (content := buffer.getvalue()), self._snapshot_seal.after(content)
 
     @property
     def _snapshot_seal(self) -> Seal:
         return self.seal.model_copy(update={"plan": self.plan})
-
-
-def _sealed(buffer: io.BytesIO, seal: Seal) -> Parts:
-    content = buffer.getvalue()
-    return content, seal.after(content)

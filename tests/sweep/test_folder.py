@@ -47,8 +47,9 @@ def test_programs_sizes_listed_seeds_and_recorded_arrays_mix_freely(tmp_path):
     assert_holds(tmp_path, simulated([0, 5, 6, 9, 2**63 - 1], *both, **options))
 
 
-def test_a_shard_is_a_plain_result_file(folder):
-    parts = [xr.load_dataset(path, engine="h5netcdf") for path in shards(folder)]
+def test_a_shard_is_a_plain_result_file(tmp_path):
+    run(spec(runs_per_shard=2), tmp_path, workers=1)
+    parts = [xr.load_dataset(path, engine="h5netcdf") for path in shards(tmp_path)]
     xr.testing.assert_identical(xr.concat(parts, "seed").sortby("seed"), simulated())
 
 

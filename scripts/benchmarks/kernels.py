@@ -1,0 +1,74 @@
+"""What a compiled program asks of its device, read from its optimised HLO."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+import euler_jax as ej
+from euler_jax.engine import packing, placement, stepping
+
+_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
+_COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_OPERATION = re.compile(r" = .*? ([a-z][\w-]*)\(")
+
+
+class Launches(NamedTuple):
+    """The kernels and copies in one call, and the loops and branches at which a GPU's host must wait for it.
+
+    The body of such a loop, and every branch, counts once.
+    """
+
+    kernels: int
+    waits: int
+
+
+def launches(hlo: str) -> Launches:
+    found = _COMPUTATION.findall(hlo)
+    bodies = {name: body for _, name, body in found}
+
+    @functools.cache
+    def count(computation: str) -> Launches:
+        kernels = waits = 0
+        for line in bodies[computation].splitlines():
+            operation = match[1] if (match := _OPERATION.search(line)) else "constant"
+            if operation not in ("while", "call", "conditional"):
+                kernels += operation not in _FREE
+                continue
+            trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', line)
+            waits += operation != "call" and not trips
+            # A loop of known length never runs its condition.
+            called = re.findall(r"body=%([\w.-]+)" if trips else r"%([\w.-]+)", line.partition(f" {operation}(")[2])
+            for inner in (count(name) for name in called if name in bodies):
+                times = int(trips[1]) if trips else 1
+                kernels, waits = kernels + times * inner.kernels, waits + times * inner.waits
+        return Launches(kernels, waits)
+
+    return count(next(name for entry, name, _ in found if entry))
+
+
+def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
+    """Of one episode of EULER, compiled for a device that need not be present."""
+    programs = placement.Programs((device,))
+
+    def placed(leaf: Any) -> jax.ShapeDtypeStruct:
+        shape, spec = ((tiles, *leaf.shape[1:]), PartitionSpec("tiles")) if leaf.ndim else ((), PartitionSpec())
+        return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=NamedSharding(programs.mesh, spec))
+
+    return launches(programs.step.lower(*jax.tree.map(placed, _one_tile(mdp))).compile().as_text())
+
+
+def operations(mdp: ej.MDP) -> float:
+    """The arithmetic of one run's episode, as XLA counts it before optimising. It would count a loop's body once."""
+    tile, state = _one_tile(mdp)
+    cost: Any = jax.jit(functools.partial(stepping.step, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
+    return (cost["flops"] + cost["transcendentals"]) / tile.keys.shape[-1]
+
+
+def _one_tile(mdp: ej.MDP) -> tuple[Any, Any]:
+    job = packing.Job([ej.agents.Euler()], [mdp], np.arange(1), np.array([1]), 1, backend="jax")
+    tile = next(packing.groups(job, "gpu")[0].batches()).tiles
+    return tile, jax.eval_shape(functools.partial(stepping.start, keep_plan=False), tile)

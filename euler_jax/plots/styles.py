@@ -6,20 +6,25 @@ from typing import Any
 
 import xarray as xr
 
-from euler_jax import agents, checks
+from euler_jax import checks
 
 Style = dict[str, Any]
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, no two styles share dash and marker.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and a grey. No two styles share dash and marker.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
-_STYLES = len(_COLOURS) * len(_DASHES)
+_STYLES = len(_MARKERS) * len(_DASHES)
+# The agents that leap are often drawn together, so they have a colour each.
+_KINDS = (
+    *("euler", "ucbvi", "orlc", "epsilon_greedy", "ucrl2", "ubev", "ubev_s", "strong_euler"),
+    *("euler_gp", "monotone_ucbvi", "q_learning", "ucbmq", "greedy_ucbvi", "mvp", "psrl", "rlsvi", "policy_gradient"),
+)
 
 
 def style(name: str) -> Style:
     """The `color`, `linestyle` and `marker` of one of `agents.names()`, as in `ax.plot(x, y, **style("euler"))`."""
-    return _numbered(agents.names().index(checks.choice("agent", name, agents.names())))
+    return _numbered(_KINDS.index(checks.choice("agent", name, _KINDS)))
 
 
 def curve_styles(result: xr.Dataset, instances: int) -> list[Style]:
@@ -56,7 +61,7 @@ def _agent_numbers(result: xr.Dataset) -> list[int]:
 
 
 def _assign(kinds: dict[str, str]) -> dict[str, int]:
-    unclaimed = {name: number for number, name in enumerate(agents.names())}
+    unclaimed = {name: number for number, name in enumerate(_KINDS)}
     numbers = {label: unclaimed.pop(kind) for label, kind in kinds.items() if kind in unclaimed}
     colours = {number % len(_COLOURS) for number in numbers.values()}
     free = [number for number in reversed(range(_STYLES)) if number not in numbers.values()]

@@ -39,13 +39,17 @@ def test_selecting_agents_changes_no_style():
         result({str(index): "euler" for index in range(24)}),
         result({str(index): "euler" for index in range(80)}).isel(agent=slice(None, None, 4)),
         result({"a": "euler", "b": "ucbvi"}, instances=4),
-        result({"a": "euler", "b": "orlc"}, instances=2),
+        result({"a": "euler", "b": "euler_gp"}, instances=2),
         result({"a": "euler"}, instances=20),
     ],
 )
 def test_curves_differ_in_grey(runs):
     styles = drawn(runs)
     assert len({style[1:] for style in styles}) == len(styles)
+
+
+def test_every_agent_has_a_style_of_its_own():
+    assert len({str(ej.plots.style(name)) for name in ej.agents.names()}) == len(ej.agents.names())
 
 
 def test_an_unknown_agent_has_no_style():

@@ -95,7 +95,7 @@ def draw(data: Data) -> list[Figure]:
     regret = _by_constant(data)
     figures.guide(constant, regret["c_star"], regret.mean("seed"), 0.5)
     figures.label(constant, f"{FAMILY.name}, H = {data['range']['x'].values[-1]:g}", "C*", "worst-case regret")
-    figures.legend(constant, loc="upper left")
+    figures.legend(constant, loc="lower right")
     return [figure]
 
 

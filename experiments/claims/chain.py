@@ -13,13 +13,7 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling, wording
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import (
-    Check,
-    Estimate,
-    Role,
-    context,
-    no_steeper_than,
-)
+from experiments.harness.verdicts import Check, Estimate, Role, context, no_steeper_than
 
 VARIANCE, WORST_CASE = no_steeper_than(-1), no_steeper_than(0.5)
 POLYNOMIAL = no_steeper_than(4)  # Theorem 1's lower-order term at S = H = N
@@ -43,7 +37,6 @@ CONTESTED = scaling.Family(
     about="The chain, whose reward on the left is gap / N more than would make both ways equal",
     dial="N",
     values=(4, 8, 16, 32),
-    quick=(4, 16),
     model=lambda length, gap: ej.envs.chain(length, left_reward=even_reward(length) + gap / length),
     term="variance",
     widest=lambda length: 2**-6,
@@ -65,7 +58,7 @@ def variances() -> xr.Dataset:
 def first_reward(lab: Lab, player: cast.Player) -> xr.Dataset:
     """The first checkpoint by which a run has been paid, or its length if it never was."""
     lengths, stops = PLAIN.settings(lab), [2**power for power in range(41)]
-    mdps = [PLAIN.model(length, 0) for length in lengths]
+    mdps = [PLAIN.model(length, None) for length in lengths]
     options = {"checkpoints": stops, "record": "reward", "leap": lab.leap}
     result = lab.simulate({"agent": player.agent}, mdps, stops[-1], range(lab.seeds()), **options).isel(agent=0)
     wait = result["episode"].where(result["reward"] > 0, stops[-1]).min("episode").transpose("instance", "seed")
@@ -79,8 +72,8 @@ def run(lab: Lab) -> Data:
         "variances": variances(),
         "euler": scaling.worst_regret(lab, cast.EULER, CONTESTED),
         "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, CONTESTED),
-        "fixed": scaling.fixed_regret(lab, cast.EULER, PLAIN, gap=0),
-        "fixed_hoeffding": scaling.fixed_regret(lab, cast.HOEFFDING, PLAIN, gap=0),
+        "fixed": scaling.fixed_regret(lab, cast.EULER, PLAIN),
+        "fixed_hoeffding": scaling.fixed_regret(lab, cast.HOEFFDING, PLAIN),
         "wait": first_reward(lab, cast.EULER),
         "greedy_wait": first_reward(lab, cast.EPSILON_GREEDY),
     }

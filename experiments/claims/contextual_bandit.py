@@ -10,13 +10,7 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import (
-    Check,
-    Estimate,
-    Role,
-    Rule,
-    no_steeper_than,
-)
+from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
 
 RANGE, ROOT = Rule(most=1), no_steeper_than(0.5)
 

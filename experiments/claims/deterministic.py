@@ -8,15 +8,12 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import (
-    Check,
-    no_steeper_than,
-)
+from experiments.harness.verdicts import Check, no_steeper_than
 
 IN_EPISODES, IN_HORIZON, IN_STATES = no_steeper_than(0), no_steeper_than(2), no_steeper_than(1)
 
 OVER_EPISODES = scaling.Family(
-    name="S = 4, H = 8",
+    name="deterministic, S = 4, H = 8",
     about="Random deterministic models with S = 4, A = 2 and H = 8",
     dial=scaling.EPISODES,
     values=(1e6, 1e8, 1e10, 1e12),
@@ -30,7 +27,7 @@ OVER_EPISODES = scaling.Family(
 )
 OVER_HORIZON = dataclasses.replace(
     OVER_EPISODES,
-    name="S = 4",
+    name="deterministic, S = 4",
     about="Random deterministic models with S = 4 and A = 2",
     dial="H",
     values=(4, 8, 16, 32, 64),
@@ -40,7 +37,7 @@ OVER_HORIZON = dataclasses.replace(
 )
 OVER_STATES = dataclasses.replace(
     OVER_HORIZON,
-    name="H = 16",
+    name="deterministic, H = 16",
     about="Random deterministic models with A = 2 and H = 16",
     dial="S",
     values=(2, 4, 8, 16, 32, 64),

@@ -10,11 +10,7 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling, wording
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import (
-    Check,
-    Role,
-    no_steeper_than,
-)
+from experiments.harness.verdicts import Check, Role, no_steeper_than
 
 RULE = no_steeper_than(0)
 LENGTHS, QUICK_LENGTHS = (10**6, 10**8, 10**10, 10**12), (10**6, 10**12)

@@ -16,7 +16,7 @@ from experiments.harness.verdicts import ALLOWANCE, Check, Estimate, Role, Rule
 
 # The episodes needed go like the square of the regret's constant, so whatever the allowance is for counts twice.
 IN_ACCURACY, IN_HORIZON = Rule(most=2 + 2 * ALLOWANCE), Rule(most=2 * ALLOWANCE)
-LENGTHS, QUICK_LENGTHS = (*horizon_free.LENGTHS, 10**14), (*horizon_free.QUICK_LENGTHS, 10**14)
+LENGTHS, QUICK_LENGTHS = (*horizon_free.LENGTHS, 10**14), (10**6, 10**10, 10**14)
 ACCURACIES = np.array([1e-3, 3e-4, 1e-4, 3e-5])
 PLAYERS = {"euler": cast.EULER, "hoeffding": cast.HOEFFDING}
 

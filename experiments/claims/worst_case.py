@@ -11,10 +11,7 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import (
-    Check,
-    no_steeper_than,
-)
+from experiments.harness.verdicts import Check, no_steeper_than
 
 IN_HORIZON = no_steeper_than(1)
 

@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import euler_jax as ej
@@ -12,6 +12,8 @@ from experiments.harness import folder, manual, report
 from experiments.harness.entries import CRASHED, Entry, carry_out
 from experiments.harness.experiment import Experiment
 from experiments.harness.lab import Lab
+
+_SECONDS_A_LINE = 30
 
 
 def main(claims: Sequence[Experiment], studies: Sequence[Experiment], arguments: Sequence[str] | None = None) -> int:
@@ -47,6 +49,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _heartbeat() -> Callable[[], None]:
+    """A terminal has a bar for each simulation. This adds a line now and then, which a log gets too."""
+    done, due = 0, time.monotonic() + _SECONDS_A_LINE
+
+    def beat() -> None:
+        nonlocal done, due
+        done += 1
+        if time.monotonic() >= due:
+            print(f"    {done:,} simulations so far", file=sys.stderr, flush=True)
+            due = time.monotonic() + _SECONDS_A_LINE
+
+    return beat
+
+
 def _reproduce(options: argparse.Namespace, claims: Sequence[Experiment], studies: Sequence[Experiment]) -> int:
     known = {experiment.name: experiment for experiment in (*claims, *studies)}
     names = list(dict.fromkeys(checks.choice("experiment", name, known) for name in options.names or known))
@@ -56,18 +72,21 @@ def _reproduce(options: argparse.Namespace, claims: Sequence[Experiment], studie
         raise ej.InputError(f"--docs is {options.docs}, which is not a folder; name the manual's, such as docs")
     out = options.out or Path("results", "paper-quick" if options.quick else "paper")
     workers = None if options.workers is None else checks.whole("--workers", options.workers)
-    lab = Lab(out / "runs", options.quick, checks.whole("--seed-factor", options.seed_factor), workers)
+    lab = Lab(out / "runs", options.quick, checks.whole("--seed-factor", options.seed_factor), workers, _heartbeat())
     entries = folder.earlier_entries(out, lab.settings, overwrite=options.overwrite)
 
     def finished() -> tuple[list[Entry], list[Entry]]:
         one, other = ([entries[each.name] for each in kind if each.name in entries] for kind in (claims, studies))
         return one, other
 
-    folder.write(out, lab.settings, *finished())  # so that figures never lie there without a claims.json
+    def write() -> None:
+        folder.write(out, lab.settings, *finished(), [name for name in known if name not in entries])
+
+    write()  # so that figures never lie there without a claims.json
     for number, name in enumerate(names, 1):
         print(f"[{number}/{len(names)}] {name}", file=sys.stderr, flush=True)
         began, entries[name] = time.monotonic(), carry_out(known[name], lab, out)
-        folder.write(out, lab.settings, *finished())
+        write()
         print(f"    {report.verdict_of(entries[name])} ({time.monotonic() - began:.0f} s)", file=sys.stderr, flush=True)
     print(f"Wrote {out / 'report.md'}")
     if crashed := [name for name in names if entries[name]["verdict"] == CRASHED]:

@@ -64,9 +64,9 @@ def dots(ax: Axes, x: ArrayLike, y: ArrayLike, style: dict[str, Any], **more: An
 
 
 def guide(ax: Axes, x: ArrayLike, y: ArrayLike, slope: float, name: str = "predicted", *, dashed: bool = False) -> None:
-    """A line of the given slope, a little below the curve (x, y). Its height means nothing."""
+    """A line of the given slope that starts a little below the curve (x, y). Its height means nothing."""
     x, y = np.asarray(x, float), np.asarray(y, float)
-    height, dashes = 0.7 * (y / x**slope).min(), "dashed" if dashed else "solid"
+    height, dashes = 0.7 * y[0] / x[0] ** slope, "dashed" if dashed else "solid"
     ax.plot(x, height * x**slope, linestyle=dashes, label=f"{name}: slope {slope:.2g}", **GUIDE)
 
 

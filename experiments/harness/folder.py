@@ -45,10 +45,12 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Entry]]:
     raise ej.InputError(f"{path} is {held['format']} version {held['format_version']}, not {FORMAT_VERSION}; {_CURE}")
 
 
-def write(out: Path, settings: Mapping[str, Any], claims: Sequence[Entry], studies: Sequence[Entry]) -> None:
-    held = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings}
+def write(
+    out: Path, settings: Mapping[str, Any], claims: Sequence[Entry], studies: Sequence[Entry], not_run: Sequence[str]
+) -> None:
+    held = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings, "not_run": not_run}
     write_text(out / "claims.json", json.dumps(held | {"claims": claims, "studies": studies}, indent=1) + "\n")
-    write_text(out / "report.md", report.full(settings, claims, studies))
+    write_text(out / "report.md", report.full(settings, [*claims, *studies], not_run))
 
 
 def write_text(path: Path, text: str) -> None:

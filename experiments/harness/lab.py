@@ -17,7 +17,7 @@ import xarray as xr
 import euler_jax as ej
 
 Size = TypeVar("Size")
-_LIBRARIES = ("euler-jax", "jax", "jaxlib", "numpy", "scipy")
+_LIBRARIES = ("euler-jax", "jax", "jaxlib", "llvmlite", "numpy", "scipy")
 _AFTER_SIMULATION = ("cli", "plots", "stats")  # parts of the package on which no kept number depends
 
 
@@ -29,6 +29,7 @@ class Lab:
     quick: bool = False
     seed_factor: int = 1
     workers: int | None = None
+    after_each: Callable[[], object] = lambda: None  # called when a simulation has been run and kept
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
@@ -86,6 +87,7 @@ class Lab:
                 print(f"{error}. Running it again.", file=sys.stderr)
         result = part(ej.simulate(agents, mdps, episodes, seeds, workers=self.workers, **options))
         ej.save(result, path, overwrite=True)
+        self.after_each()
         return result
 
 

@@ -23,12 +23,14 @@ python scripts/reproduce_paper.py horizon_free chain    # only these; --list nam
 python scripts/reproduce_paper.py --seed-factor 32 --out results/many   # 32 times the seeds
 ```
 
-It runs in a clone, with the package installed.
+It runs in a clone, with the package installed. The algorithm as run, with every departure from the printed one, is in
+[EULER](euler.md#departures-from-the-printed-algorithm); those that can be run as printed are
+[measured below](#departures-from-the-printed-algorithm).
 
 | In the folder | Contents |
 | --- | --- |
 | `report.md` | What this page has, with every figure, and the ratio to the bound beside each slope |
-| `claims.json` | The same as data: `settings`, and an entry for each of `claims` and `studies`; `format_version` 1 |
+| `claims.json` | The same as data: `settings`, `claims` and `studies` (an entry each), `not_run`; `format_version` 1 |
 | `figures/` | PNG and PDF |
 | `runs/` | Each finished simulation, under a hash of its agents, models, seeds, options and the package's code |
 

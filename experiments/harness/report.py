@@ -31,21 +31,22 @@ rule. Each is given beside the one that is judged.
 | as printed | A misprinted form of the claim, with a verdict of its own. |
 | context | Nothing. |
 
-On one model regret flattens, so a rate is a worst case over gaps. A grid of gaps, mostly a factor 2 apart, is run on
-trial seeds, and the worst is measured again on fresh ones. The grid can miss the peak by about 5%, and leaping adds
-about 1% to regret at a tolerance of 0.03; the intervals allow for neither. A hollow marker is a worst case at the
-family's widest gap. Bands are 95% intervals for the mean, and a grey line has the predicted slope over the range that
-is judged, at a height that means nothing.
+On one model regret flattens, so a rate is a worst case over gaps. Trial seeds search a coarse grid of gaps and then one
+four times as fine, and the worst gap is measured again on fresh seeds. The search can fall short of the peak by several
+percent, and leaping adds a percent or so to regret at a tolerance of 0.03; the intervals allow for neither. In the
+figures, bands are 95% intervals for the mean, and a hollow marker is a worst case at the family's widest gap. A grey
+line has the predicted slope over the range that is judged, at a height that means nothing.
 
 EULER has the constants of Algorithm 1, with delta = 0.05 and the cap H - t + 1. The Hoeffding bonus is the same planner
 with H sqrt(L / 2n) for its transitions. On the fork, one random step leads to a state that pays or one that does not.
 """
 
 
-def full(settings: Mapping[str, Any], claims: Sequence[Entry], studies: Sequence[Entry]) -> str:
+def full(settings: Mapping[str, Any], entries: Sequence[Entry], not_run: Sequence[str]) -> str:
     """report.md."""
-    head = ["# EULER's claims, put to experiment", provenance(settings), summary([*claims, *studies]), METHOD]
-    return page([*head, *(section(entry, entry["figures"], entry["tables"]) for entry in (*claims, *studies))])
+    head = ["# EULER's claims, put to experiment", provenance(settings), summary(entries)]
+    head += [_filled(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
+    return page([*head, METHOD, *(section(entry, entry["figures"], entry["tables"]) for entry in entries)])
 
 
 def page(blocks: Iterable[str]) -> str:
@@ -53,7 +54,7 @@ def page(blocks: Iterable[str]) -> str:
 
 
 def provenance(settings: Mapping[str, Any]) -> str:
-    size = "a **quick** run, with few seeds and short ranges" if settings["quick"] else "the full run"
+    size = "a **quick** run, with few seeds and short ranges" if settings["quick"] else "a full-size run"
     seeds = f", with {settings['seed_factor']} times the seeds" if settings["seed_factor"] > 1 else ""
     return _filled(
         f"The claims are those of Zanette and Brunskill (ICML 2019, arXiv 1901.00210). These numbers are from {size}"
@@ -62,12 +63,11 @@ def provenance(settings: Mapping[str, Any]) -> str:
 
 
 def summary(entries: Sequence[Entry]) -> str:
-    rows = (
-        [f"[{_text(entry['title'])}](#{_anchor(entry['title'])})", f"`{entry['name']}`", _text(entry["place"]), said]
-        for entry in entries
-        for said in [verdict_of(entry)]
-    )
-    return _table(["Claim", "Name", "Place", "Verdict"], rows)
+    def row(entry: Entry) -> list[str]:
+        link = f"[{_text(entry['title'])}](#{_anchor(entry['title'])})"
+        return [link, f"`{entry['name']}`", _text(entry["place"]), verdict_of(entry)]
+
+    return _table(["Claim", "Name", "Place", "Verdict"], map(row, entries))
 
 
 def verdict_of(entry: Entry) -> str:

@@ -72,33 +72,37 @@ def judged(sweep: xr.Dataset) -> xr.Dataset:
 
 def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
     """At each setting, the final regret on the worst gap, measured again on fresh seeds."""
-    points = []
-    for value in family.settings(lab):
-        gaps, measure = family.gaps(value), functools.partial(_regret, lab, player, family, value)
-        worst = ej.stats.worst_case(
-            functools.partial(measure, lab.leap),
-            gaps,
-            seeds=lab.seeds(),
-            trial_seeds=lab.seeds(16, 8),
-            trial=functools.partial(measure, lab.trial_leap),
-        )
-        ends = {"widest": worst.position == 0, "narrowest": worst.position == len(gaps) - 1}
-        points.append(_point(family, value, gaps[worst.position], worst.values, **ends))
-    return _sweep(lab, player, family, points)
+    return _sweep(lab, player, family, [_worst_point(lab, player, family, value) for value in family.settings(lab)])
 
 
-def fixed_regret(lab: Lab, player: Player, family: Family, gap: float) -> xr.Dataset:
-    """At each setting, the final regret on one gap."""
+def _worst_point(lab: Lab, player: Player, family: Family, value: float) -> xr.Dataset:
+    """The peak can be a cusp, which a coarse grid misses by a quarter, so a finer one is laid over its best point."""
+    measure, trial = (
+        functools.partial(_regret, lab, player, family, value, leap) for leap in (lab.leap, lab.trial_leap)
+    )
+    coarse = family.gaps(value)
+    best = int(trial(coarse, range(lab.seeds(), lab.seeds() + lab.seeds(8, 4))).mean("seed").values.argmax())
+    fine = [coarse[best] / family.ratio ** (quarter / 4) for quarter in range(-4 if best else 0, 5)]
+    worst = ej.stats.worst_case(measure, fine, seeds=lab.seeds(), trial_seeds=lab.seeds(16, 8), trial=trial)
+    gap = fine[worst.position]
+    return _point(family, value, gap, worst.values, widest=gap == coarse[0], narrowest=best == len(coarse) - 1)
+
+
+def fixed_regret(lab: Lab, player: Player, family: Family, gap: float | None = None) -> xr.Dataset:
+    """At each setting, the final regret on one gap, or on a family that has none."""
     points = [
         _point(family, value, gap, _regret(lab, player, family, value, lab.leap, [gap], range(lab.seeds()))[0])
         for value in family.settings(lab)
     ]
-    attrs = {"label": f"{player.label}, fixed model", "setting": setting(lab, family, gap=f"a gap of {gap:g}")}
+    attrs = {
+        "label": f"{player.label}, fixed model",
+        "setting": setting(lab, family, gap="" if gap is None else f", at a gap of {gap:g}"),
+    }
     return _sweep(lab, player, family, points).assign_attrs(attrs, fixed=True)
 
 
 def _regret(
-    lab: Lab, player: Player, family: Family, value: float, leap: float, gaps: list[float], seeds: range
+    lab: Lab, player: Player, family: Family, value: float, leap: float, gaps: Sequence[float | None], seeds: range
 ) -> xr.DataArray:
     episodes = family.length(value)
     if not family.sampled:
@@ -109,7 +113,13 @@ def _regret(
 
 
 def _point(
-    family: Family, value: float, gap: float, regret: xr.DataArray, *, widest: bool = False, narrowest: bool = False
+    family: Family,
+    value: float,
+    gap: float | None,
+    regret: xr.DataArray,
+    *,
+    widest: bool = False,
+    narrowest: bool = False,
 ) -> xr.Dataset:
     bound = ej.hardness(family.model(value, gap)).terms(family.length(value))[family.term]
     return xr.Dataset({"regret": regret, "gap": gap, "widest": widest, "narrowest": narrowest, "bound": bound})
@@ -121,11 +131,11 @@ def _sweep(lab: Lab, player: Player, family: Family, points: list[xr.Dataset]) -
     return xr.concat(points, "x").assign_coords(x=np.array(family.settings(lab), float)).assign_attrs(attrs)
 
 
-def setting(lab: Lab, family: Family, lengths: Sequence[int] = (), gap: str = "the worst gap") -> str:
+def setting(lab: Lab, family: Family, lengths: Sequence[int] = (), gap: str = ", at the worst gap") -> str:
     """A sweep in words, or several that differ in their `lengths`."""
     length = "" if family.dial == EPISODES else f"; K = {wording.numbers(lengths or [family.episodes])}"
     return (
-        f"{family.about}, at {gap}. {family.dial} = {wording.numbers(family.settings(lab))}{length}; "
+        f"{family.about}{gap}. {family.dial} = {wording.numbers(family.settings(lab))}{length}; "
         f"{lab.seeds()} {'models' if family.sampled else 'seeds'} a point; leaping at {lab.leap:g}."
     )
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, SupportsFloat
 
 import xarray as xr
 
-# The bounds hide constants and logarithms. A logarithm's root adds about 0.02 to a slope at these sizes, the grid of
-# gaps up to 0.04, and offsets such as H - 1 for H about 0.06. Rival rates are 0.5 apart.
+# The bounds hide constants and logarithms. A logarithm's root adds about 0.02 to a slope at these sizes, the search
+# for the worst gap about 0.04, and offsets such as H - 1 for H about 0.06. Rival rates are 0.5 apart.
 ALLOWANCE = 0.15
 
 

@@ -14,7 +14,7 @@ from experiments.harness.experiment import Data, Experiment, Tables
 from experiments.harness.lab import Lab
 from experiments.harness.verdicts import Estimate
 
-SCALES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4)
+SCALES = tuple(float(f"{digit}e-{power}") for power in range(8) for digit in (3, 1))[1:]
 BENCHMARKS = {
     "RiverSwim, S = 6, H = 20": ej.envs.river_swim(),
     "chain, N = 6": ej.envs.chain(6, left_reward=0.01),
@@ -23,7 +23,7 @@ BENCHMARKS = {
     "grid, 3 by 3, H = 8": ej.envs.open_grid(3, 3, 8),
     "Garnet, S = 8, A = 3, H = 8": ej.envs.garnet(8, 3, 3, 8, reward_noise="bernoulli"),
 }
-QUICK = ["chain, N = 6"]
+QUICK, QUICK_AGENTS = ["chain, N = 6"], ["euler", "ucbvi", "q_learning", "psrl", "epsilon_greedy"]
 FORMS = ("published", "tuned")
 
 
@@ -51,10 +51,10 @@ def run(lab: Lab) -> Data:
     episodes, data = lab.size(2000, 300), {}
     setting = (
         f"{episodes:,} episodes and {lab.seeds(32)} seeds, with no leaping. Each agent's scale is chosen for each "
-        f"benchmark from {wording.numbers(SCALES)}, on {lab.seeds(8, 8)} other seeds."
+        f"benchmark from 1, 0.3, 0.1 and so on to {SCALES[-1]:g}, on {lab.seeds(8, 8)} other seeds."
     )
     for title, mdp in benchmarks(lab).items():
-        contests = [contest(lab, name, mdp, episodes) for name in ej.agents.names()]
+        contests = [contest(lab, name, mdp, episodes) for name in lab.size(ej.agents.names(), QUICK_AGENTS)]
         data[title] = xr.concat(contests, "agent").assign_attrs(setting=setting)
     return data
 

@@ -1,7 +1,4 @@
-"""The four agents of Menard et al. (2021) on their grid, by default a smaller one.
-
-Their setting is --rows 10 --columns 5 --horizon 100 --episodes 50000, with 8 seeds.
-"""
+"""The four agents of Menard et al. (2021), by default in their setting."""
 
 from pathlib import Path
 
@@ -18,11 +15,11 @@ AGENTS = {
 
 
 def main(
-    rows: int = 4,
-    columns: int = 3,
-    horizon: int = 25,
-    episodes: int = 20_000,
-    seeds: int = 64,
+    rows: int = 10,
+    columns: int = 5,
+    horizon: int = 100,
+    episodes: int = 50_000,
+    seeds: int = 8,
     at_goal: str = "continue",
     figure: Path | None = None,
 ) -> None:

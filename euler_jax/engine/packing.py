@@ -85,11 +85,18 @@ class Group:
         return self._words * self.shape.table_bytes
 
     @functools.cached_property
+    def width(self) -> int:
+        """The lanes of a full tile."""
+        leaps = self.job.leap is not None
+        lanes = Layout.of(self.shape, self.platform, self._run_bytes, leaps).lanes
+        return lanes if self.backend == "jax" else min(lanes, _FUSED_LEAPING_LANES if leaps else _FUSED_LANES)
+
+    @functools.cached_property
     def layout(self) -> Layout:
-        layout = Layout.of(self.shape, self.platform, self._run_bytes, self.job.leap is not None)
         if self.backend == "jax":
-            return layout._replace(tiles=self.tiles or layout.tiles)
-        lanes = min(layout.lanes, _FUSED_LANES if self.job.leap is None else _FUSED_LEAPING_LANES)
+            return Layout(self.tiles or 1, self.width)
+        half = max(self.width // 2, 1)  # the kernel rounds alike at every width, so a few runs can have a narrow tile
+        lanes = half if self._runs_each <= half and not self._mixes(half) else self.width
         return Layout(self._fused_tiles(lanes), lanes)
 
     def _fused_tiles(self, lanes: int) -> int:
@@ -99,11 +106,6 @@ class Group:
         least, most = (effort // (rounds * self._tile_effort(lanes)) for effort in _FUSED_BATCH_EFFORTS)
         size = min(max(least, count // _FUSED_BATCHES), most, _FUSED_BATCH_BYTES // self._tile_bytes(lanes))
         return math.ceil(count / math.ceil(count / max(size, 1)))
-
-    @property
-    def width(self) -> int:
-        """The runs that are computed side by side."""
-        return self.layout.lanes
 
     @property
     def _runs_each(self) -> int:

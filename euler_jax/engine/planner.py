@@ -251,5 +251,5 @@ def _normals(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> F
     pairs = setting.states * setting.actions
     counters = noise.normal_counters(pairs)
     position = noise.NORMALS + (index * counters + jnp.arange(counters, dtype=jnp.int32)).astype(jnp.uint32)
-    both = together(noise.normals(*noise.words(key, setting.episode, position)))
+    both = together(noise.normals(*together(noise.words(key, setting.episode, position))))
     return jnp.concatenate(both)[:pairs].reshape(setting.states, setting.actions, -1)

@@ -74,7 +74,7 @@ def test_the_accelerators_layout_of_many_vmapped_tiles_gives_the_same_runs(monke
     arguments = Euler(bonus_scale=0.05), [small(seed) for seed in range(instances)], 40, seeds
     simulate = functools.partial(ej.simulate, *arguments, record="all", backend="jax")
     expected = simulate()
-    monkeypatch.setattr(packing.Layout, "of", lambda *_: packing.Layout(tiles=3, lanes=128))
+    monkeypatch.setattr(packing.Group, "layout", packing.Layout(tiles=3, lanes=128))
     xr.testing.assert_allclose(simulate().drop_vars("width"), expected.drop_vars("width"))
 
 

@@ -1,6 +1,7 @@
 """Elementwise `jnp` formulas, traced into a graph of operations on single numbers."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _DETAILS = {"given": "name", "integer_pow": "y", "round": "rounding_method"}
 _REWRITTEN = {  # LLVM would call the C library for these, one lane at a time, or has no such function
     "log": elementary.checked_log,
     "log1p": lambda x: elementary.checked_log(1 + x, x),
+    "log2": lambda x: elementary.checked_log(x) / math.log(2),
     "expm1": lambda x: jnp.where(abs(x) < 1, 2 / (1 / jnp.tanh(x / 2) - 1), jnp.exp(x) - 1),
 }
 

@@ -1,5 +1,7 @@
 """The fused kernel against the JAX engine, which is the definition. Both draw the same random numbers."""
 
+import functools
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
+from euler_jax.engine.layout import Layout
 from tests.models import Dithering, Simple
 
 
@@ -120,12 +123,14 @@ def test_instances_with_the_same_successors_share_a_tile_and_keep_their_numbers(
     )
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
-def test_the_narrow_tiles_of_huge_models_give_the_same_bits(monkeypatch, lanes):
-    arguments = agents.Euler(**SCALE), [ragged(seed) for seed in range(8)], 200, 1
-    expected = [ej.simulate(*arguments, leap=leap, backend="fused") for leap in (None, 0.1)]
-    monkeypatch.setattr("euler_jax.engine.layout.Layout.of", lambda *_: ej.engine.layout.Layout(1, lanes))
-    for wide, leap in zip(expected, (None, 0.1), strict=True):
-        narrow = ej.simulate(*arguments, leap=leap, backend="fused")
-        assert (narrow["width"] == lanes).all()
+@pytest.mark.parametrize("leap", [None, 0.1])
+def test_tiles_of_every_width_give_the_same_bits(monkeypatch, leap):
+    """Few runs get half a tile, and huge models as little as one lane."""
+    simulate = functools.partial(ej.simulate, agents.Euler(**SCALE), ragged(), 200, leap=leap, backend="fused")
+    wide = simulate(17).isel(seed=[0, 1, 2])
+    xr.testing.assert_equal(simulate(3), wide)
+    for lanes in (1, 2):
+        monkeypatch.setattr(Layout, "of", lambda *_, lanes=lanes: Layout(1, lanes))
+        narrow = simulate(3)
+        assert narrow["width"] == lanes
         xr.testing.assert_equal(narrow.drop_vars("width"), wide.drop_vars("width"))

@@ -107,7 +107,7 @@ def upper():
 
 def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once(compiled):
     grid = [Euler(bonus_scale=scale, delta=delta) for scale in (1, 0.1) for delta in (0.05, 0.2)]
-    ej.simulate(grid, [small(seed) for seed in range(100)], episodes=50, seeds=2)
+    ej.simulate(grid, [small(seed) for seed in range(100)], episodes=50, seeds=3)
     ej.simulate(Euler(bonus_scale=3), small(100), episodes=700, seeds=100)
     assert len(compiled) == 1
 

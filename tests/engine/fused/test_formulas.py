@@ -21,11 +21,11 @@ def whole(x):
 
 def everything(x, y):
     """Each primitive at least once."""
-    functions = "abs ceil cos exp exp2 expm1 floor isfinite log log1p log2 negative round sign sin sqrt square tanh"
+    names = "abs ceil cos exp exp2 expm1 floor isfinite log log1p log2 log10 negative round sign sin sqrt square tanh"
     pairs = "add divide equal fmod greater greater_equal less less_equal logaddexp maximum minimum multiply not_equal"
     shifts = lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic
     return {
-        **{name: getattr(jnp, name)(x) for name in functions.split()},
+        **{name: getattr(jnp, name)(x) for name in names.split()},
         **{name: getattr(jnp, name)(x, y) for name in [*pairs.split(), "power", "subtract"]},
         **{f"power {power}": x**power for power in (-2, 0, 1, 3, 6)},
         **{function.__name__: function(x) for function in (lax.rsqrt, lax.round, jax.nn.sigmoid, jax.nn.relu)},

@@ -83,7 +83,7 @@ def count_kernels(device: Any) -> bool:
 
 
 def benchmark(sizes: list[int], duration: float, peak: float | None) -> None:
-    """Whole calls of `simulate`, with one checkpoint, so that wide batches time the device and not the host's arrays."""
+    """Whole calls of `simulate`, with one checkpoint, so that wide batches time the device and not the host."""
     mdp, vector = river_swim(), None
     if shutil.which("cc"):
         os.environ["OMP_NUM_THREADS"] = "2"

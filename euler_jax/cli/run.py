@@ -43,6 +43,9 @@ def run(
     record: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A further array to save, such as policy or visits.")
     ] = None,
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="jax; fused, for count-based agents on a CPU; or auto.")
+    ] = "auto",
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Cores or accelerators to use.", show_default="all")
     ] = None,
@@ -66,6 +69,7 @@ def run(
             planned_episodes=None if planned_episodes is None else arguments.value(planned_episodes),
             record=record or (),
             leap=None if leap is None else arguments.value(leap),
+            backend=backend,
             workers=workers,
             progress=progress,
         )

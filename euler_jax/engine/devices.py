@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import joblib
+import psutil
 
 from euler_jax import checks
 
@@ -43,7 +44,8 @@ class Machine(NamedTuple):
         if self.platform == "cpu":
             return 0
         limits = ((device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES) for device in self.devices)
-        return int(_USED_SHARE * min(limits))
+        host = psutil.virtual_memory().total // len(self.devices)  # where a batch's tables are put together
+        return int(_USED_SHARE * min(*limits, host))
 
 
 @contextmanager

@@ -30,10 +30,10 @@ class Maker:
         code: A hash of the user's own code, or None.
     """
 
-    def __init__(self, name: str, catalogue: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, name: str, catalogue: Mapping[str, Callable[..., Any]], is_file: bool = False) -> None:
         self.name, self.code, self.parameters = name, None, None
         self._build = catalogue.get(identifier(name))
-        if code.is_import_path(name):
+        if code.is_import_path(name) and not is_file:
             self._build, self.code = code.load(name)
             if not callable(self._build):
                 raise InputError(f"{name} is a {type(self._build).__name__}; name the class or function that makes it")
@@ -41,6 +41,9 @@ class Maker:
             parameters = inspect.signature(self._build).parameters
             if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
                 self.parameters = parameters
+
+    def takes(self, option: str) -> bool:
+        return self.code is not None if self.parameters is None else option in self.parameters
 
     def takes_list(self, option: str) -> bool:
         if self.parameters is None or option not in self.parameters:
@@ -110,7 +113,7 @@ def _hashable(option: str, value: Any) -> Any:
 
 class EnvMaker(Maker):
     def __init__(self, name: str, base: Path) -> None:
-        super().__init__(name, FAMILIES)
+        super().__init__(name, FAMILIES, (base / name).is_file())
         self._base = base
 
     def make(self, options: dict[str, Any]) -> tuple[MDP, str]:

@@ -4,6 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from euler_jax.plots.styles import curve_styles
 
-_CURVES_A_PANEL, _ROWS_A_PAGE = 10, 4
+_CURVES_A_PANEL, _ROWS_A_PAGE, _MARKERS = 10, 4, 7
 Row = tuple[int, slice]  # an environment, and some agents
 
 
@@ -27,13 +28,11 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
     figure = Figure(figsize=(13, 3.7 * len(rows)), layout="constrained")
     for (environment, agents), (left, right) in zip(rows, figure.subplots(len(rows), 2, squeeze=False), strict=True):
         part = summary.isel(environment=environment, agent=agents)
-        _draw(part, left)
-        lines = _draw(part, right)
+        _draw(part, left, log="leap" in part.attrs)  # on a linear axis, a leapt run would learn within one pixel
+        lines = _draw(part, right, log=True)
         left.set_title(textwrap.fill(part["environment"].item(), 60), parse_math=False, fontsize="medium")
         left.set_ylabel("cumulative regret")
-        left.set_xscale("log" if "leap" in part.attrs else "linear")  # or all the learning would be in one pixel
         left.set_ylim(0, None)
-        right.set_xscale("log")
         right.set_yscale("log" if (part["regret"].sel(statistic="mean") > 0).any() else "linear")
         labels = [
             textwrap.fill(label + f" [{caveat}]" * bool(caveat), 45)
@@ -46,11 +45,14 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
     return figure
 
 
-def _draw(part: xr.Dataset, ax: Axes) -> list[Line2D]:
+def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
     lines, episodes = [], part["episode"].values
+    ax.set_xscale("log" if log else "linear")
+    places = np.log(episodes) if log else episodes
+    marked = np.unique(np.searchsorted(places, np.linspace(places[0], places[-1], _MARKERS))).tolist()
     for regret, style in zip(part["regret"], curve_styles(part, 1), strict=True):
         mean, low, high = (regret.sel(statistic=name).values for name in ("mean", "low", "high"))
-        lines += ax.plot(episodes, mean, linewidth=1.6, markersize=4, markevery=0.15 if len(mean) > 1 else 1, **style)
+        lines += ax.plot(episodes, mean, linewidth=1.6, markersize=4, markevery=marked, **style)
         ax.fill_between(episodes, low.clip(min=0), high, color=style["color"], alpha=0.2, linewidth=0)
     ax.set_xlabel(f"episode, in a run planned for {part.attrs['planned_episodes']:,}")
     ax.grid(alpha=0.25, linewidth=0.6)

@@ -114,7 +114,7 @@ class Grid:
             if entry.instances is None:
                 yield self._instance(table, options, None)
                 continue
-            if table.maker.parameters is None or "seed" not in table.maker.parameters:
+            if not table.maker.takes("seed"):
                 raise InputError(f"{entry.name} has no option 'seed', so it has only one instance; leave instances out")
             if "seed" in table.axes:
                 raise InputError("seed is a list, and instances counts up from one seed; leave one of them out")

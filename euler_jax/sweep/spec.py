@@ -18,6 +18,10 @@ from euler_jax.simulation import MOST_SEEDS, Settings, checked_seeds
 from euler_jax.sweep.boxes import Spans, spans_of
 
 MOST_BYTES = 4 * 10**6
+_HINTS = (
+    (r"\\", "write a path with / instead of \\"),
+    ("[\xa0\u2018-\u201e]", "retype its spaces and quotes as plain ones"),
+)
 Count = Annotated[int, BeforeValidator(lambda value, info: checks.whole(str(info.field_name), value))]
 
 
@@ -48,7 +52,7 @@ class Entry(BaseModel):
     @pydantic.field_validator("label")
     @classmethod
     def _printable(cls, label: str | None) -> str | None:
-        if label is not None and not (label.strip() and label.isprintable()):
+        if label is not None and (not label.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", label)):
             raise InputError(f"label is {label!r}; it must be one line of printable text")
         return label
 
@@ -141,7 +145,7 @@ def _parse(path: Path) -> dict[str, Any]:
         message = f"{path} is not valid TOML: {error}"
         if place := re.search(r"at line (\d+)", str(error)):
             line = text.split("\n")[int(place[1]) - 1].strip()
-            message += f", in {line:.80}" + ("; write a path with / instead of \\" if "\\" in line else "")
+            message += f", in {line:.80}" + "".join(f"; {hint}" for sign, hint in _HINTS if re.search(sign, line))
         raise InputError(message) from None
 
 
@@ -152,4 +156,4 @@ def _explained(error: Any) -> str:
         return f"{table}{error['ctx']['error']}"
     if error["type"] == "missing":
         return f"{path[0]} is missing; every spec has episodes, seeds, [[agents]] and [[envs]]"
-    return f"{table}{path[-1]} is {error['input']!r:.60}; {error['msg'].replace('Input', 'it')}"
+    return f"{table}{path[-1]} is {error['input']!r:.60}; {re.sub('^(Input|String)', 'it', error['msg'])}"

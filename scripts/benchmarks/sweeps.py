@@ -51,6 +51,5 @@ def sweeps(duration: float) -> None:
     for name, (taken, peak) in rows.items():
         row(name, f"{taken:.1f} s", f"{taken / min(direct)[0]:.2f}", f"{peak:.2f} GB")
     foreseen = _estimate(episodes, RUNS) / min(swept)[0]
-    print(
-        f"\n{len(sizes):,} shards took {sum(sizes) / 1e9:.2f} GB. A dry run foresaw {foreseen:.2f} times the sweep's time."
-    )
+    print(f"\n{len(sizes):,} shards took {sum(sizes) / 1e9:.2f} GB.")
+    print(f"A dry run foresaw {foreseen:.2f} times the sweep's time.")

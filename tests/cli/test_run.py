@@ -37,10 +37,10 @@ def test_run_writes_what_simulate_gives(command):
 
 
 def test_each_run_without_out_gets_a_new_folder(command):
-    assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits")[0] == 0
+    assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits --backend jax")[0] == 0
     assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20
     second = ej.load("results/run-2/result.nc")
-    assert second.attrs["planned_episodes"] == 10**6 and "visits" in second
+    assert second.attrs["planned_episodes"] == 10**6 and "visits" in second and second.attrs["backend"] == "jax"
 
 
 def test_an_option_can_be_for_one_agent(command):

@@ -59,9 +59,9 @@ OnMesh.advance = spy
 
 garnets = [ej.envs.garnet(3, 2, 2, 4, seed=seed) for seed in range(300)]
 settings = Settings.checked(30, [1, 7, 30], None, "visits", None, "jax")
-saved, finished = None, False
+runs, saved, finished = labelled(ej.agents.Euler(bonus_scale=0.01), garnets), None, False
 while not finished:
-    task = Simulation(*labelled(ej.agents.Euler(bonus_scale=0.01), garnets), np.arange(3), settings, Machine.local(None))
+    task = Simulation(*runs, np.arange(3), settings, Machine.local(None))
     if saved:
         task.restore(saved)
     finished, saved = task.run(*next(task.batches()), wanted=lambda: False), task.snapshot()

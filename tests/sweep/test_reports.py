@@ -92,6 +92,17 @@ def test_the_figure_shows_the_means_under_their_labels(folder):
     assert_allclose([line.get_ydata() for line in left.lines], ej.load(folder)["regret"][:, 0].mean("seed"))
 
 
+def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
+    run(spec(agents=[GREEDY | {"delta": [0.1, 0.2, 0.3]}], runs_per_shard=12), tmp_path, shard="0/2")
+    with pytest.warns(UserWarning, match="incomplete"):
+        summary = ej.sweep.summary(tmp_path, partial=True)
+    summary["regret"][1] = 0
+    figure = figures.page(summary, next(figures.page_rows(3, 1)))
+    figure.draw_without_rendering()
+    caption = figure.axes[1].get_legend().get_title().get_text()
+    assert caption == "mean of 0 to 6 seeds, 95% confidence band\nfrom an incomplete sweep"
+
+
 def test_many_curves_go_on_several_pages():
     pages = list(figures.page_rows(agents=25, environments=3))
     drawn = [(place, agent) for page in pages for place, agents in page for agent in range(25)[agents]]

@@ -1,6 +1,10 @@
 """Specs as people write them."""
 
 import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.spec import read
 from tests.sweep.specs import ENV, GREEDY, garnet, run, shards, spec, write
 
+ROOT = Path(__file__).parents[2]
 TEXT = """\
 episodes = 1e6  # café
 seeds = 1_024
@@ -79,6 +84,7 @@ def test_lists_are_axes_and_a_file_from_windows_is_the_same_spec(tmp_path):
         (TEXT.replace('"euler"', "euler").encode(), "line 4.*in name = euler"),
         (TEXT.replace("[[agents]]", "[agents]").encode(), r"head each with \[\[agents\]\]"),
         (TEXT.encode() + b"leap = 0.01", r"leap is under \[\[envs\]\].*move it to the top"),
+        (TEXT.replace('"euler"', "\u201ceuler\u201d").encode(), "line 4.*retype its spaces and quotes"),
         (b"", "episodes is missing"),
         (b"#" * 4_000_001, "is over 4 MB"),
     ],
@@ -227,3 +233,19 @@ def test_a_bad_import_path_gets_its_cause(own, tmp_path, name, message):
     (tmp_path / "unfinished.py").write_text("def")
     with pytest.raises(ej.InputError, match=message):
         manifest(own(agents=[{"name": name}]))
+
+
+@pytest.mark.parametrize(("name", "runs"), [("laptop", 2048), ("gpu", 10**6), ("cluster", 960_000)])
+def test_the_guides_specs_have_the_sizes_that_it_gives(name, runs):
+    assert manifest(ROOT / "experiments" / "sweeps" / f"{name}.toml").box.runs == runs
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize(("first", "task", "part"), [(0, 0, "0/16"), (0, 15, "15/16"), (1, 16, "15/16")])
+def test_the_slurm_template_hands_each_task_its_part(tmp_path, first, task, part):
+    (stand_in := tmp_path / "euler-jax").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    stand_in.chmod(0o755)
+    slurm = {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in {"MIN": first, "ID": task, "COUNT": 16}.items()}
+    command = ["bash", ROOT / "scripts" / "sweep.sbatch", "my spec.toml", "$out", "--workers", "2"]
+    words = subprocess.check_output(command, env=slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, text=True)
+    assert words.splitlines() == ["sweep", "my spec.toml", "--out", "$out", "--shard", part, "--workers", "2"]

@@ -15,7 +15,7 @@ from euler_jax.files import PathLike
 from euler_jax.sweep import code, local
 from euler_jax.sweep.folder import Folder
 from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.planning import Part, Plan, Todo
+from euler_jax.sweep.planning import Part, Plan, Todo, size_text
 from euler_jax.sweep.shards import Order, Shard
 from euler_jax.sweep.spec import read
 
@@ -49,8 +49,8 @@ class Estimate:
             [
                 f"runs    {self.runs_left:,} to do, of {self.runs:,}",
                 f"shards  {self.shards_left:,} to do",
-                f"memory  about {_size(self.memory_bytes)}",
-                f"disk    about {_size(self.disk_bytes)}",
+                f"memory  about {size_text(self.memory_bytes)}",
+                f"disk    about {size_text(self.disk_bytes)}",
                 f"time    about {_duration(self.seconds)}, as timed here on {self.device}",
             ]
         )
@@ -114,10 +114,6 @@ def _effort(todos: Sequence[Todo]) -> float:
 
 def _resident() -> int:
     return psutil.Process().memory_info().rss
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.{int(count < 1e7)}f} MB"
 
 
 def _duration(seconds: float) -> str:

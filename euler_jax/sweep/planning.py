@@ -152,6 +152,10 @@ class Plan:
                 covered.add(seal.box)
 
 
+def size_text(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.{int(size < 1e7)}f} MB"
+
+
 def _kinds(grid: Grid, platform: str, parts: int) -> Iterator[Kind]:
     """Each is checked as `simulate` would check it."""
     manifest, programs, shapes = grid.manifest, defaultdict(list), defaultdict(list)
@@ -197,8 +201,8 @@ def _check_settings(before: Manifest, now: Manifest, folder: Folder) -> None:
 
 def _tell_of_changes(before: Manifest | None, now: Manifest, reused: Sequence[Seal]) -> None:
     if before is not None:
-        keys = {member.label: member.key for member in (*before.agents, *before.instances)}
-        if changed := [m.label for m in (*now.agents, *now.instances) if keys.get(m.label, m.key) != m.key]:
+        keys = {(type(m), m.label): m.key for m in (*before.agents, *before.instances)}
+        if changed := [m.label for m in (*now.agents, *now.instances) if keys.get((type(m), m.label), m.key) != m.key]:
             others = f" and {len(changed) - 1:,} more" * (len(changed) > 1)
             log.warning("The code or content of %s%s has changed: its old runs are not used.", changed[0], others)
         elif left_out := before.box.runs - now.within(before.box).runs:

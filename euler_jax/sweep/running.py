@@ -15,7 +15,7 @@ from euler_jax.progress import Listener, reporter
 from euler_jax.sweep import code, local
 from euler_jax.sweep.folder import Folder, log
 from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.planning import Part, Plan
+from euler_jax.sweep.planning import Part, Plan, size_text
 from euler_jax.sweep.session import Session
 from euler_jax.sweep.spec import read
 from euler_jax.sweep.stock import Status, take_stock
@@ -93,4 +93,4 @@ def _prepare(plan: Plan, folder: Folder) -> None:
     else:
         log.warning("This part has no shard, since there are more parts than shards; lower runs_per_shard to use it.")
     if plan.disk_bytes > (free := shutil.disk_usage(folder.path).free):
-        log.warning("They need about %.1f GB of disk, and only %.1f GB is free.", plan.disk_bytes / 1e9, free / 1e9)
+        log.warning("They need about %s of disk, and only %s is free.", size_text(plan.disk_bytes), size_text(free))

@@ -230,7 +230,7 @@ def test_a_full_disk_is_named_and_leaves_finished_shards_whole(folder, monkeypat
         patch.setattr(os, "fsync", full)
         patch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 0))
         run(spec(seeds=20), folder, workers=1)
-    assert failure.value.errno == errno.ENOSPC and "0.0 GB is free" in caplog.text
+    assert failure.value.errno == errno.ENOSPC and "only 0.0 MB is free" in caplog.text
     status = ej.sweep.status(folder)
     assert (status.finished, status.damaged, len(list(folder.glob("shards/*")))) == (8, [], 3)
     run(spec(seeds=20), folder)

@@ -26,6 +26,7 @@ MOST_ERRORS = 5  # standard errors, at any checkpoint of any curve
 ROUNDING = 1e-4
 TARGET = 50  # times vector C on two cores
 _COUNTED_TILES = 2048
+_RUNS_A_SECOND = 200_000  # wide batches are timed for longer, since the host takes a while to set them up
 
 
 def cases(quick: bool, leaps: bool) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -96,7 +97,7 @@ def benchmark(sizes: list[int], duration: float, peak: float | None) -> None:
             ej.simulate(ej.agents.Euler(), mdp, episodes, runs, checkpoints=[episodes], backend="jax", progress=False)
 
         run(1)
-        speed = rate(run, duration, runs)
+        speed = rate(run, duration + runs / _RUNS_A_SECOND, runs)
         ratio = "no C compiler" if vector is None else f"{speed / vector:.2f}"
         share = "give --peak" if peak is None or needed is None else f"{speed * needed / (peak * 1e12):.2%}"
         row(f"{runs:,}", f"{speed:,.0f}", ratio, share)
@@ -128,7 +129,7 @@ def main() -> int:
         f"jax {jax.__version__}, {len(devices)} x {devices[0].device_kind}", "(NO ACCELERATOR: simulated)" * simulated
     )
     passed = check(options.quick) & count_kernels(devices[0])
-    powers = (10,) if options.quick else (10, 12, 14) if simulated else range(10, 24, 2)
+    powers = (10,) if options.quick else (10, 12, 14) if simulated else range(10, 22, 2)
     benchmark([2**power for power in powers], 0.2 if options.quick else 3, options.peak)
     print("\nAll checks passed." if passed else "\nA check FAILED.")
     return int(not passed)

@@ -23,9 +23,7 @@ _LITTER_SECONDS = 3600  # a scratch file that is older was left by a process tha
 
 
 class Folder:
-    """Attributes:
-    damaged: The shards found damaged so far.
-    """
+    """`damaged` holds the shards that were damaged when last read."""
 
     def __init__(self, path: Path) -> None:
         if path.exists() and not path.is_dir():
@@ -75,7 +73,8 @@ class Folder:
 
     def read_shard(self, name: str) -> memoryview | None:
         """A shard's netCDF, unless it is absent or damaged."""
-        with self._noting_damage(path := self.shard(name)):
+        self.damaged.discard(path := self.shard(name))
+        with self._noting_damage(path):
             return sealing.unseal(path.read_bytes(), path)[1]
         return None
 

@@ -100,7 +100,7 @@ class Plan:
     """
 
     def __init__(self, grid: Grid, folder: Folder | None, part: Part, platform: str, workers: int = 1) -> None:
-        self.grid, self.platform = grid, platform
+        self.grid = grid
         with prefixed(grid.source.name):
             self.kinds = list(_kinds(grid, platform, part.count * workers))
             if (count := sum(kind.block_count for kind in self.kinds)) > MOST_SHARDS:

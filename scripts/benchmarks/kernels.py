@@ -64,7 +64,8 @@ def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
 def operations(mdp: ej.MDP) -> float:
     """The arithmetic of one run's episode, as XLA counts it before optimising. It would count a loop's body once."""
     tile, state = _one_tile(mdp)
-    cost: Any = jax.jit(functools.partial(stepping.step, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
+    with jax.default_device(jax.devices("cpu")[0]):  # a plug-in need not offer this analysis
+        cost: Any = jax.jit(functools.partial(stepping.step, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
     return (cost["flops"] + cost["transcendentals"]) / tile.keys.shape[-1]
 
 

@@ -13,6 +13,7 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax.sweep import grid, sealing
+from euler_jax.sweep.folder import Folder
 from euler_jax.sweep.spec import read
 from tests.sweep.specs import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
 
@@ -185,6 +186,15 @@ def test_a_damaged_shard_whose_runs_went_to_others_is_set_aside(folder):
     assert not run(spec(runs_per_shard=2), folder).damaged
     assert victim.with_suffix(".damaged").read_bytes() == b"half"
     assert_holds(folder, simulated())
+
+
+def test_a_damaged_shard_that_another_process_redoes_first_is_not_done_twice(folder, monkeypatch):
+    whole = (victim := next(iter(shards(folder)))).read_bytes()
+    victim.write_bytes(b"half")
+    monkeypatch.setattr(Folder, "clear_litter", lambda _: victim.write_bytes(whole))  # between planning and running
+    inode = victim.stat().st_ino
+    status = run(spec(), folder)
+    assert status.complete and not status.damaged and victim.stat().st_ino == inode
 
 
 def test_a_shard_under_anothers_name_is_not_believed(folder):

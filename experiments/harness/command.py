@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="the experiments to run; by default all")
     add("--list", action="store_true", help="name the experiments, and stop")
-    add("--quick", action="store_true", help="few seeds and short ranges")
+    add("--quick", action="store_true", help="fewer seeds, fewer points and longer leaps")
     add("--out", type=Path, metavar="DIR", help="by default results/paper, or results/paper-quick")
     add("--seed-factor", type=int, default=1, metavar="N", help="run N times the seeds, as on a GPU")
     add("--workers", type=int, metavar="N", help="cores or accelerators to use; by default all")

@@ -23,9 +23,10 @@ python scripts/reproduce_paper.py horizon_free chain    # only these; --list nam
 python scripts/reproduce_paper.py --seed-factor 32 --out results/many   # 32 times the seeds
 ```
 
-It runs in a clone, with the package installed. The algorithm as run, with every departure from the printed one, is in
-[EULER](euler.md#departures-from-the-printed-algorithm); those that can be run as printed are
-[measured below](#departures-from-the-printed-algorithm).
+It runs in a clone, with the package installed. On one core of an AMD EPYC (Zen 2), with nothing cached, the whole takes
+16 minutes of processor time and keeps 66 MB; `--quick` takes 3 minutes. No GPU has been measured.
+[EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
+and the ties are [measured below](#departures-from-the-printed-algorithm).
 
 | In the folder | Contents |
 | --- | --- |
@@ -52,7 +53,7 @@ def publish(
         figures = [f"figures/paper_{Path(figure).name}" for figure in entry["figures"] if entry["featured"]]
         for source, target in zip(entry["figures"], figures, strict=False):
             with Image.open(out / source) as image, files.atomic(docs / target, overwrite=True) as scratch:
-                image.convert("RGB").quantize(_COLOURS, Image.Quantize.FASTOCTREE).save(scratch, optimize=True)
+                image.convert("RGB").quantize(_COLOURS, Image.Quantize.MAXCOVERAGE).save(scratch, optimize=True)
         sections.append(report.section(entry, figures, entry["tables"] if entry in studies else []))
     head = [_HEAD, report.provenance(settings), report.summary([*claims, *studies]), report.METHOD]
     folder.write_text(docs / "paper.md", report.page([*head, *sections]))

@@ -20,8 +20,8 @@ interval meets it, **breaks** if none of it does, and is otherwise **unclear**. 
 and may miss the bound's exponent by {ALLOWANCE:g}. Exact calculations have no interval.
 
 Regret's slope in H, S, A or N is judged over the last factor 4 of its range, because a small model can lie far below a
-bound and climb steeply towards it. That choice was made after seeing whole-range slopes, some of which broke their
-rule. Each is given beside the one that is judged.
+bound and climb steeply towards it. That range, and the finer search below, were chosen after seeing slopes that broke
+or straddled their rule. The whole range's slope is given beside the one that is judged.
 
 | Role of a check | What it does to the verdict |
 | --- | --- |
@@ -54,7 +54,7 @@ def page(blocks: Iterable[str]) -> str:
 
 
 def provenance(settings: Mapping[str, Any]) -> str:
-    size = "a **quick** run, with few seeds and short ranges" if settings["quick"] else "a full-size run"
+    size = "a **quick** run, which is too coarse to quote" if settings["quick"] else "a full-size run"
     seeds = f", with {settings['seed_factor']} times the seeds" if settings["seed_factor"] > 1 else ""
     return _filled(
         f"The claims are those of Zanette and Brunskill (ICML 2019, arXiv 1901.00210). These numbers are from {size}"

@@ -77,9 +77,8 @@ def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
 
 def _worst_point(lab: Lab, player: Player, family: Family, value: float) -> xr.Dataset:
     """The peak can be a cusp, which a coarse grid misses by a quarter, so a finer one is laid over its best point."""
-    measure, trial = (
-        functools.partial(_regret, lab, player, family, value, leap) for leap in (lab.leap, lab.trial_leap)
-    )
+    measure = functools.partial(_regret, lab, player, family, value, lab.leap)
+    trial = functools.partial(_regret, lab, player, family, value, lab.trial_leap)
     coarse = family.gaps(value)
     best = int(trial(coarse, range(lab.seeds(), lab.seeds() + lab.seeds(8, 4))).mean("seed").values.argmax())
     fine = [coarse[best] / family.ratio ** (quarter / 4) for quarter in range(-4 if best else 0, 5)]
@@ -150,10 +149,8 @@ def rounded_slope(sweep: xr.Dataset) -> str:
 
 def slope_check(sweep: xr.Dataset, rule: Rule | None = None, role: Role = Role.CLAIM, *, where: str = "") -> Check:
     """The slope over the range that is judged. If there is more of the sweep, the slope over all of it is named too."""
-    what, part = (
-        f"{sweep.attrs['label']}, {sweep.attrs['family']}{where}: slope in {sweep.attrs['dial']}",
-        judged(sweep),
-    )
+    what = f"{sweep.attrs['label']}, {sweep.attrs['family']}{where}: slope in {sweep.attrs['dial']}"
+    part = judged(sweep)
     if part.sizes["x"] < sweep.sizes["x"]:
         what += f" from {part['x'].values[0]:g} (from {sweep['x'].values[0]:g} it is {rounded_slope(sweep)})"
     return Check(what, slope(part), rule, Role.CONTEXT if rule is None else role)

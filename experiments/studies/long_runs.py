@@ -49,8 +49,8 @@ EXPERIMENT = Experiment(
     place="Beyond the paper",
     statement="At their published constants the optimistic agents need long runs to learn. This is what those cost.",
     prediction="None. Regret is in each benchmark's own units.",
-    limits="These are fixed models, so the curves flatten and show no rate. Some agents' constants were not checked "
-    "against their papers, as the manual's page on agents says.",
+    limits="These are fixed models, so the curves show no rate. The intervals do not allow for the bias of leaping. "
+    "Some agents' constants were not checked against their papers, as the manual's page on agents says.",
     run=run,
     judge=lambda data: [],
     draw=draw,

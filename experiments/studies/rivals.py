@@ -77,6 +77,7 @@ def draw(data: Data) -> list[Figure]:
                 figures.dots(ax, [mean], [name], style, markerfacecolor=fill)
         figures.label(ax, title, "final regret", "", log="x")
         ax.set_xlim(float(band["centre"].min()) / 2, None)  # an interval can reach below 0
+        ax.tick_params(axis="x", which="minor", labelsize="x-small")
         ax.tick_params(axis="y", labelsize="small")
     axes[0].invert_yaxis()
     figure.suptitle("Filled: published constants. Hollow: best bonus scale, with no guarantee.", fontsize="small")
@@ -85,7 +86,7 @@ def draw(data: Data) -> list[Figure]:
 
 def mean_of(regret: xr.DataArray) -> str:
     mean, _, high = Estimate.of(ej.stats.confidence_band(regret))
-    return f"{wording.number(mean)} ± {wording.number(float(f'{high - mean:.2g}'))}"
+    return f"{wording.number(mean)} ± {float(f'{high - mean:.2g}'):,g}"
 
 
 def tabulate(data: Data) -> Tables:
@@ -109,8 +110,9 @@ EXPERIMENT = Experiment(
     place="Beyond the paper",
     statement="The paper compares bounds, and runs no agent. This is what the agents cost in a short run.",
     prediction="None. Regret is in each benchmark's own units.",
-    limits="Most agents cannot leap, so the runs are short and the models small: at published constants this measures "
-    "the first episodes, and no rate. The least scale is nearly greedy. Three agents have no bonus to scale.",
+    limits="Half of the agents cannot leap, so the runs are short and the models small: at published constants this "
+    "measures the first episodes, and no rate. Few seeds choose a scale, so they can miss a rare run that gets stuck. "
+    "A best scale of 1e-07 is the end of the grid. Three agents have no bonus to scale.",
     run=run,
     judge=lambda data: [],
     draw=draw,

@@ -1,0 +1,177 @@
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import xarray as xr
+from PIL import Image
+
+import euler_jax as ej
+from experiments.claims import CLAIMS
+from experiments.harness import cast, figures, lab
+from experiments.harness.command import main
+from experiments.harness.experiment import Experiment
+from experiments.harness.verdicts import Check, Estimate, Rule
+from experiments.studies import STUDIES
+from tests.models import small
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(lab):
+    result = lab.simulate({"euler": cast.EULER.agent}, [small()], 20, range(lab.seeds(4, 2)), checkpoints=[20])
+    return {"runs": result.assign_attrs(setting=f"{result.sizes['seed']} seeds")}
+
+
+TOY = Experiment(
+    **dict.fromkeys(("name", "title", "place", "statement", "prediction", "limits"), "toy"),
+    run=run,
+    judge=lambda data: [Check("regret", Estimate.of(ej.stats.confidence_band(data["runs"]["regret"])), Rule(most=80))],
+    draw=lambda data: [figures.panels()[0]],
+    featured=True,
+)
+
+
+def variant(name, **changes):
+    return dataclasses.replace(TOY, name=name, title=name, **changes)
+
+
+def raising(error):
+    def step(_):
+        raise error
+
+    return step
+
+
+@pytest.fixture
+def command(tmp_path):
+    return lambda *arguments, claims=(TOY,): main(claims, [], [*map(str, arguments), "--out", str(tmp_path / "out")])
+
+
+@pytest.fixture
+def verdicts(tmp_path):
+    return lambda: {e["name"]: e["verdict"] for e in json.loads((tmp_path / "out/claims.json").read_text())["claims"]}
+
+
+@pytest.fixture
+def simulations(monkeypatch):
+    """The calls of `ej.simulate` so far."""
+    calls, simulate = [], ej.simulate
+    monkeypatch.setattr(ej, "simulate", lambda *given, **options: calls.append(given) or simulate(*given, **options))
+    return calls
+
+
+def test_the_same_command_writes_the_same_bytes(tmp_path):
+    for out in "ab":
+        assert main([TOY], [], ["--out", str(tmp_path / out)]) == 0
+    for name in ("report.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+    held = json.loads((tmp_path / "a/claims.json").read_text())
+    mean = ej.simulate(cast.EULER.agent, small(), 20, 4)["regret"].isel(episode=-1).mean()
+    assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
+
+
+def test_a_crash_loses_no_other_claim_and_is_named_as_text(command, verdicts, tmp_path, capsys):
+    failing = variant("failing", judge=lambda data: [Check("x", Estimate.exact(2), Rule(most=1))])
+    assert command(claims=[variant("broken", draw=raising(ValueError("<b>*x*|\n# y"))), failing, TOY]) == 1
+    assert verdicts() == {"broken": "crashed", "failing": "contradicted", "toy": "supported"}
+    assert r"**Verdict: crashed.** ValueError: \<b>\*x\*\| # y" in (tmp_path / "out/report.md").read_text()
+    assert "error: broken crashed" in capsys.readouterr().err
+    assert command(claims=[failing]) == 0
+
+
+def test_a_stopped_run_resumes_and_a_named_one_adds_to_the_report(command, verdicts, simulations, tmp_path):
+    assert command(claims=[TOY, variant("next", run=raising(KeyboardInterrupt))]) == 130
+    assert verdicts() == {"toy": "supported"}
+    assert command("next", claims=[TOY, variant("next"), variant("last")]) == 0
+    assert list(verdicts()) == ["toy", "next"] and len(simulations) == 1
+    assert "Not run yet: last." in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.parametrize(("other", "seeds"), [(["--quick"], 2), (["--seed-factor", 3], 12)])
+def test_other_settings_neither_replace_a_report_unasked_nor_reuse_its_runs(command, tmp_path, capsys, other, seeds):
+    command()
+    before = (tmp_path / "out/report.md").read_text()
+    assert command(*other) == 2 and "holds a report made with" in capsys.readouterr().err
+    assert (tmp_path / "out/report.md").read_text() == before
+    assert command(*other, "--overwrite") == 0 and f"Setting: {seeds} seeds" in (tmp_path / "out/report.md").read_text()
+
+
+def test_a_run_is_kept_under_everything_that_it_depends_on(tmp_path, simulations, monkeypatch):
+    usual = {"agents": {"a": cast.EULER.agent}, "mdps": [small()], "episodes": 5, "seeds": range(2)}
+    changes = [
+        {},
+        {"agents": {"a": ej.agents.Euler(delta=0.1)}},
+        {"agents": {"b": cast.EULER.agent}},
+        {"mdps": [small(1, name=small().label)]},
+        {"episodes": 6},
+        {"seeds": range(1, 3)},
+        {"planned_episodes": 9},
+    ]
+    first, again = ([lab.Lab(tmp_path).simulate(**usual | change) for change in changes] for _ in range(2))
+    assert len(simulations) == len(changes)
+    xr.testing.assert_equal(first[-1], again[-1])
+    edited = lab._software() | {"code": "edited"}
+    monkeypatch.setattr(lab, "_software", lambda: edited)
+    lab.Lab(tmp_path).simulate(**usual)
+    assert len(simulations) == len(changes) + 1
+    assert "def leading" in lab._own_source(cast.UNIT_RANGE.agent)[0]
+
+
+def test_a_damaged_run_is_made_again(command, tmp_path, simulations, capsys):
+    command()
+    next((tmp_path / "out/runs").iterdir()).write_bytes(b"half")
+    assert command() == 0 and len(simulations) == 2 and "Running it again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("report.md", "mine", "no claims.json beside it"),
+        ("claims.json", "[1", "is damaged"),
+        ("claims.json", "[1]", "is damaged"),
+        ("claims.json", '{"format": "euler_jax claims", "format_version": 2}', "version 2"),
+    ],
+)
+def test_files_of_another_making_are_left_alone(command, tmp_path, capsys, name, text, message):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text(text)
+    assert command() == 2 and message in capsys.readouterr().err
+    assert (tmp_path / "out" / name).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tyo"], "did you mean 'toy'"),
+        (["--seed-factor", 0], "--seed-factor is 0"),
+        (["--workers", 0], "--workers is 0"),
+        (["--quick", "--docs", "."], "needs the full run"),
+        (["--docs", "no such folder"], "not a folder"),
+        (["--list"], "takes no other arguments"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(command, tmp_path, capsys, arguments, message):
+    assert command(*arguments) == 2 and message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_manual_gets_the_featured_figures_and_never_a_crash(command, tmp_path):
+    assert command("--docs", tmp_path, claims=[variant("broken", run=raising(KeyError()))]) == 1
+    assert not (tmp_path / "paper.md").exists()
+    assert command("--docs", tmp_path, claims=[TOY, variant("minor", featured=False)]) == 0
+    assert "(figures/paper_toy.png)" in (tmp_path / "paper.md").read_text()
+    (figure,) = (tmp_path / "figures").iterdir()
+    with Image.open(figure) as image:
+        assert image.mode == "P"
+
+
+def test_the_script_and_the_manual_name_every_experiment(tmp_path):
+    arguments = [sys.executable, ROOT / "scripts/reproduce_paper.py", "--list"]
+    listed = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    names = [experiment.name for experiment in (*CLAIMS, *STUDIES)]
+    assert [line.split()[0] for line in listed.splitlines()] == names
+    assert {path.stem for path in (ROOT / "experiments/claims").glob("[a-z]*.py")} == set(names[:16])
+    assert all(f"| `{name}` |" in (ROOT / "docs/paper.md").read_text() for name in names)

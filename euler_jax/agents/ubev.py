@@ -9,14 +9,14 @@ from abc import abstractmethod
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from euler_jax import checks
+from euler_jax import checks, elementary
 from euler_jax.agents.options import OptimisticPlanner
 from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
 
 def log_log(visits: Array) -> Array:
-    """ln ln max(e, n), of the law of the iterated logarithm."""
-    return jnp.log(jnp.maximum(jnp.log(visits), 1))
+    """ln ln max(e, n), of the law of the iterated logarithm, for a finite n of at least 1."""
+    return elementary.log(jnp.maximum(elementary.log(visits), 1))  # with `jnp.log`, jax 0.12 takes 4 times as long
 
 
 class _IteratedLogarithm(OptimisticPlanner):

@@ -13,7 +13,7 @@ from jax.core import ShapedArray
 from jax.extend import core
 from jaxtyping import Array
 
-from euler_jax.engine import elementary
+from euler_jax import elementary
 from euler_jax.engine.fused.primitives import PRIMITIVES
 from euler_jax.engine.fused.values import BOOL, TYPES
 

@@ -56,7 +56,7 @@ def simulate(
         checkpoints: The episode counts at which to report. By default 20 a decade, and `episodes`.
         planned_episodes: The K that agents are told, which EULER's logarithm holds. By default `episodes`.
         record: Further arrays to keep at each checkpoint: any of "upper_values", "lower_values", "policy",
-            "action_probabilities", "visits" and "reward"; or "all".
+            "action_probabilities", "visits", "transitions", "mean_reward", "reward_variance" and "reward"; or "all".
         leap: None plans before every episode. A tolerance such as 0.01 plays each plan until some count is expected
             to have grown by that share, which reaches 10^12 episodes in thousands of plans, at a small bias.
         backend: "jax" runs every agent on every device. "fused" is a faster kernel for count-based agents on a CPU.

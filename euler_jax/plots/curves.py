@@ -156,7 +156,9 @@ class _Figure:
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
         band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
-        episodes, spacing = band["episode"], None if band.sizes["episode"] == 1 else _MARKER_SPACING
+        episodes = band["episode"]
+        # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
+        spacing = _MARKER_SPACING if (band["centre"] > 0).sum() > 1 else math.ceil(len(episodes) * _MARKER_SPACING)
         (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, markersize=4, markevery=spacing, **curve.style)
         low = band["low"] if floor is None else band["low"].clip(min=floor)
         self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)

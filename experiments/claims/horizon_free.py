@@ -79,7 +79,7 @@ def _row(sweeps: list[xr.Dataset]) -> Figure:
     figures.headroom(axes[0], len(sweeps) // len(lengths) + 1)
     axes[0].set_ylabel(r"worst-case regret / $\sqrt{K}$")
     figure.suptitle(f"An episode pays at most 1: {sweeps[0].attrs['family']}", fontsize="medium")
-    note = "Slopes are fitted over the span of the grey line. Hollow: worst at the widest gap. Bands: 95%."
+    note = "Hollow: worst at the widest gap. Bands: 95%."
     figure.supxlabel(note, fontsize="small")
     return figure
 

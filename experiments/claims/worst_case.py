@@ -11,7 +11,7 @@ import euler_jax as ej
 from experiments.harness import cast, figures, scaling
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, no_steeper_than
+from experiments.harness.verdicts import Check, Rule, no_steeper_than
 
 IN_HORIZON = no_steeper_than(1)
 
@@ -73,10 +73,14 @@ def ideal_regret(choices: int) -> float:
 
 
 def ideal_slope(sweep: xr.Dataset) -> float:
-    """The slope of `ideal_regret` over the range that is judged. It depends on the settings alone."""
-    sizes = scaling.judged(sweep)["x"].values
+    """The slope of `ideal_regret` over a sweep's range. It depends on the settings alone."""
+    sizes = sweep["x"].values
     choices = sizes - 1 if sweep.attrs["dial"] == "S" else sizes
     return float(np.polyfit(np.log(sizes), np.log([ideal_regret(count) for count in choices]), 1)[0])
+
+
+def like_the_ideal(sweep: xr.Dataset) -> Rule:
+    return no_steeper_than(ideal_slope(sweep))
 
 
 def run(lab: Lab) -> Data:
@@ -91,14 +95,13 @@ def run(lab: Lab) -> Data:
 
 
 def judge(data: Data) -> list[Check]:
-    in_states, in_actions = (no_steeper_than(ideal_slope(data[name])) for name in ("states", "actions"))
     return [
         scaling.slope_check(data["fork"], IN_HORIZON),
         scaling.slope_check(data["two_state"], IN_HORIZON),
         scaling.control(data["hoeffding"], IN_HORIZON),
-        scaling.slope_check(data["states"], in_states),
-        scaling.control(data["ucrl2"], in_states),
-        scaling.slope_check(data["actions"], in_actions),
+        scaling.slope_check(data["states"], like_the_ideal),
+        scaling.control(data["ucrl2"], like_the_ideal),
+        scaling.slope_check(data["actions"], like_the_ideal),
         scaling.grids_suffice(data),
     ]
 

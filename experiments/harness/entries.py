@@ -8,7 +8,7 @@ from typing import Any
 from euler_jax import files
 from experiments.harness.experiment import Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Role, verdict
+from experiments.harness.verdicts import Check, Role, verdict, verdict_at_large_sizes
 
 Entry = dict[str, Any]
 CRASHED = "crashed"
@@ -23,7 +23,7 @@ def carry_out(experiment: Experiment, lab: Lab, out: Path) -> Entry:
         return texts | _findings(experiment, lab, out)
     except Exception as error:
         traceback.print_exc()
-        empty = {"setting": [], "checks": [], "tables": [], "figures": [], "as_printed": None}
+        empty = {"setting": [], "checks": [], "tables": [], "figures": [], "as_printed": None, "at_large_sizes": None}
         return texts | empty | {"verdict": CRASHED, "error": f"{type(error).__name__}: {error}"}
 
 
@@ -46,6 +46,7 @@ def _findings(experiment: Experiment, lab: Lab, out: Path) -> Entry:
         "tables": tables,
         "figures": figures,
         "as_printed": verdict(checks, Role.PRINTED),
+        "at_large_sizes": verdict_at_large_sizes(checks),
         "verdict": verdict(checks),
         "error": None,
     }
@@ -55,4 +56,5 @@ def _check(check: Check) -> dict[str, Any]:
     """JSON has no NaN and no infinity, so those are null."""
     measured = {part: value if math.isfinite(value) else None for part, value in check.estimate._asdict().items()}
     rule = None if check.rule is None else str(check.rule)
-    return {"what": check.what, "role": check.role, **measured, "rule": rule, "outcome": check.outcome}
+    large = None if check.large is None else _check(check.large)
+    return {"what": check.what, "role": check.role, **measured, "rule": rule, "outcome": check.outcome, "large": large}

@@ -81,15 +81,14 @@ def sweeps(
 ) -> None:
     """Mean regret against the dial, with 95% bands. A hollow marker is a worst case at the family's widest gap.
 
-    Beside the first sweep go the `predicted` slope under its `name`, and any `other` slope with its own. They span
-    the range that is judged, as the slopes in the legend do.
+    Beside the first sweep go the `predicted` slope under its `name`, and any `other` slope with its own.
     """
-    first = scaling.judged(shown[0])
+    first = shown[0]
     for sweep in shown:
         band, style = ej.stats.confidence_band(sweep["regret"]), sweep.attrs["style"]
         if sweep.attrs.get("fixed") and not first.attrs.get("fixed"):
             style = style | {"linestyle": "dotted", "marker": "+"}
-        said = f"{sweep.attrs['label']}: slope {scaling.rounded_slope(scaling.judged(sweep))}"
+        said = f"{sweep.attrs['label']}: slope {scaling.rounded_slope(sweep)}"
         curve(ax, sweep["x"], band, said, style)
         capped = band["centre"][sweep["widest"]]
         dots(ax, capped["x"], capped, style, markerfacecolor="white")

@@ -19,9 +19,11 @@ Each check puts a 95% interval to a rule that the experiment fixes before it run
 interval meets it, **breaks** if none of it does, and is otherwise **unclear**. A slope is fitted on logarithmic axes,
 and may miss the bound's exponent by {ALLOWANCE:g}. Exact calculations have no interval.
 
-Regret's slope in H, S, A or N is judged over the last factor 4 of its range, because a small model can lie far below a
-bound and climb steeply towards it. That range, and the finer search below, were chosen after seeing slopes that broke
-or straddled their rule. The whole range's slope is given beside the one that is judged.
+A verdict rests on the slope over the whole range of H, S, A or N. But a small model can lie far below a bound and climb
+steeply towards it, which breaks the rule and not the theorem. So each such check is repeated over the last factor 4 of
+its range, and the verdict **at large sizes** is given too where it differs. Weigh that one less: its range was chosen
+after seeing slopes that broke or straddled their rule. So were the number of seeds, the largest sizes, and the finer
+search below.
 
 | Role of a check | What it does to the verdict |
 | --- | --- |
@@ -35,7 +37,7 @@ On one model regret flattens, so a rate is a worst case over gaps. Trial seeds s
 four times as fine, and the worst gap is measured again on fresh seeds. The search can fall short of the peak by several
 percent, and leaping adds a percent or so to regret at a tolerance of 0.03; the intervals allow for neither. In the
 figures, bands are 95% intervals for the mean, and a hollow marker is a worst case at the family's widest gap. A grey
-line has the predicted slope over the range that is judged, at a height that means nothing.
+line has the predicted slope, at a height that means nothing.
 
 EULER has the constants of Algorithm 1, with delta = 0.05 and the cap H - t + 1. The Hoeffding bonus is the same planner
 with H sqrt(L / 2n) for its transitions. On the fork, one random step leads to a state that pays or one that does not.
@@ -72,6 +74,8 @@ def summary(entries: Sequence[Entry]) -> str:
 
 def verdict_of(entry: Entry) -> str:
     said = [entry["verdict"]] if entry["verdict"] else []
+    if entry["at_large_sizes"] not in (None, entry["verdict"]):
+        said += [f"at large sizes, {entry['at_large_sizes']}"]
     said += [f"as printed, {entry['as_printed']}"] if entry["as_printed"] else []
     return "; ".join(said) or "measured"
 
@@ -84,7 +88,8 @@ def section(entry: Entry, figures: Sequence[str], tables: Sequence[Mapping[str, 
     facts += [("Prediction", entry["prediction"]), ("Limits", entry["limits"])]
     blocks += ["\n".join(_filled(f"- {name}: {_text(fact)}", indent="  ") for name, fact in facts)]
     if entry["checks"]:
-        blocks += [_table(["Check", "Role", "Measured", "Rule", "Outcome"], map(_check, entry["checks"]))]
+        rows = (_check(part) for check in entry["checks"] for part in (check, check["large"]) if part)
+        blocks += [_table(["Check", "Role", "Measured", "Rule", "Outcome"], rows)]
         blocks += [f"**Verdict: {verdict_of(entry)}.**"]
     blocks += [f"![{_text(entry['title'])}]({figure})" for figure in figures]
     for table in tables:

@@ -1,9 +1,9 @@
 """Regret as one dial turns: in the worst case over gaps, or at one gap."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,17 @@ from experiments.harness.verdicts import Check, Estimate, Role, Rule
 
 EPISODES = "K"
 SIZES = ("H", "S", "A", "N")
+SlopeRule = Rule | Callable[[xr.Dataset], Rule]  # a function may read the settings of a sweep, never its results
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
     """Models with a dial and a gap.
 
     Attributes:
         name, about: What figures and the report call it.
         dial, values: The dial's symbol and settings. If it is `EPISODES`, each value is a run planned for that length.
-        quick: The settings of a quick run; by default the ends of the range that is judged.
+        quick: The settings of a quick run; by default the ends of its large values.
         model: The MDP for a setting and a gap, and if `sampled` a seed.
         term: The key of `Hardness.terms` that regret is divided by.
         episodes: K, for any other dial.
@@ -50,7 +51,7 @@ class Family:
     sampled: bool = False
 
     def settings(self, lab: Lab) -> Sequence[float]:
-        return lab.size(self.values, self.quick or [min(judged_values(self.dial, self.values)), self.values[-1]])
+        return lab.size(self.values, self.quick or [min(large_values(self.dial, self.values)), self.values[-1]])
 
     def length(self, value: float) -> int:
         return int(value) if self.dial == EPISODES else self.episodes
@@ -61,13 +62,9 @@ class Family:
         return [widest / self.ratio**step for step in range(steps + 1)]
 
 
-def judged_values(dial: str, values: Sequence[float]) -> list[float]:
-    """A small model can stay far below a bound, so only the last factor 4 of a size is judged."""
+def large_values(dial: str, values: Sequence[float]) -> list[float]:
+    """The last factor 4 of a size, and all the values of any other dial."""
     return [value for value in values if dial not in SIZES or 4 * value >= max(values)]
-
-
-def judged(sweep: xr.Dataset) -> xr.Dataset:
-    return sweep.sel(x=judged_values(sweep.attrs["dial"], sweep["x"].values.tolist()))
 
 
 def worst_regret(lab: Lab, player: Player, family: Family) -> xr.Dataset:
@@ -147,16 +144,21 @@ def rounded_slope(sweep: xr.Dataset) -> str:
     return f"{round(slope(sweep).centre, 2) + 0:.2f}"
 
 
-def slope_check(sweep: xr.Dataset, rule: Rule | None = None, role: Role = Role.CLAIM, *, where: str = "") -> Check:
-    """The slope over the range that is judged. If there is more of the sweep, the slope over all of it is named too."""
-    what = f"{sweep.attrs['label']}, {sweep.attrs['family']}{where}: slope in {sweep.attrs['dial']}"
-    part = judged(sweep)
-    if part.sizes["x"] < sweep.sizes["x"]:
-        what += f" from {part['x'].values[0]:g} (from {sweep['x'].values[0]:g} it is {rounded_slope(sweep)})"
-    return Check(what, slope(part), rule, Role.CONTEXT if rule is None else role)
+def slope_check(sweep: xr.Dataset, rule: SlopeRule | None = None, role: Role = Role.CLAIM, *, where: str = "") -> Check:
+    """The slope over the whole sweep and, if it has a rule, also over its large sizes."""
+
+    def check(part: xr.Dataset, what: str) -> Check:
+        return Check(what, slope(part), rule(part) if callable(rule) else rule, role if rule else Role.CONTEXT)
+
+    dial = sweep.attrs["dial"]
+    whole = check(sweep, f"{sweep.attrs['label']}, {sweep.attrs['family']}{where}: slope in {dial}")
+    large = large_values(dial, sweep["x"].values.tolist())
+    if rule is None or len(large) == sweep.sizes["x"]:
+        return whole
+    return dataclasses.replace(whole, large=check(sweep.sel(x=large), f"the same at large sizes, from {large[0]:g}"))
 
 
-def control(sweep: xr.Dataset, rule: Rule) -> Check:
+def control(sweep: xr.Dataset, rule: SlopeRule) -> Check:
     return slope_check(sweep, rule, Role.CONTROL)
 
 

@@ -73,12 +73,13 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Check:
-    """One measurement and its rule."""
+    """One measurement and its rule. A slope in a size also has the same check over only the `large` sizes."""
 
     what: str
     estimate: Estimate
     rule: Rule | None = None
     role: Role = Role.CLAIM
+    large: "Check | None" = None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -107,3 +108,8 @@ def verdict(checks: Sequence[Check], of: Role = Role.CLAIM) -> Verdict | None:
     if Outcome.UNCLEAR in outcomes[of] or outcomes[Role.CONTROL] - {Outcome.BREAKS}:
         return Verdict.NOISY
     return Verdict.SUPPORTED
+
+
+def verdict_at_large_sizes(checks: Sequence[Check]) -> Verdict | None:
+    """A second opinion, or None if no check has one."""
+    return verdict([check.large or check for check in checks]) if any(check.large for check in checks) else None

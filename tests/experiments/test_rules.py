@@ -8,7 +8,7 @@ import euler_jax as ej
 from experiments.claims import CLAIMS, admissible, chain
 from experiments.harness import cast, scaling
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Role, verdict
+from experiments.harness.verdicts import Role, no_steeper_than, verdict, verdict_at_large_sizes
 from experiments.studies import STUDIES
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (*CLAIMS, *STUDIES)}
@@ -85,13 +85,14 @@ def test_nothing_is_said_if_the_control_does_as_well_or_the_grid_falls_short():
         assert verdict(experiment.judge(experiment.run(lab))) == "too noisy to say"
 
 
-def test_a_size_is_judged_where_it_is_large_and_the_whole_slope_is_told():
+def test_the_verdict_is_on_all_sizes_and_large_sizes_give_a_second_one():
     regret = np.outer([1, 4, 16, 16, 16], [1, 1.01])
     attrs = {"label": "a", "family": "b", "dial": "H"}
     sweep = xr.Dataset({"regret": (("x", "seed"), regret)}, {"x": [4, 8, 16, 32, 64]}, attrs)
-    check = scaling.slope_check(sweep)
-    assert check.what == "a, b: slope in H from 16 (from 4 it is 1.00)" and check.estimate.centre == pytest.approx(0)
-    assert scaling.slope_check(sweep.assign_attrs(dial="K")).estimate.centre == pytest.approx(1)
+    check = scaling.slope_check(sweep, no_steeper_than(0))
+    assert (check.estimate.centre, check.large.estimate.centre) == pytest.approx((1, 0))
+    assert (verdict([check]), verdict_at_large_sizes([check])) == ("contradicted", "supported")
+    assert verdict_at_large_sizes([scaling.slope_check(sweep.assign_attrs(dial="K"), no_steeper_than(0))]) is None
 
 
 def test_sample_complexity_is_contradicted_by_a_slower_rate_that_holds_the_horizon():

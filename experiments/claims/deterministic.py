@@ -77,9 +77,10 @@ EXPERIMENT = Experiment(
     statement="On a deterministic MDP, regret is of order S A H^2, with K only in the logarithm.",
     prediction="Slopes of 0 in K, at most 2 in H and at most 1 in S. The Hoeffding bonus has slope 0.5 in K, though "
     "only in the worst case over gaps: on one fixed model it is logarithmic too.",
-    limits="The slope in S is near its limit: at large sizes, on another sample of models, it can straddle it. A slope "
-    "cannot tell a logarithm from a very small power. These models need not be the hardest in H or S. Their runs have "
-    "no noise, so intervals are over models. Only the slope in K has a control.",
+    limits="A break in S says that regret outgrows S at these sizes, and not that the bound fails: see whether its "
+    "ratio to S A H^2, in the report, levels off. At large sizes that slope is near its limit, and on another sample "
+    "of models it can straddle it. A slope cannot tell a logarithm from a very small power. These models need not be "
+    "the hardest in H or S. Their runs have no noise, so intervals are over models. Only the slope in K has a control.",
     run=run,
     judge=judge,
     draw=draw,

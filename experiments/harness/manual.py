@@ -23,8 +23,8 @@ python scripts/reproduce_paper.py horizon_free chain    # only these; --list nam
 python scripts/reproduce_paper.py --seed-factor 32 --out results/many   # 32 times the seeds
 ```
 
-It runs in a clone, with the package installed. On two cores of an AMD EPYC (Zen 2), with nothing cached, the whole takes
-12 minutes and keeps 66 MB; `--quick` takes under 3. No GPU has been measured.
+It runs in a clone, with the package installed. On two cores of an AMD EPYC (Zen 2), with nothing cached, the whole
+takes 12 minutes and keeps 66 MB; `--quick` takes under 3. No GPU has been measured.
 [EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
 and the ties are [measured below](#departures-from-the-printed-algorithm).
 

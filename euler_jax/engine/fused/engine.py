@@ -30,12 +30,10 @@ class FusedEngine:
         states, actions, outcomes, horizon, bernoulli, _ = self._shape
         zeros, floats, whole = functools.partial(_zeros, batch), self.FLOATS, self.WHOLE_NUMBERS
         pairs = (horizon, states, actions) if self._formulas.per_step else (states, actions)
-        plan = None
+        plan, table = None, (horizon, states)
         if keep_plan:
-            policy = (
-                zeros(floats, horizon, states, actions) if self._formulas.is_random else zeros("i4", horizon, states)
-            )
-            plan = Bracket(*(zeros(floats, horizon, states) for _ in range(2))), policy
+            policy = zeros(floats, *table, actions) if self._formulas.is_random else zeros("i4", *table)
+            plan = Bracket(zeros(floats, *table), zeros(floats, *table)), policy
         runs = Runs(
             counts=Counts(zeros(whole, *pairs, outcomes), zeros(whole, *pairs) if bernoulli else None),
             memory=None,

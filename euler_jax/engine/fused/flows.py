@@ -1,6 +1,5 @@
 """Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -88,9 +87,8 @@ class Flows:
             with code.when(taken := chosen == action):
                 longest.value = maximum(longest.value, lengths[state, action])
                 for slot in code.loop(lengths[state, action]):
-                    moves.chances[slot] = where(
-                        taken, self._tables.probability[state, action, slot], moves.chances[slot]
-                    )
+                    chance = self._tables.probability[state, action, slot]
+                    moves.chances[slot] = where(taken, chance, moves.chances[slot])
         moves.split(state, here, longest.value)
         for action in code.each(self._actions):
             with code.when(taken := chosen == action):
@@ -113,14 +111,12 @@ class Flows:
                 count(step, (state, action, slot), moves.shares[slot])
 
     def _count_wins(self, key: Key, added: Buffer) -> None:
-        for layer, *outcome in self._code.grid(*added.shape):
-            with self._code.when((trials := added[layer, *outcome]) > 0):
-                position = sum(
-                    index * math.prod(added.shape[axis + 1 :]) for axis, index in enumerate((layer, *outcome))
-                )
-                reward = self._tables.reward[*outcome]
+        for layer, state, action, slot in self._code.grid(*added.shape):
+            with self._code.when((trials := added[layer, state, action, slot]) > 0):
+                position = ((layer * self._states + state) * self._actions + action) * self._slots + slot
+                reward = self._tables.reward[state, action, slot]
                 wins = binomial(self._code, key, position, trials, reward, 1 - reward)
-                self._evidence.count_wins(layer, tuple(outcome[:2]), wins)
+                self._evidence.count_wins(layer, (state, action), wins)
 
     def _begin(self, starts: Buffer) -> None:
         for state in self._code.loop(self._states):
@@ -135,11 +131,9 @@ class Flows:
         self._here[(step + 1) & 1, self._tables.successor[outcome]] += flow
 
     def _chance(self, step: Value, state: Value, action: Index) -> Value:
-        return (
-            self._policy[step, state, action]
-            if self._is_random
-            else (self._policy[step, state] == action).astype(FLOATS)
-        )
+        if self._is_random:
+            return self._policy[step, state, action]
+        return (self._policy[step, state] == action).astype(FLOATS)
 
     def _layer(self, step: Value) -> Index:
         return step if self._layers > 1 else 0

@@ -40,7 +40,7 @@ def terms(lab: Lab, agent: ej.agents.Euler) -> xr.Dataset:
         "so_far": runs["regret"],
         "excess": runs["upper"] - runs["optimal_value"],
     }
-    return found.assign(beside).assign(total=found.to_array().sum("variable")).assign_attrs(setting=setting)
+    return found.assign(beside).assign(total=found.to_dataarray().sum("variable")).assign_attrs(setting=setting)
 
 
 def run(lab: Lab) -> Data:

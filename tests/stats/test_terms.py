@@ -47,16 +47,16 @@ def test_each_term_is_that_of_plain_loops_and_the_oracles_bonus(result):
         here = here @ P[np.arange(3), row]
     terms = ej.stats.regret_terms(result, Euler(), small(reward_noise="bernoulli")).sel(seed=0, episode=30_000)
     assert list(terms) == ["reward", "optimism", "estimation", "lower_order"]
-    assert_allclose(terms.to_array(), expected, rtol=1e-4)
+    assert_allclose(terms.to_dataarray(), expected, rtol=1e-4)
 
 
 def test_terms_come_in_the_models_units_whatever_else_was_run():
     P, R = stochastic(0)
     own = ej.MDP.from_arrays(P, 10 * R - 3, H, reward_range=(-3, 7))
     mixed = simulate({"other": Euler(delta=0.5), "ours": Euler()}, [ej.envs.chain(4, horizon=6), own, small()])
-    scaled, unit = (ej.stats.regret_terms(mixed, Euler(), mdp).to_array() for mdp in (own, small()))
+    scaled, unit = (ej.stats.regret_terms(mixed, Euler(), mdp).to_dataarray() for mdp in (own, small()))
     assert_allclose(scaled, 10 * unit, atol=1e-5)
-    assert_allclose(unit, ej.stats.regret_terms(simulate(Euler(), small()), Euler(), small()).to_array())
+    assert_allclose(unit, ej.stats.regret_terms(simulate(Euler(), small()), Euler(), small()).to_dataarray())
 
 
 def test_a_result_that_cannot_give_the_terms_is_refused(result):

@@ -22,10 +22,10 @@ from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
 from euler_jax.engine.task import SECONDS_A_CALL, threads_for
 from euler_jax.sweep import code
+from euler_jax.sweep.attempt import Attempt
 from euler_jax.sweep.builders import AgentMaker, AgentOrder
 from euler_jax.sweep.folder import log
 from euler_jax.sweep.sealing import Seal
-from euler_jax.sweep.session import Session
 from euler_jax.sweep.shards import Order, Parts, Shard
 
 try:
@@ -66,18 +66,18 @@ def survey(client: distributed.Client) -> tuple[str, int]:
     return platform, max(1, sum(client.nthreads().values()))  # type: ignore[union-attr]
 
 
-def work(session: Session, client: distributed.Client, workers: int | None) -> None:
-    spells, seals, had_workers = _Spells(session, client, workers), session.seals(), True
+def work(attempt: Attempt, client: distributed.Client, workers: int | None) -> None:
+    spells, seals, had_workers = _Spells(attempt, client, workers), attempt.seals(), True
     try:
-        while not session.stopping():
+        while not attempt.stopping():
             threads = sum(client.nthreads().values())  # type: ignore[union-attr]
             if had_workers and not threads:
                 log.warning("No worker is left. Waiting for one to join the scheduler.")
             had_workers = threads > 0
             while len(spells.running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
-                spells.submit(seal, session.folder.read_snapshot(seal.name))
+                spells.submit(seal, attempt.folder.read_snapshot(seal.name))
             if not spells.running:
-                return session.report([])
+                return attempt.report([])
             spells.collect()
         spells.halt.set()
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -97,12 +97,12 @@ def work(session: Session, client: distributed.Client, workers: int | None) -> N
 class _Spells:
     """The tasks that Dask has been given, one for each open shard."""
 
-    def __init__(self, session: Session, client: distributed.Client, workers: int | None) -> None:
+    def __init__(self, attempt: Attempt, client: distributed.Client, workers: int | None) -> None:
         self.running: dict[distributed.Future, Seal] = {}
         self.halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
-        self._session, self._client, self._grid = session, client, session.plan.grid
+        self._attempt, self._client, self._grid = attempt, client, attempt.plan.grid
         base, version = self._grid.source.base.absolute(), results.versions()["euler-jax"]
-        self._errand = _Errand(base, version, session.seconds, self.halt.name, workers)
+        self._errand = _Errand(base, version, attempt.seconds, self.halt.name, workers)
         self._shares: dict[str, float] = {}
         self._news = threading.Event()
 
@@ -131,19 +131,19 @@ class _Spells:
             future.release()
             if outcome is not None:
                 self._store(seal, outcome)
-        self._session.report(self._shares.items())
+        self._attempt.report(self._shares.items())
 
     def _store(self, seal: Seal, outcome: "_Outcome") -> None:
-        session, name = self._session, seal.name
+        attempt, name = self._attempt, seal.name
         if outcome.restarted:
-            session.note_restart(name)
+            attempt.note_restart(name)
         if outcome.finished:
-            session.finish(name, outcome.parts)
+            attempt.finish(name, outcome.parts)
             self._shares.pop(name, None)
             return
-        session.folder.write_snapshot(name, *outcome.parts)
+        attempt.folder.write_snapshot(name, *outcome.parts)
         self._shares[name] = outcome.share
-        if not session.stopping():
+        if not attempt.stopping():
             self.submit(seal, b"".join(outcome.parts))
 
 

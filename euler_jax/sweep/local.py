@@ -8,8 +8,8 @@ from euler_jax import checks
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
 from euler_jax.engine.task import threads_for
+from euler_jax.sweep.attempt import Attempt
 from euler_jax.sweep.planning import Plan
-from euler_jax.sweep.session import Session
 from euler_jax.sweep.shards import Order, Shard
 
 _COPIES = 3  # of a shard's result: the arrays, their file, and what the library makes between the two
@@ -29,31 +29,31 @@ def fitted(machine: Machine, plan: Plan) -> Machine:
     return machine._replace(threads=threads if len(plan.todo) <= most else min(threads, most))
 
 
-def work(session: Session, machine: Machine) -> None:
-    folder = session.folder
+def work(attempt: Attempt, machine: Machine) -> None:
+    folder = attempt.folder
 
     def shards() -> Iterator[Shard]:
-        for seal in session.seals():
-            shard = Shard(Order.of(session.plan.grid, seal), machine)
+        for seal in attempt.seals():
+            shard = Shard(Order.of(attempt.plan.grid, seal), machine)
             if (snapshot := folder.read_snapshot(seal.name)) and not shard.resume(snapshot):
-                session.note_restart(seal.name)
+                attempt.note_restart(seal.name)
             yield shard
 
     def watch() -> bool:
-        session.report([(shard.seal.name, shard.share_done) for shard in list(driver.open)])
-        return not session.stopping() and time.monotonic() < due
+        attempt.report([(shard.seal.name, shard.share_done) for shard in list(driver.open)])
+        return not attempt.stopping() and time.monotonic() < due
 
     def save() -> None:
         for shard in driver.open:
             if not shard.finished:
                 folder.write_snapshot(shard.seal.name, *shard.snapshot_file())
 
-    driver = Driver(shards(), machine.threads, lambda shard: session.finish(shard.seal.name, shard.file()))
-    while not session.stopping():
-        due = time.monotonic() + session.seconds
+    driver = Driver(shards(), machine.threads, lambda shard: attempt.finish(shard.seal.name, shard.file()))
+    while not attempt.stopping():
+        due = time.monotonic() + attempt.seconds
         try:
             if driver.run(watch):
-                return session.report([])
+                return attempt.report([])
         except Exception:
             with contextlib.suppress(OSError):  # the first error says more
                 save()

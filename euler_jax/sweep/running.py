@@ -13,10 +13,10 @@ from euler_jax.engine.devices import Machine
 from euler_jax.files import PathLike
 from euler_jax.progress import Listener, reporter
 from euler_jax.sweep import code, local
+from euler_jax.sweep.attempt import Attempt
 from euler_jax.sweep.folder import Folder, log
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.planning import Part, Plan, size_text
-from euler_jax.sweep.session import Session
 from euler_jax.sweep.spec import read
 from euler_jax.sweep.stock import Status, take_stock
 from euler_jax.sweep.stopping import deferred_signals
@@ -65,7 +65,7 @@ def run(
         _prepare(plan, folder)
         with deferred_signals() as stopping, reporter(progress) as report:
             if plan.todo:
-                work(Session(plan, folder, seconds, stopping, report))
+                work(Attempt(plan, folder, seconds, stopping, report))
             if stopping():
                 log.warning("Stopped, with the work saved. Run the same sweep again to go on.")
     status = take_stock(folder, grid.manifest)

@@ -8,7 +8,7 @@ from euler_jax.sweep.sealing import Seal
 from euler_jax.sweep.shards import Parts
 
 
-class Session:
+class Attempt:
     """A plan being carried out into a folder.
 
     Attributes:

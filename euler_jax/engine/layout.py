@@ -9,24 +9,20 @@ MOST_TILE_BYTES = 2**28
 
 
 class Layout(NamedTuple):
-    """The tiles in a batch and the lanes in a tile.
-
-    Rounding can depend on the lanes, so they are set by the problem's shape and the platform, never by the number of
-    runs.
-    """
+    """The tiles in a batch and the lanes in a tile."""
 
     tiles: int
     lanes: int
 
-    @classmethod
-    def of(cls, shape: Shape, platform: str, run_bytes: int, leaps: bool) -> "Layout":
-        """A batch of one tile."""
-        # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
-        cached = 32 if leaps else 128 if shape.entries <= 128 else 64
-        lanes = cached if platform == "cpu" else 128
-        while lanes > 1 and lanes * run_bytes > MOST_TILE_BYTES:
-            lanes //= 2
-        return cls(1, lanes)
+
+def most_lanes(shape: Shape, platform: str, run_bytes: int, leaps: bool) -> int:
+    """Rounding can depend on the lanes, so they follow from the shape and the platform, never the number of runs."""
+    # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
+    cached = 32 if leaps else 128 if shape.entries <= 128 else 64
+    lanes = cached if platform == "cpu" else 128
+    while lanes > 1 and lanes * run_bytes > MOST_TILE_BYTES:
+        lanes //= 2
+    return lanes
 
 
 def share_out(tiles: int, devices: int, room: int) -> tuple[int, int]:

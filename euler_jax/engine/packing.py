@@ -14,7 +14,7 @@ from jaxtyping import Int
 from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.engine import backends, general, noise
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.layout import MOST_TILE_BYTES, Layout
+from euler_jax.engine.layout import MOST_TILE_BYTES, Layout, most_lanes
 from euler_jax.engine.runs import Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
@@ -64,7 +64,7 @@ class Group:
     platform: str
     backend: str
     engine: Any
-    tiles: int | None = None  # in a batch of the JAX backend, where the driver wants more than one
+    tiles: int = 1  # in a batch of the JAX backend, where the driver wants more than one
 
     @property
     def _words(self) -> int:
@@ -88,13 +88,13 @@ class Group:
     def width(self) -> int:
         """The lanes of a full tile."""
         leaps = self.job.leap is not None
-        lanes = Layout.of(self.shape, self.platform, self._run_bytes, leaps).lanes
+        lanes = most_lanes(self.shape, self.platform, self._run_bytes, leaps)
         return lanes if self.backend == "jax" else min(lanes, _FUSED_LEAPING_LANES if leaps else _FUSED_LANES)
 
     @functools.cached_property
     def layout(self) -> Layout:
         if self.backend == "jax":
-            return Layout(self.tiles or 1, self.width)
+            return Layout(self.tiles, self.width)
         half = max(self.width // 2, 1)  # the kernel rounds alike at every width, so a few runs can have a narrow tile
         lanes = half if self._runs_each <= half and not self._mixes(half) else self.width
         return Layout(self._fused_tiles(lanes), lanes)

@@ -9,9 +9,10 @@ from abc import abstractmethod
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from euler_jax import checks, elementary
+from euler_jax import checks
 from euler_jax.agents.options import OptimisticPlanner
 from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
+from euler_jax.compiler import elementary
 
 
 def log_log(visits: Array) -> Array:

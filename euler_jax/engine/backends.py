@@ -20,8 +20,8 @@ def choose(wanted: str, agent: Agent, shape: Shape, platform: str, *, leaps: boo
     elif not isinstance(agent, CountAgent):
         reason = "it is for count-based agents, and this is a general one"
     else:
+        from euler_jax.compiler.graph import UnsupportedError
         from euler_jax.engine.fused.engine import FusedEngine  # loading LLVM takes time that other backends can save
-        from euler_jax.engine.fused.graph import UnsupportedError
 
         try:
             return "fused", FusedEngine(agent, shape, definition)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, UInt32
 
-from euler_jax.elementary import log, log1p
+from euler_jax.compiler.elementary import log, log1p
 from euler_jax.engine.noise import threefry
 
 LEAST_MEAN = 10  # for which BTRS holds

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from euler_jax import elementary
+from euler_jax.compiler import elementary
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import digest
 

@@ -8,9 +8,8 @@ import numpy as np
 import euler_jax as ej
 from benchmarks import yardstick
 from benchmarks.measure import CASES, euler, header, rate, row, seconds
-from euler_jax.engine.fused import machine
-from euler_jax.engine.fused.code import Buffer, Code
-from euler_jax.engine.fused.values import Value, sqrt
+from euler_jax.compiler.code import Buffer, Code
+from euler_jax.compiler.values import Value, sqrt
 
 _RUNS = 128
 _CHAINS, _ROUNDS = 12, 10**7  # enough independent chains to hide every latency, and few enough to stay in registers

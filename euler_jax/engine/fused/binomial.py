@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.values import UINT, Value, minimum, where
 from euler_jax.engine import binomial as formulas
 from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat
-from euler_jax.engine.fused.code import Buffer, Code, Index
-from euler_jax.engine.fused.scope import inline
-from euler_jax.engine.fused.values import UINT, Value, minimum, where
 from euler_jax.engine.noise import threefry
 
 Key = tuple[Value, Value]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from euler_jax.engine.fused.code import Code, Index
+from euler_jax.compiler.code import Code, Index
+from euler_jax.compiler.scope import Scope
+from euler_jax.compiler.values import INT, Value, maximum, minimum, where
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.scope import Scope
-from euler_jax.engine.fused.values import INT, Value, maximum, minimum, where
 
 
 class Worth(NamedTuple):

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from euler_jax.agents import Bracket, CountAgent
+from euler_jax.compiler.targets import cpu
 from euler_jax.engine import leaping, stepping
 from euler_jax.engine.counts import Counts
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.fused import kernels, machine
+from euler_jax.engine.fused import kernels
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.runs import Ledger, Reading, Runs, Tile
 from euler_jax.engine.tables import Shape
@@ -51,11 +52,11 @@ class FusedEngine:
         readings = Reading(zeros(self.WHOLE_NUMBERS, rows), self._ledger(batch, rows), bounds, plans)
         if self._leaps:
             limits = _for_all(batch, np.append(stops, stops[-1])), _for_all(batch, np.int32(budget))
-            machine.run(kernels.leap, self._formulas, batch.lanes, _constants(batch), state, *limits, readings)
+            cpu.run(kernels.leap, self._formulas, batch.lanes, _constants(batch), state, *limits, readings)
         else:
             ends = np.append(state.episode, np.minimum(stops, min(int(state.episode) + int(budget), int(stops[-1]))))
             arguments = _constants(batch), state.runs, _for_all(batch, ends), readings
-            machine.run(kernels.step, self._formulas, batch.lanes, *arguments)
+            cpu.run(kernels.step, self._formulas, batch.lanes, *arguments)
             state = state._replace(episode=ends[-1])
         return state, jax.tree.map(lambda array: array.swapaxes(0, 1)[: len(stops)], readings)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from euler_jax.engine.fused.code import Buffer, Code, Index
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.scope import Scope
+from euler_jax.compiler.values import INT, Operand, Value, maximum, where
 from euler_jax.engine.fused.formulas import PAIR, Formulas
-from euler_jax.engine.fused.scope import Scope
-from euler_jax.engine.fused.values import INT, Operand, Value, maximum, where
 
 
 class Evidence:

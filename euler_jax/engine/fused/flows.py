@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.values import INT, Value, maximum, where
 from euler_jax.engine.flows import Purpose
 from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, subkey
-from euler_jax.engine.fused.code import Buffer, Code, Index
 from euler_jax.engine.fused.planner import Planner
-from euler_jax.engine.fused.values import INT, Value, maximum, where
 from euler_jax.engine.leaping import FLOATS
 
 _Count = Callable[[Value, tuple[Index, ...], Value], None]

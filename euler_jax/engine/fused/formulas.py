@@ -10,8 +10,8 @@ from jaxtyping import Array
 from euler_jax import checks
 from euler_jax.agents import CountAgent, Moments, Pair, Setting
 from euler_jax.agents.protocols import TIE_BREAKS, Extras
+from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.extras import undeclared
-from euler_jax.engine.fused.graph import Graph, given
 from euler_jax.engine.planner import bracket_of
 from euler_jax.engine.tables import Shape
 

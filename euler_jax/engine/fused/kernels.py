@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from euler_jax.compiler.code import Buffer, Code
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.values import INT, Value, call, maximum, minimum, where
 from euler_jax.engine.fused.binomial import subkey
-from euler_jax.engine.fused.code import Buffer, Code
 from euler_jax.engine.fused.flows import Flows
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.planner import Planner, key_of
 from euler_jax.engine.fused.rollout import play
-from euler_jax.engine.fused.scope import inline
-from euler_jax.engine.fused.values import INT, Value, call, maximum, minimum, where
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.runs import Ledger
 

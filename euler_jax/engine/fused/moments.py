@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from euler_jax.engine.fused.code import Code, Index
+from euler_jax.compiler.code import Code, Index
+from euler_jax.compiler.values import Value, maximum, minimum, sqrt, where
 from euler_jax.engine.fused.evidence import Evidence
 from euler_jax.engine.fused.rows import Row, Rows
-from euler_jax.engine.fused.values import Value, maximum, minimum, sqrt, where
 
 Inputs = dict[str, Value | Callable[..., Value]]
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from euler_jax.compiler.code import MOST_UNROLLED, Code, Index
+from euler_jax.compiler.scope import Scope, inline
+from euler_jax.compiler.values import UINT, Value, maximum, minimum, where
 from euler_jax.engine import noise
 from euler_jax.engine.fused.choice import Choice, Worth
-from euler_jax.engine.fused.code import MOST_UNROLLED, Code, Index
 from euler_jax.engine.fused.evidence import Evidence
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.rows import Row, Rows
-from euler_jax.engine.fused.scope import Scope, inline
-from euler_jax.engine.fused.values import UINT, Value, maximum, minimum, where
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.survey import ROUNDINGS
 

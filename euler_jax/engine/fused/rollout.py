@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.values import INT, UINT, Value, where
 from euler_jax.engine import noise
-from euler_jax.engine.fused.code import Buffer, Code, Index
 from euler_jax.engine.fused.planner import Planner, key_of
-from euler_jax.engine.fused.values import INT, UINT, Value, where
 from euler_jax.engine.noise import Stream
 
 

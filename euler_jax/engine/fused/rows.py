@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from euler_jax.engine.fused.code import Buffer, Code, Index
-from euler_jax.engine.fused.values import Value, shuffle
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.values import Value, shuffle
 
 
 class Row(NamedTuple):

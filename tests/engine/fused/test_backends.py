@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 import euler_jax as ej
 from euler_jax.agents import Bracket, Euler
+from euler_jax.compiler.targets import cpu
 from euler_jax.engine import backends
-from euler_jax.engine.fused import machine
 from euler_jax.engine.tables import Shape
 from tests.models import Accountant, Simple, small
 
@@ -94,10 +94,10 @@ class Constant(Simple):
 @pytest.fixture
 def compiled(monkeypatch, tmp_path):
     """The sources that are compiled, from an empty cache."""
-    sources, compile_source = [], machine._compile
-    monkeypatch.setattr(machine, "_compile", lambda source: sources.append(source) or compile_source(source))
+    sources, compile_source = [], cpu._compile
+    monkeypatch.setattr(cpu, "_compile", lambda source: sources.append(source) or compile_source(source))
     monkeypatch.setenv("EULER_JAX_CACHE", str(tmp_path / "cache"))
-    machine._kernel.cache_clear()
+    cpu._kernel.cache_clear()
     return sources
 
 
@@ -122,8 +122,8 @@ def test_another_process_finds_the_kernel_compiled(compiled, python):
     expected = ej.simulate(Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum()
     code = """
 import euler_jax as ej
-from euler_jax.engine.fused import machine
-del machine._compile
+from euler_jax.compiler.targets import cpu
+del cpu._compile
 print(ej.simulate(ej.agents.Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum())
 """
     assert_allclose(float(python(code)), expected, rtol=0)
@@ -134,7 +134,7 @@ def test_a_damaged_kernel_is_compiled_again(compiled, tmp_path):
     (path,) = (tmp_path / "cache").glob("*/*")
     path.write_bytes(path.read_bytes()[:-9])
     for _ in range(2):
-        machine._kernel.cache_clear()
+        cpu._kernel.cache_clear()
         assert upper() == 0.25 and len(compiled) == 2
 
 
@@ -157,8 +157,8 @@ def test_the_kernels_compile_for_other_processors(compiled, monkeypatch, process
         ej.simulate(Euler(), [ej.envs.garnet(4, 2, 2, 3, seed=seed) for seed in range(8)], 1, 1, leap=leap)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    monkeypatch.setattr(machine, "_processor", lambda: processor)
-    assert len({machine._compile(source) for source in tuple(compiled)}) == 2
+    monkeypatch.setattr(cpu, "_processor", lambda: processor)
+    assert len({cpu._compile(source) for source in tuple(compiled)}) == 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
@@ -166,14 +166,14 @@ def test_the_oldest_processors_give_the_same_results_up_to_rounding(compiled, mo
     """They have neither AVX nor a fused multiply-add."""
 
     def results():
-        machine._kernel.cache_clear()
+        cpu._kernel.cache_clear()
         return [ej.simulate(Euler(bonus_scale=0.1), small(), 2000, 2, leap=leap) for leap in (None, 0.1)]
 
     native = results()
     with monkeypatch.context() as patch:
-        patch.setattr(machine, "_processor", lambda: (llvm.get_process_triple(), "x86-64", ""))
+        patch.setattr(cpu, "_processor", lambda: (llvm.get_process_triple(), "x86-64", ""))
         oldest = results()
-    machine._kernel.cache_clear()
+    cpu._kernel.cache_clear()
     assert len(compiled) == 4
     for one, other in zip(native, oldest, strict=True):
         xr.testing.assert_allclose(one, other, rtol=1e-4)

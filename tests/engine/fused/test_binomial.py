@@ -2,8 +2,8 @@ import jax
 import numpy as np
 from numpy.testing import assert_array_equal
 
+from euler_jax.compiler.targets import cpu
 from euler_jax.engine import binomial as definition
-from euler_jax.engine.fused import machine
 from euler_jax.engine.fused.binomial import binomial
 
 
@@ -20,5 +20,5 @@ def test_draws_are_the_jax_engines_for_every_size_and_chance():
     trials = rng.choice([0, 1, 2, 20, 21, 35, 100, 1000, 1e6, 1e9, 1e12], shape)
     chance, wins = rng.choice([0, 1e-11, 1e-6, 0.003, 0.1, 0.3, 0.5, 0.9, 1 - 1e-10, 1], shape), np.empty(shape)
     with jax.enable_x64(True):
-        machine.run(write, None, 8, key[None], trials[None], chance[None], wins[None])
+        cpu.run(write, None, 8, key[None], trials[None], chance[None], wins[None])
         assert_array_equal(wins, jax.jit(definition.binomial)(key, trials, chance, 1 - chance))

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from euler_jax.engine.fused.graph import Graph, Node, given
-from euler_jax.engine.fused.primitives import PRIMITIVES
-from euler_jax.engine.fused.values import Listing, Value
+from euler_jax.compiler.graph import Graph, Node, given
+from euler_jax.compiler.primitives import PRIMITIVES
+from euler_jax.compiler.values import Listing, Value
 
 
 class Scope:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from euler_jax.engine.fused.values import BOOL, INT, TYPES, Listing, Operand, Value, spelt
+from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value, spelt
 
 Index = Value | int
 ALIGNMENT = 64

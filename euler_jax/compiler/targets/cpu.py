@@ -17,7 +17,7 @@ import numpy as np
 import platformdirs
 
 from euler_jax import files
-from euler_jax.engine.fused.code import ALIGNMENT, Buffer, Code
+from euler_jax.compiler.code import ALIGNMENT, Buffer, Code
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # a call through it releases Python's lock
 _LOCK = threading.Lock()

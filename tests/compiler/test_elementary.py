@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from euler_jax import elementary
+from euler_jax.compiler import elementary
 
 
 @pytest.mark.parametrize(("dtype", "most", "error"), [(np.float32, 1e37, 3e-7), (np.float64, 1e300, 1e-15)])

@@ -7,10 +7,10 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from euler_jax.engine.fused import machine
-from euler_jax.engine.fused.graph import Graph
-from euler_jax.engine.fused.primitives import PRIMITIVES
-from euler_jax.engine.fused.scope import inline
+from euler_jax.compiler.graph import Graph
+from euler_jax.compiler.primitives import PRIMITIVES
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.targets import cpu
 
 EDGES = [0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.75, 1e-9, 7, 33, 1e10, -1e10, np.inf, -np.inf, np.nan]
 
@@ -53,7 +53,7 @@ def test_each_primitive_gives_what_jax_does_at_the_edges_too(dtype, error):
     with jax.enable_x64(dtype is np.float64):
         expected = jax.jit(everything)(x, y)
         results = {name: np.empty(x.shape) for name in expected}
-        machine.run(write, everything, len(EDGES), x, y, results)
+        cpu.run(write, everything, len(EDGES), x, y, results)
     for name, values in results.items():
         assert_allclose(values, np.float64(expected[name]), rtol=error, atol=1e-37, err_msg=name)
 

@@ -13,9 +13,9 @@ from jax.core import ShapedArray
 from jax.extend import core
 from jaxtyping import Array
 
-from euler_jax import elementary
-from euler_jax.engine.fused.primitives import PRIMITIVES
-from euler_jax.engine.fused.values import BOOL, TYPES
+from euler_jax.compiler import elementary
+from euler_jax.compiler.primitives import PRIMITIVES
+from euler_jax.compiler.values import BOOL, TYPES
 
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _SAME_NUMBER = ("broadcast_in_dim", "copy", "stop_gradient")

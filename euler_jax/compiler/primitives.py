@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from jax import lax
 
-from euler_jax.engine.fused.values import Value, call, sqrt, where
+from euler_jax.compiler.values import Value, call, sqrt, where
 
 _OPERATORS = ("add", "sub", "mul", "neg", "abs", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 _INTRINSICS = ("sqrt", "floor", "ceil", "exp", "exp2", "sin", "cos", "tanh")

@@ -21,7 +21,7 @@ def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool 
     """
     partial = checks.flag("partial", partial)
     if Path(path).is_dir():
-        from euler_jax.sweep.gathering import gather
+        from euler_jax.sweep.store.gathering import gather
 
         return gather(Path(path), checkpoints, partial)
     result = results.read(path, "result")

@@ -76,7 +76,7 @@ def report(
     overwrite: output.Overwrite = False,
 ) -> None:
     """Write a sweep's mean curves to summary.csv, and draw its regret in regret.png."""
-    from euler_jax.sweep import figures, tables
+    from euler_jax.sweep.report import figures, tables
 
     with _notices():
         summary = ej.sweep.summary(folder, partial=partial)

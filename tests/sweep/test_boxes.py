@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from euler_jax.sweep import boxes
-from euler_jax.sweep.boxes import Box, Coverage
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.boxes import Box, Coverage
 
 SEEDS = st.sets(st.integers(0, 12), min_size=1).map(sorted)
 KEYS = st.lists(st.sampled_from("abc"), min_size=1, unique=True).map(tuple)

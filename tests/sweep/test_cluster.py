@@ -14,9 +14,10 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.sweep import cluster, code
-from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.spec import read
+from euler_jax.sweep.execute import cluster
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.spec.schema import read
 from tests.sweep.specs import (
     assert_holds,
     garnet,

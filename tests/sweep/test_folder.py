@@ -12,9 +12,10 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.sweep import grid, sealing
-from euler_jax.sweep.folder import Folder
-from euler_jax.sweep.spec import read
+from euler_jax.sweep.spec import grid
+from euler_jax.sweep.spec.schema import read
+from euler_jax.sweep.store import sealing
+from euler_jax.sweep.store.folder import Folder
 from tests.sweep.specs import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -14,9 +14,9 @@ import xarray as xr
 import euler_jax as ej
 from euler_jax.engine.devices import Machine
 from euler_jax.simulation import Settings
-from euler_jax.sweep import sealing
-from euler_jax.sweep.boxes import Box
-from euler_jax.sweep.shards import Order, Shard
+from euler_jax.sweep.execute.shards import Order, Shard
+from euler_jax.sweep.store import sealing
+from euler_jax.sweep.store.boxes import Box
 from tests.models import Accountant
 from tests.sweep.specs import (
     GREEDY,

@@ -11,7 +11,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
-from euler_jax.sweep import figures
+from euler_jax.sweep.report import figures
 from tests.cli import test_run
 from tests.sweep.specs import ENV, GREEDY, run, spec, write
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import euler_jax as ej
-from euler_jax.sweep import code
-from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.spec import read
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.spec.schema import read
 from tests.sweep.specs import ENV, GREEDY, garnet, run, shards, spec, write
 
 ROOT = Path(__file__).parents[2]

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from euler_jax import results
-from euler_jax.sweep.boxes import Box, count
-from euler_jax.sweep.manifest import key_of
+from euler_jax.sweep.store.boxes import Box, count
+from euler_jax.sweep.store.manifest import key_of
 
 _END = struct.Struct("<II")  # the length of the JSON, and the CRC-32 of all before these two numbers
 

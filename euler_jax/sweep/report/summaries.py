@@ -15,9 +15,9 @@ from euler_jax.engine.recorder import CURVE
 from euler_jax.files import PathLike
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import tail
-from euler_jax.sweep import boxes
-from euler_jax.sweep.manifest import Manifest
-from euler_jax.sweep.reading import Piece, Reader
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.manifest import Manifest
+from euler_jax.sweep.store.reading import Piece, Reader
 
 _STATISTICS = ["mean", "std", "low", "high"]
 _MOST_CURVES = 8  # variables that are curves, for the size of a summary

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.sweep import boxes
-from euler_jax.sweep.boxes import Box, Coverage
-from euler_jax.sweep.folder import Folder
-from euler_jax.sweep.manifest import Manifest
-from euler_jax.sweep.sealing import Seal
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.boxes import Box, Coverage
+from euler_jax.sweep.store.folder import Folder
+from euler_jax.sweep.store.manifest import Manifest
+from euler_jax.sweep.store.sealing import Seal
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from euler_jax import checks, results
 from euler_jax.checks import InputError
 from euler_jax.engine.packing import Group, groups
 from euler_jax.engine.recorder import Recorder
-from euler_jax.sweep import boxes
-from euler_jax.sweep.boxes import Box, Coverage
-from euler_jax.sweep.folder import Folder, log
-from euler_jax.sweep.grid import Grid, prefixed
-from euler_jax.sweep.manifest import Manifest
-from euler_jax.sweep.sealing import Seal
-from euler_jax.sweep.stock import backends_of
+from euler_jax.sweep.spec.grid import Grid, prefixed
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.boxes import Box, Coverage
+from euler_jax.sweep.store.folder import Folder, log
+from euler_jax.sweep.store.manifest import Manifest
+from euler_jax.sweep.store.sealing import Seal
+from euler_jax.sweep.store.stock import backends_of
 
 MOST_SHARDS = 10**6
 _CPU_SHARD_BYTES, _ACCELERATOR_SHARD_BYTES = 2**25, 2**30

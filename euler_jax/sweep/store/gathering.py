@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from euler_jax import checks, results
 from euler_jax.engine.recorder import CURVE, RUN
 from euler_jax.simulation import attributes
-from euler_jax.sweep import boxes
-from euler_jax.sweep.manifest import Manifest
-from euler_jax.sweep.reading import Reader
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.manifest import Manifest
+from euler_jax.sweep.store.reading import Reader
 
 _SIZED_BY = {"step": "horizon", "state": "states", "next_state": "states", "action": "actions"}
 

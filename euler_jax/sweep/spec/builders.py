@@ -16,8 +16,8 @@ from euler_jax.envs.catalogue import FAMILIES
 from euler_jax.mdp import MDP
 from euler_jax.mdp.names import brief
 from euler_jax.sources import LIST_OPTIONS, build_env, identifier
-from euler_jax.sweep import code
-from euler_jax.sweep.manifest import key_of
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.store.manifest import key_of
 
 _ANNOTATED_LIST = re.compile(r"list|tuple|sequence|iterable|array", re.IGNORECASE)
 

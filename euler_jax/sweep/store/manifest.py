@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from euler_jax.simulation import Settings
-from euler_jax.sweep.boxes import Box, Spans, edges_of, without
+from euler_jax.sweep.store.boxes import Box, Spans, edges_of, without
 
 
 def key_of(*content: Any) -> str:

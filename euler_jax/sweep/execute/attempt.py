@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from euler_jax.sweep.folder import Folder, log
-from euler_jax.sweep.planning import Plan
-from euler_jax.sweep.sealing import Seal
-from euler_jax.sweep.shards import Parts
+from euler_jax.sweep.execute.planning import Plan
+from euler_jax.sweep.execute.shards import Parts
+from euler_jax.sweep.store.folder import Folder, log
+from euler_jax.sweep.store.sealing import Seal
 
 
 class Attempt:

@@ -15,7 +15,7 @@ from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.simulation import MOST_SEEDS, Settings, checked_seeds
-from euler_jax.sweep.boxes import Spans, spans_of
+from euler_jax.sweep.store.boxes import Spans, spans_of
 
 MOST_BYTES = 4 * 10**6
 _HINTS = (

@@ -12,10 +12,10 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
 from euler_jax.simulation import Settings, Simulation
-from euler_jax.sweep import boxes, sealing
-from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.netcdf import Writer
-from euler_jax.sweep.sealing import Seal
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.store import boxes, sealing
+from euler_jax.sweep.store.netcdf import Writer
+from euler_jax.sweep.store.sealing import Seal
 
 Parts = tuple[bytes, bytes]  # a file's content and its seal
 _writer = Writer()

@@ -12,14 +12,15 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.files import PathLike
 from euler_jax.progress import Listener, reporter
-from euler_jax.sweep import code, local
-from euler_jax.sweep.attempt import Attempt
-from euler_jax.sweep.folder import Folder, log
-from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.planning import Part, Plan, size_text
-from euler_jax.sweep.spec import read
-from euler_jax.sweep.stock import Status, take_stock
-from euler_jax.sweep.stopping import deferred_signals
+from euler_jax.sweep.execute import local
+from euler_jax.sweep.execute.attempt import Attempt
+from euler_jax.sweep.execute.planning import Part, Plan, size_text
+from euler_jax.sweep.execute.stopping import deferred_signals
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.spec.schema import read
+from euler_jax.sweep.store.folder import Folder, log
+from euler_jax.sweep.store.stock import Status, take_stock
 
 
 def run(
@@ -55,7 +56,7 @@ def run(
             plan = Plan(grid, folder, part, machine.platform)
             work = functools.partial(local.work, machine=local.fitted(machine, plan))
         else:
-            from euler_jax.sweep import cluster
+            from euler_jax.sweep.execute import cluster
 
             client = stack.enter_context(cluster.connected(scheduler))
             platform, tasks = cluster.survey(client)

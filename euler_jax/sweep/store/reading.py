@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from euler_jax.checks import InputError
-from euler_jax.sweep import boxes
-from euler_jax.sweep.boxes import Box, Coverage, Spans
-from euler_jax.sweep.folder import Folder
-from euler_jax.sweep.netcdf import Parser
-from euler_jax.sweep.sealing import Seal
-from euler_jax.sweep.stock import backends_of, contributions, take_stock
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.boxes import Box, Coverage, Spans
+from euler_jax.sweep.store.folder import Folder
+from euler_jax.sweep.store.netcdf import Parser
+from euler_jax.sweep.store.sealing import Seal
+from euler_jax.sweep.store.stock import backends_of, contributions, take_stock
 
 _NAMED = 3  # damaged files in a message
 

@@ -18,10 +18,10 @@ from euler_jax.engine.tables import Shape
 from euler_jax.mdp import MDP
 from euler_jax.mdp.names import brief
 from euler_jax.simulation import instance_recipe, numbered
-from euler_jax.sweep import boxes
-from euler_jax.sweep.builders import AgentMaker, AgentOrder, EnvMaker, Maker
-from euler_jax.sweep.manifest import AgentMember, InstanceMember, Manifest, Member, key_of
-from euler_jax.sweep.spec import Entry, EnvEntry, Source
+from euler_jax.sweep.spec.builders import AgentMaker, AgentOrder, EnvMaker, Maker
+from euler_jax.sweep.spec.schema import Entry, EnvEntry, Source
+from euler_jax.sweep.store import boxes
+from euler_jax.sweep.store.manifest import AgentMember, InstanceMember, Manifest, Member, key_of
 
 LIMITS = {"agents": 10**4, "instances": 10**6, "pairs of an agent and an instance": 10**7, "runs": 10**9}
 _KEPT_BYTES = 2**28  # of models; others are built again when their turn comes

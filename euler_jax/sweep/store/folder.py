@@ -13,9 +13,9 @@ from pathlib import Path
 
 from euler_jax import files, results
 from euler_jax.checks import InputError
-from euler_jax.sweep import sealing
-from euler_jax.sweep.manifest import Manifest
-from euler_jax.sweep.sealing import DamageError, Seal
+from euler_jax.sweep.store import sealing
+from euler_jax.sweep.store.manifest import Manifest
+from euler_jax.sweep.store.sealing import DamageError, Seal
 
 log = logging.getLogger("euler_jax.sweep")
 _NAME = "[0-9a-f]" * 24

@@ -12,12 +12,13 @@ import psutil
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
 from euler_jax.files import PathLike
-from euler_jax.sweep import code, local
-from euler_jax.sweep.folder import Folder
-from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.planning import Part, Plan, Todo, size_text
-from euler_jax.sweep.shards import Order, Shard
-from euler_jax.sweep.spec import read
+from euler_jax.sweep.execute import local
+from euler_jax.sweep.execute.planning import Part, Plan, Todo, size_text
+from euler_jax.sweep.execute.shards import Order, Shard
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.spec.schema import read
+from euler_jax.sweep.store.folder import Folder
 
 _TRIAL_SECONDS = 2.0
 _MOST_TRIALS = 12  # further programs are scaled from these by their size

@@ -21,12 +21,12 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
 from euler_jax.engine.task import SECONDS_A_CALL, threads_for
-from euler_jax.sweep import code
-from euler_jax.sweep.attempt import Attempt
-from euler_jax.sweep.builders import AgentMaker, AgentOrder
-from euler_jax.sweep.folder import log
-from euler_jax.sweep.sealing import Seal
-from euler_jax.sweep.shards import Order, Parts, Shard
+from euler_jax.sweep.execute.attempt import Attempt
+from euler_jax.sweep.execute.shards import Order, Parts, Shard
+from euler_jax.sweep.spec import code
+from euler_jax.sweep.spec.builders import AgentMaker, AgentOrder
+from euler_jax.sweep.store.folder import log
+from euler_jax.sweep.store.sealing import Seal
 
 try:
     import distributed

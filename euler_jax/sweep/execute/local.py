@@ -8,9 +8,9 @@ from euler_jax import checks
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.driver import Driver
 from euler_jax.engine.task import threads_for
-from euler_jax.sweep.attempt import Attempt
-from euler_jax.sweep.planning import Plan
-from euler_jax.sweep.shards import Order, Shard
+from euler_jax.sweep.execute.attempt import Attempt
+from euler_jax.sweep.execute.planning import Plan
+from euler_jax.sweep.execute.shards import Order, Shard
 
 _COPIES = 3  # of a shard's result: the arrays, their file, and what the library makes between the two
 

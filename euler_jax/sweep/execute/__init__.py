@@ -1,0 +1,1 @@
+"""Doing the runs that a folder lacks, here or on a cluster."""

@@ -1,0 +1,1 @@
+"""From a spec to its grid of agents, instances and seeds."""

@@ -6,7 +6,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from euler_jax import agents, envs, stats
-from euler_jax.bias import check_leaping
+from euler_jax.analysis.bias import check_leaping
+from euler_jax.analysis.tuning import Tuning, tune
 from euler_jax.checks import InputError
 from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
@@ -15,7 +16,6 @@ from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
 from euler_jax.progress import Progress
 from euler_jax.results import save
 from euler_jax.simulation import simulate
-from euler_jax.tuning import Tuning, tune
 
 if TYPE_CHECKING:
     from euler_jax import plots, sweep

@@ -16,9 +16,9 @@ from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.counts import Counts
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.experience import Memory, Tally, plan_from_evidence
 from euler_jax.engine.general import propose
 from euler_jax.engine.tables import tabulate
+from euler_jax.learner.experience import Memory, Tally, plan_from_evidence
 from euler_jax.mdp import MDP
 from euler_jax.simulation import simulate
 

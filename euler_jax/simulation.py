@@ -17,12 +17,12 @@ from euler_jax.checks import InputError
 from euler_jax.engine import leaping, stepping
 from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.driver import Driver
-from euler_jax.engine.packing import Group, Job, groups
-from euler_jax.engine.recorder import CURVE, ON_REQUEST, Recorder
-from euler_jax.engine.task import Task, threads_for
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
+from euler_jax.runtime.driver import Driver
+from euler_jax.runtime.packing import Group, Job, groups
+from euler_jax.runtime.recorder import CURVE, ON_REQUEST, Recorder
+from euler_jax.runtime.task import Task, threads_for
 
 Item = TypeVar("Item", Agent, MDP)
 Agents = Agent | Iterable[Agent] | Mapping[str, Agent]

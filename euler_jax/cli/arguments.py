@@ -11,8 +11,8 @@ import typer
 from euler_jax import agents, checks
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
+from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.mdp import MDP
-from euler_jax.sources import LIST_OPTIONS, build_env, identifier
 
 ENV_HELP = "A name from `euler-jax list`, a .csv or .npz file, or a Gymnasium id such as FrozenLake-v1."
 Env = Annotated[str, typer.Option(metavar="NAME", help=ENV_HELP)]

@@ -14,8 +14,8 @@ from euler_jax.engine import leaping, stepping
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.lanes import COMPILER_OPTIONS
 from euler_jax.engine.layout import share_out
-from euler_jax.engine.packing import Group
 from euler_jax.engine.runs import Reading, Tile
+from euler_jax.runtime.packing import Group
 
 _GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
 _TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()

@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.mdp import gymnasium_table, names, storage
-from euler_jax.mdp.arrays import outcomes_from_arrays
+from euler_jax.mdp import names
+from euler_jax.mdp.formats import gymnasium_table, storage
+from euler_jax.mdp.formats.arrays import outcomes_from_arrays
+from euler_jax.mdp.formats.source import Source
 from euler_jax.mdp.outcomes import Outcomes
-from euler_jax.mdp.source import Source
 from euler_jax.mdp.starts import Start, Starts, by_label
 from euler_jax.mdp.units import RewardRange
 

@@ -39,7 +39,7 @@ def _operations(mdp: ej.MDP) -> tuple[int, int]:
 def _peak(operation: Callable[[Value, Value], Value]) -> float:
     """Single float32 operations a second, in full vectors."""
     numbers = np.full((1, _CHAINS, yardstick.vector_lanes()), 0.5, np.float32)
-    taken = seconds(machine.run, _repeat, operation, numbers.shape[-1], numbers, repeats=3)
+    taken = seconds(cpu.run, _repeat, operation, numbers.shape[-1], numbers, repeats=3)
     return _ROUNDS * numbers.size / taken
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from euler_jax.engine import packing
+from euler_jax.runtime import packing
 from tests.models import Accountant, small
 
 GREEDY = Euler(bonus_scale=0.002)  # leaves the caps early, so that the last bit of a bound can change an action

@@ -10,9 +10,10 @@ import pytest
 from benchmarks.kernels import launches
 
 import euler_jax as ej
-from euler_jax.engine import packing, placement
+from euler_jax.engine import placement
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.lanes import COMPILER_OPTIONS
+from euler_jax.runtime import packing
 from tests.models import small
 
 

@@ -19,8 +19,8 @@ from euler_jax import results
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.driver import Driver
-from euler_jax.engine.task import SECONDS_A_CALL, threads_for
+from euler_jax.runtime.driver import Driver
+from euler_jax.runtime.task import SECONDS_A_CALL, threads_for
 from euler_jax.sweep.execute.attempt import Attempt
 from euler_jax.sweep.execute.shards import Order, Parts, Shard
 from euler_jax.sweep.spec import code

@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.driver import Driver
 from euler_jax.files import PathLike
+from euler_jax.runtime.driver import Driver
 from euler_jax.sweep.execute import local
 from euler_jax.sweep.execute.planning import Part, Plan, Todo, size_text
 from euler_jax.sweep.execute.shards import Order, Shard

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from euler_jax import checks
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.driver import Driver
-from euler_jax.engine.task import threads_for
+from euler_jax.runtime.driver import Driver
+from euler_jax.runtime.task import threads_for
 from euler_jax.sweep.execute.attempt import Attempt
 from euler_jax.sweep.execute.planning import Plan
 from euler_jax.sweep.execute.shards import Order, Shard

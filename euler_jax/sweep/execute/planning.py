@@ -13,8 +13,8 @@ import numpy as np
 
 from euler_jax import checks, results
 from euler_jax.checks import InputError
-from euler_jax.engine.packing import Group, groups
-from euler_jax.engine.recorder import Recorder
+from euler_jax.runtime.packing import Group, groups
+from euler_jax.runtime.recorder import Recorder
 from euler_jax.sweep.spec.grid import Grid, prefixed
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.boxes import Box, Coverage

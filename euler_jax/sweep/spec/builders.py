@@ -13,9 +13,9 @@ from euler_jax.agents.catalogue import AGENTS, recipe
 from euler_jax.agents.component import Component
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import FAMILIES
+from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.mdp import MDP
 from euler_jax.mdp.names import brief
-from euler_jax.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.sweep.spec import code
 from euler_jax.sweep.store.manifest import key_of
 

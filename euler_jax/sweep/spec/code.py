@@ -17,7 +17,7 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.storage import SUFFIXES
+from euler_jax.mdp.formats.storage import SUFFIXES
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _LIBRARIES = [

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from euler_jax import checks, results
-from euler_jax.engine.recorder import CURVE, RUN
+from euler_jax.runtime.recorder import CURVE, RUN
 from euler_jax.simulation import attributes
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.manifest import Manifest

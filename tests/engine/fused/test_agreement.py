@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.engine import packing
+from euler_jax.runtime import packing
 from tests.models import Dithering, Simple
 
 

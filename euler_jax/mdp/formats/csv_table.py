@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.csv_rows import COLUMNS, Rows, Spellings, number, read_rows
-from euler_jax.mdp.source import FORMAT, FORMAT_VERSION, Source, check_version, gather_episodic
+from euler_jax.mdp.formats.csv_rows import COLUMNS, Rows, Spellings, number, read_rows
+from euler_jax.mdp.formats.source import FORMAT, FORMAT_VERSION, Source, check_version, gather_episodic
 
 if TYPE_CHECKING:
     from euler_jax.mdp.model import MDP

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
-from euler_jax.engine.packing import Batch
-from euler_jax.engine.task import SECONDS_A_CALL, Key, Task
+from euler_jax.runtime.packing import Batch
+from euler_jax.runtime.task import SECONDS_A_CALL, Key, Task
 
 Work = TypeVar("Work", bound=Task)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.engine.devices import Machine, pinned_settings
-from euler_jax.engine.packing import Batch, Group
 from euler_jax.engine.placement import place
-from euler_jax.engine.recorder import Recorder
+from euler_jax.runtime.packing import Batch, Group
+from euler_jax.runtime.recorder import Recorder
 
 SECONDS_A_CALL = 0.2
 Key = tuple[int, int]  # a group, and a batch of it

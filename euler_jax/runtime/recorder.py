@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from euler_jax import checks
-from euler_jax.engine.packing import Batch, Job
 from euler_jax.engine.runs import Reading, Runs
 from euler_jax.engine.survey import is_random
 from euler_jax.mdp import MDP
+from euler_jax.runtime.packing import Batch, Job
 
 RUN = ("agent", "instance", "seed")
 CURVE = (*RUN, "episode")

@@ -10,7 +10,7 @@ from euler_jax import checks, envs, files
 from euler_jax.checks import InputError
 from euler_jax.envs.maps import MOST_CELLS
 from euler_jax.mdp import MDP
-from euler_jax.mdp.storage import SUFFIXES
+from euler_jax.mdp.formats.storage import SUFFIXES
 
 LIST_OPTIONS = ("reward_range", "start", "start_sequence", "reward_schedule", "desc")  # of files and Gymnasium
 _MOST_MAP_BYTES = 10 * MOST_CELLS

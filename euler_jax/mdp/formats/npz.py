@@ -9,10 +9,10 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.arrays import outcomes_from_arrays
-from euler_jax.mdp.csv_rows import COLUMNS
+from euler_jax.mdp.formats.arrays import outcomes_from_arrays
+from euler_jax.mdp.formats.csv_rows import COLUMNS
+from euler_jax.mdp.formats.source import FORMAT, FORMAT_VERSION, Source, check_version
 from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes
-from euler_jax.mdp.source import FORMAT, FORMAT_VERSION, Source, check_version
 
 if TYPE_CHECKING:
     from euler_jax.mdp.model import MDP

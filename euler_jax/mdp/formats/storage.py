@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from euler_jax import checks, files
 from euler_jax.checks import InputError
-from euler_jax.mdp import csv_table, npz
-from euler_jax.mdp.source import Source
+from euler_jax.mdp.formats import csv_table, npz
+from euler_jax.mdp.formats.source import Source
 
 if TYPE_CHECKING:
     from euler_jax.mdp.model import MDP

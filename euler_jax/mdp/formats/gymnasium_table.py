@@ -9,8 +9,8 @@ import numpy as np
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
+from euler_jax.mdp.formats.source import Source, gather_episodic
 from euler_jax.mdp.outcomes import check_size
-from euler_jax.mdp.source import Source, gather_episodic
 
 # These leave states, actions and rewards as the table gives them.
 _HARMLESS_WRAPPERS = {

@@ -1,0 +1,1 @@
+"""Checks and searches that are built on `simulate`."""

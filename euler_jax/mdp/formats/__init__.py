@@ -1,0 +1,1 @@
+"""Models as people hold them: arrays, tables, archives and Gymnasium environments."""

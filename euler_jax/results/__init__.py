@@ -1,0 +1,25 @@
+"""Results: their variables, their Dataset and their files."""
+
+from euler_jax.results.files import (
+    FORMAT_VERSION,
+    check_version,
+    encode,
+    kept_checkpoints,
+    read,
+    save,
+    stamp,
+    versions,
+    write,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "check_version",
+    "encode",
+    "kept_checkpoints",
+    "read",
+    "save",
+    "stamp",
+    "versions",
+    "write",
+]

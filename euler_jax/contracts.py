@@ -14,11 +14,13 @@ from euler_jax import checks
 from euler_jax.agents import Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
-from euler_jax.engine.counts import Counts
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.general import propose
+from euler_jax.engine.scan.backward import plan_alone
+from euler_jax.engine.scan.estimates import estimate
+from euler_jax.engine.scan.general import propose
+from euler_jax.engine.state import Counts
 from euler_jax.engine.tables import tabulate
-from euler_jax.learner.experience import Memory, Tally, plan_from_evidence
+from euler_jax.learner.experience import Memory, Tally
 from euler_jax.mdp import MDP
 from euler_jax.simulation import simulate
 
@@ -80,8 +82,8 @@ def _check_purity(agent: CountAgent | GeneralAgent, mdp: MDP) -> None:
     def once(agent: CountAgent | GeneralAgent, setting: Setting, key: jax.Array) -> Any:
         if isinstance(agent, CountAgent):
             tables = jax.tree.map(lambda table: jnp.asarray(table)[..., None], tabulate(mdp, np.float32)[0])
-            evidence = Counts.empty(tables, 1, jnp.int32, per_step=agent.per_step).evidence(tables)
-            return plan_from_evidence(agent, evidence, setting, key)
+            counted = tables.gaps.shape[: agent.per_step] + tables.successor.shape
+            return plan_alone(agent, estimate(Counts(jnp.zeros(counted, jnp.int32), None), tables), setting, key)
         first = agent.start(setting)
         later = agent.update(first, _episode((np.zeros(_HORIZON, int),) * 2, np.zeros(_HORIZON)), setting)
         before, after = (jax.tree.map(lambda t: f"{jnp.result_type(t)}{np.shape(t)}", one) for one in (first, later))
@@ -167,12 +169,12 @@ def _faults(
     estimates = np.split(g(horizon**2 * shares * (1 - shares)), np.cumsum(sizes + 1)[:-1])
     true, lower_order = g(horizon**2 * chance * (1 - chance)), rest(sizes)
     missed = drifted = 0.0
-    for size, estimate, small in zip(sizes, estimates, lower_order, strict=True):
+    for size, estimated, small in zip(sizes, estimates, lower_order, strict=True):
         hits, root = np.arange(size + 1), math.sqrt(size)
         weight = scipy.stats.binom.pmf(hits, size, chance)
         covered = horizon * abs(hits / size - chance) <= slack * (true / root + small)
         missed = max(missed, (weight * ~covered).sum(axis=1).max())
-        drifted = max(drifted, (weight * ~(abs(estimate - true) <= slack * constants.b_p / root)).sum(axis=1).max())
+        drifted = max(drifted, (weight * ~(abs(estimated - true) <= slack * constants.b_p / root)).sum(axis=1).max())
     # Two centred, proportional vectors of values are as far apart as their deviations, and no others are nearer.
     deviations = np.append(0, np.geomspace(1e-4, horizon / 2, 200))
     along = g(deviations**2)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,14 +14,14 @@ from euler_jax import checks, results
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
-from euler_jax.engine import leaping, stepping
-from euler_jax.engine.backends import BACKENDS
+from euler_jax.engine.backends import CHOICES
 from euler_jax.engine.devices import Machine
+from euler_jax.engine.state import EXACT, LEAPING
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
-from euler_jax.runtime.driver import Driver
-from euler_jax.runtime.packing import Group, Job, groups
-from euler_jax.runtime.recorder import CURVE, ON_REQUEST, Recorder
+from euler_jax.results.dataset import labelled_dataset
+from euler_jax.results.variables import ON_REQUEST
+from euler_jax.runtime.packing import Job
 from euler_jax.runtime.task import Task, threads_for
 
 Item = TypeVar("Item", Agent, MDP)
@@ -72,22 +72,15 @@ def simulate(
         `leap`. The attributes say how to get the same numbers again.
     """
     by_agent, by_instance = labelled(agents, mdps)
-    settings = Settings.checked(episodes, checkpoints, planned_episodes, record, leap, backend)
+    options = RunOptions.checked(episodes, checkpoints, planned_episodes, record, leap, backend)
     machine = Machine.local(workers)
-    simulation = Simulation(by_agent, by_instance, checked_seeds(seeds), settings, machine)
-    driver = Driver([simulation], threads_for(simulation.groups, machine))
+    simulation = Simulation(by_agent, by_instance, checked_seeds(seeds), options, machine)
     with reporter(progress) as report:
-
-        def watch() -> bool:
-            report(simulation.share_done)
-            return True
-
-        driver.run(watch)
-        report(1.0)
+        simulation.task.finish(threads_for(simulation.task.groups, machine), report)
     return simulation.result()
 
 
-class Settings(NamedTuple):
+class RunOptions(NamedTuple):
     """What all the runs of a simulation share."""
 
     episodes: int
@@ -100,7 +93,7 @@ class Settings(NamedTuple):
     @classmethod
     def checked(
         cls, episodes: Any, checkpoints: Any, planned_episodes: Any, record: Any, leap: Any, backend: Any
-    ) -> "Settings":
+    ) -> "RunOptions":
         episodes = checks.whole("episodes", episodes)
         leap = None if leap is None else checked_tolerance("leap", leap)
         if episodes > MOST_PLANNED:
@@ -112,11 +105,11 @@ class Settings(NamedTuple):
             planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
             record=_extras(record),
             leap=leap,
-            backend=checks.choice("backend", backend, BACKENDS),
+            backend=checks.choice("backend", backend, CHOICES),
         )
 
     def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
-        """These runs as the engine takes them, if it can."""
+        """These runs as the runtime takes them, if it can."""
         if self.leap is not None:
             _check_leaping(agents, mdps, platform)
         _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
@@ -131,7 +124,7 @@ class Settings(NamedTuple):
         )
 
 
-class Simulation(Task):
+class Simulation:
     """A task whose agents and instances have labels, and which ends in a Dataset."""
 
     def __init__(
@@ -139,25 +132,39 @@ class Simulation(Task):
         agents: Mapping[str, Agent],
         mdps: Mapping[str, MDP],
         seeds: NDArray[np.int64],
-        settings: Settings,
+        options: RunOptions,
         machine: Machine,
     ) -> None:
-        self._agents, self._mdps, self._settings, self._machine = agents, mdps, settings, machine
-        self._job = settings.job(agents, mdps, seeds, machine.platform)
-        super().__init__(groups(self._job, machine.platform), machine, Recorder(self._job, settings.record))
+        self._agents, self._mdps, self._options, self._device = agents, mdps, options, machine.kind
+        self.task = Task(options.job(agents, mdps, seeds, machine.platform), options.record, machine)
 
     def result(self) -> xr.Dataset:
-        dataset = _dataset(self._job, self.groups, self.recorder)
-        return dataset.assign_coords(agent=list(self._agents), instance=list(self._mdps)).assign_attrs(
-            attributes(
-                self._settings,
-                agents={label: recipe(agent) for label, agent in self._agents.items()},
-                instances={label: instance_recipe(mdp) for label, mdp in self._mdps.items()},
-                backends={group.backend for group in self.groups},
-                devices={self._machine.kind},
-                versions=results.versions(),
-            )
+        job, recorder = self.task.job, self.task.recorder
+        width = np.zeros((len(job.agents), len(job.mdps)), np.int64)
+        backend = np.empty(width.shape, object)
+        for group in self.task.groups:
+            cells = np.ix_(group.agents, group.instances)
+            width[cells], backend[cells] = group.width, group.backend.name
+        dataset = labelled_dataset(
+            recorder.variables,
+            recorder.arrays,
+            caveats={label: agent.caveat() or "" for label, agent in self._agents.items()},
+            instances=self._mdps,
+            seeds=job.seeds,
+            episodes=job.checkpoints,
+            optimal_value=recorder.optimal_value,
+            backend=backend,
+            width=width,
         )
+        described = attributes(
+            self._options,
+            agents={label: recipe(agent) for label, agent in self._agents.items()},
+            instances={label: instance_recipe(mdp) for label, mdp in self._mdps.items()},
+            backends=set(backend.flat),
+            devices={self._device},
+            versions=results.versions(),
+        )
+        return dataset.assign_attrs(described)
 
 
 def instance_recipe(mdp: MDP) -> dict[str, Any]:
@@ -165,7 +172,7 @@ def instance_recipe(mdp: MDP) -> dict[str, Any]:
 
 
 def attributes(
-    settings: Settings,
+    options: RunOptions,
     *,
     agents: Mapping[str, Any],
     instances: Mapping[str, Any],
@@ -175,20 +182,20 @@ def attributes(
 ) -> dict[str, Any]:
     """How to get a result again. `agents` and `instances` hold each label's recipe."""
     described = {
-        "episodes": settings.episodes,
-        "planned_episodes": settings.planned_episodes,
+        "episodes": options.episodes,
+        "planned_episodes": options.planned_episodes,
         "backend": ", ".join(sorted(backends)),
         "device": ", ".join(sorted(devices)),
-        "settings": json.dumps({"agents": agents, "instances": instances, "record": settings.record}, default=repr),
+        "settings": json.dumps({"agents": agents, "instances": instances, "record": options.record}, default=repr),
         "versions": json.dumps(versions),
     }
-    return results.stamp("result") | described | ({} if settings.leap is None else {"leap": settings.leap})
+    return results.stamp("result") | described | ({} if options.leap is None else {"leap": options.leap})
 
 
 def checked_tolerance(name: str, leap: Any) -> float:
     tolerance = checks.real(name, leap, most=1)
     if tolerance <= 0:
-        raise InputError(f"{name} is {leap!r}; it must be above 0, such as 0.01 (the exact engine needs no tolerance)")
+        raise InputError(f"{name} is {leap!r}; it must be above 0, such as 0.01 (exact runs need no tolerance)")
     return tolerance
 
 
@@ -206,7 +213,7 @@ def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], platfor
 
 
 def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
-    most = (stepping if leap is None else leaping).MOST_STEPS // horizon
+    most = (EXACT if leap is None else LEAPING).most_steps // horizon
     if episodes > most:
         cure = "leap (leap=0.01 in Python or a spec, --leap 0.01 in a command)" if leap is None else "ask for fewer"
         raise InputError(f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most {most:,}; {cure}")
@@ -270,29 +277,3 @@ def _extras(record: str | Iterable[str]) -> list[str]:
     wanted = record if isinstance(record, Iterable) and not isinstance(record, str) else [record]
     names = {checks.choice("record", name, [*ON_REQUEST, "all"]) for name in wanted}
     return [name for name in ON_REQUEST if name in names or "all" in names]
-
-
-def _dataset(job: Job, programs: Sequence[Group], recorder: Recorder) -> xr.Dataset:
-    widths = np.zeros((len(job.agents), len(job.mdps)), np.int64)
-    backends = np.empty(widths.shape, object)
-    for group in programs:
-        cells = np.ix_(group.agents, group.instances)
-        widths[cells], backends[cells] = group.width, group.backend
-    variables = {
-        name: (variable.dims, recorder.arrays[name], {"long_name": variable.meaning})
-        for name, variable in recorder.variables.items()
-    }
-    dataset = xr.Dataset(variables)
-    return dataset.assign_coords(
-        {dim: np.arange(size) for dim, size in dataset.sizes.items() if dim not in CURVE},
-    ).assign_coords(
-        seed=job.seeds,
-        episode=job.checkpoints,
-        caveat=("agent", [agent.caveat() or "" for agent in job.agents]),
-        optimal_value=("instance", recorder.optimal_value),
-        backend=(("agent", "instance"), backends.astype(str)),
-        width=(("agent", "instance"), widths),
-        states=("instance", [mdp.states for mdp in job.mdps]),
-        actions=("instance", [mdp.actions for mdp in job.mdps]),
-        horizon=("instance", [mdp.horizon for mdp in job.mdps]),
-    )

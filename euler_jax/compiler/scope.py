@@ -62,19 +62,23 @@ class Scope:
 
 
 def inline(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call an elementwise `jnp` function on pytrees of a kernel's values. Both backends then share its definition."""
-    values, structure = jax.tree.flatten(arguments)
-    graph, results = _traced(function, structure, tuple(value.dtype for value in values))
-    scope = Scope(values[0].code, graph).given(**{str(index): value for index, value in enumerate(values)})
+    """Call an elementwise `jnp` function on pytrees of a kernel's values. All backends then share its definition.
+
+    Other leaves, such as numbers and words, reach the function as they are.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    values = {str(index): leaf for index, leaf in enumerate(leaves) if isinstance(leaf, Value)}
+    graph, results = _traced(function, structure, *(leaf.dtype if isinstance(leaf, Value) else leaf for leaf in leaves))
+    scope = Scope(next(iter(values.values())).code, graph).given(**values)
     return jax.tree.unflatten(results, [scope[str(index)] for index in range(results.num_leaves)])
 
 
-@functools.cache
-def _traced(function: Callable[..., Any], structure: Any, dtypes: tuple[np.dtype, ...]) -> tuple[Graph, Any]:
+@functools.lru_cache(None, typed=True)
+def _traced(function: Callable[..., Any], structure: Any, *leaves: Any) -> tuple[Graph, Any]:
     structures = []
 
     def flat() -> dict[str, Array]:
-        inputs = [given(str(index), dtype) for index, dtype in enumerate(dtypes)]
+        inputs = [given(str(index), leaf) if isinstance(leaf, np.dtype) else leaf for index, leaf in enumerate(leaves)]
         results, form = jax.tree.flatten(function(*jax.tree.unflatten(structure, inputs)))
         structures.append(form)
         return {str(index): result for index, result in enumerate(results)}

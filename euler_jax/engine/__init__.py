@@ -1,5 +1,11 @@
-"""The batched engine. Nothing here is public.
+"""What a run is, and the backends that compute it. Nothing here is public.
 
 A run is one agent on one instance with one seed. A tile is a fixed number of runs, its lanes, held on the last axis
-of every array so that the processor's vector lanes hold runs. A batch is the tiles that one call advances, `vmap`ped.
+of every array so that the processor's vector lanes hold runs. A batch is the tiles that one call advances.
+
+    interface, layout, devices, backends    what a backend is, and which one runs
+    state, tables                           the plain records that all backends share
+    rules, noise, binomial                  the elementwise rules that all backends share
+    scan                                    the JAX backend, which is the definition: begin at `scan/exact.py`
+    fused                                   the same, written as one kernel
 """

@@ -1,32 +1,31 @@
-"""Which backend runs an agent. The choice never depends on the number of runs, or a seed's curve would."""
+"""Which backend runs a program. The choice never depends on the number of runs, or a seed's curve would."""
 
-from typing import Any
+import contextlib
+import pkgutil
 
-from euler_jax.agents import Agent, CountAgent
 from euler_jax.checks import InputError
-from euler_jax.engine import leaping, stepping
-from euler_jax.engine.tables import Shape
+from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.engine.interface import Backend, Program
 
-BACKENDS = ("auto", "jax", "fused")
+# Imported when first asked for, since loading LLVM takes time that other backends can save.
+BACKENDS = {
+    "jax": "euler_jax.engine.scan.engine:JaxBackend",
+    "fused": "euler_jax.engine.fused.engine:FusedBackend",
+}
+CHOICES = ("auto", *BACKENDS)
 
 
-def choose(wanted: str, agent: Agent, shape: Shape, platform: str, *, leaps: bool) -> tuple[str, Any]:
-    """The backend's name and its engine: `stepping`, `leaping`, or a fused one with the same interface."""
-    definition = leaping if leaps else stepping
-    if wanted == "jax":
-        return "jax", definition
-    if platform != "cpu":
-        reason = f"it is for CPUs, and JAX's default device is a {platform.upper()} (set JAX_PLATFORMS=cpu)"
-    elif not isinstance(agent, CountAgent):
-        reason = "it is for count-based agents, and this is a general one"
-    else:
-        from euler_jax.compiler.graph import UnsupportedError
-        from euler_jax.engine.fused.engine import FusedEngine  # loading LLVM takes time that other backends can save
+def choose(wanted: str, program: Program) -> Backend:
+    if wanted == "auto":
+        with contextlib.suppress(UnsupportedError):
+            return _build("fused", program)
+        return _build("jax", program)
+    try:
+        return _build(wanted, program)
+    except UnsupportedError as error:
+        label = program.agent.label
+        raise InputError(f'the {wanted} backend cannot run {label}: {error}; use backend "auto" or "jax"') from error
 
-        try:
-            return "fused", FusedEngine(agent, shape, definition)
-        except UnsupportedError as error:
-            reason = f"it takes elementwise formulas only, and these use {error}"
-    if wanted == "fused":
-        raise InputError(f'the fused backend cannot run {agent.label}: {reason}; use backend "auto" or "jax"')
-    return "jax", definition
+
+def _build(name: str, program: Program) -> Backend:
+    return pkgutil.resolve_name(BACKENDS[name])(program)

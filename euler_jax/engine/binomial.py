@@ -1,4 +1,4 @@
-"""Binomial draws in float64, exact for any n up to 2^53, in a few whole-array passes.
+"""The formulas of binomial draws in float64, exact for any n up to 2^53.
 
 Small means are drawn by inversion, and others by transformed rejection (Hörmann, "The generation of binomial random
 variates", 1993: algorithm BTRS). Each entry's draw depends on its own key and position alone.
@@ -12,21 +12,9 @@ from jax import lax
 from jaxtyping import Array, Float, UInt32
 
 from euler_jax.compiler.elementary import log, log1p
-from euler_jax.engine.noise import threefry
 
 LEAST_MEAN = 10  # for which BTRS holds
 INVERSION_TERMS = 47  # below that mean, a larger count has probability under 2^-53
-
-
-def binomial(key: UInt32[Array, "2 lanes"], trials: Array, win: Array, lose: Array) -> Float[Array, "... lanes"]:
-    """The wins in `trials`, at odds of `win` to `lose`. Both are given, since 1 - p loses the digits of a small one."""
-    trials, chance = jnp.broadcast_arrays(trials, rarer_chance(win, lose))
-    mean = trials * chance
-    count = jnp.where(mean >= LEAST_MEAN, -1.0, 0.0)  # -1 marks an entry that is still to be drawn
-    small = (mean > 0) & (mean < LEAST_MEAN)
-    count = lax.cond(small.any(), lambda: jnp.where(small, _inversion(key, trials, chance), count), lambda: count)
-    count = _rejection(key, Hat.of(trials, chance), count)
-    return jnp.where(win > lose, trials - count, count)
 
 
 def rarer_chance(win: Array, lose: Array) -> Array:
@@ -95,31 +83,6 @@ class Hat(NamedTuple):
 
 def _edge(u: Array) -> Array:
     return 0.5 - jnp.abs(u - 0.5)
-
-
-def _uniform(key: UInt32[Array, "2 lanes"], shape: tuple[int, ...], attempt: Array | int) -> Float[Array, "... lanes"]:
-    position = jnp.arange(math.prod(shape[:-1]), dtype=jnp.uint32).reshape(*shape[:-1], 1)
-    return unit(*threefry(key, position, jnp.asarray(attempt, jnp.uint32)))
-
-
-def _inversion(key: Array, n: Array, p: Array) -> Array:
-    left, mass, odds = _uniform(key, n.shape, 0), chance_of_none(n, p), p / (1 - p)
-    count = jnp.zeros_like(n)
-    for k in range(INVERSION_TERMS):
-        left -= mass
-        count += left > 0
-        mass *= (n - k) * odds * (1 / (k + 1))
-    return jnp.minimum(count, n)
-
-
-def _rejection(key: Array, hat: Hat, count: Array) -> Array:
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        number, count = state
-        u, v = _uniform(key, count.shape, number), _uniform(key, count.shape, number + 1)
-        k = hat.propose(u)
-        return number + 2, jnp.where((count < 0) & hat.accepts(u, v, k), k, count)
-
-    return lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.uint32(1), count))[1]
 
 
 def _stirling(k: Array) -> Array:

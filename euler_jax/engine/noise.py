@@ -1,7 +1,7 @@
 """Random numbers as a pure function of seed, instance, purpose, episode and position.
 
 The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the one JAX uses. It is written out here in plain
-operators, so that it serves NumPy and JAX alike, fuses, and does not depend on JAX's configuration.
+operators, so that it serves NumPy, JAX and kernels alike, and does not depend on JAX's configuration.
 """
 
 from enum import IntEnum
@@ -16,7 +16,7 @@ from euler_jax.mdp import MDP
 from euler_jax.mdp.model import digest
 
 CERTAIN = 2**31  # draws have 31 bits, so that a threshold for probability 1 fits in 32
-NORMALS = np.uint32(2**31)  # the first position of an agent's normal draws; those before it break ties
+_NORMALS = np.uint32(2**31)  # the first position of an agent's normal draws; those before it break ties
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -27,6 +27,15 @@ class Stream(IntEnum):
     ACTIONS = 1
     AGENT = 2
     LEAPS = 3
+
+
+class Purpose(IntEnum):
+    """What a leap draws numbers for."""
+
+    START = 0
+    ACTIONS = 1
+    MOVES = 2
+    REWARDS = 3
 
 
 def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
@@ -56,19 +65,25 @@ def run_keys(
     return np.array([threefry(run, np.uint32(stream), np.uint32(0)) for stream in Stream])
 
 
-def words(
-    key: UInt32[Array, "2 lanes"], episode: Array, position: Array | int
-) -> tuple[UInt32[Array, "... lanes"], UInt32[Array, "... lanes"]]:
-    """Two random words for each position within an episode, in each lane."""
-    return threefry(key, episode.astype(jnp.uint32), jnp.asarray(position, jnp.uint32)[..., None])
+def words(key: Any, episode: Any, position: Any) -> tuple[Any, Any]:
+    """Two random words for a position within an episode."""
+    return threefry(key, episode.astype(np.uint32), position.astype(np.uint32))
 
 
-def draws(
-    key: UInt32[Array, "2 lanes"], episode: Array, position: Array | int
-) -> tuple[UInt32[Array, "... lanes"], UInt32[Array, "... lanes"]]:
+def draws(key: Any, episode: Any, position: Any) -> tuple[Any, Any]:
     """The same as `words`, uniform on range(CERTAIN)."""
     first, second = words(key, episode, position)
     return first >> 1, second >> 1
+
+
+def tie_draw(key: Any, episode: Any, step: Any, pair: Any, pairs: int) -> Any:
+    """The draw that ranks a pair among those that it ties with."""
+    return draws(key, episode, step * pairs + pair)[0]
+
+
+def normal_words(key: Any, episode: Any, step: Any, counter: Any, pairs: int) -> tuple[Any, Any]:
+    """What `normals` takes. The first of the two draws of each counter go to the first half of the pairs."""
+    return words(key, episode, _NORMALS + (step * normal_counters(pairs) + counter).astype(np.uint32))
 
 
 def normal_counters(draws: int) -> int:

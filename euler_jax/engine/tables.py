@@ -7,9 +7,10 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.agents import Setting
 from euler_jax.engine import noise
-from euler_jax.engine.lanes import FAN_IN
 from euler_jax.mdp import MDP
 from euler_jax.mdp.solution import induction
+
+FAN_IN = 8  # the longest list that XLA sums in one vectorised loop; longer ones are cut into blocks of it
 
 
 class Shape(NamedTuple):
@@ -24,7 +25,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, mdp: MDP) -> "Shape":
-        """Long outcome lists are padded to whole blocks of `fold`, and start sequences to a power of two."""
+        """Long outcome lists are padded to whole blocks, and start sequences to a power of two."""
         widest = mdp.outcomes.widest
         outcomes = widest if widest <= FAN_IN else widest + -widest % FAN_IN
         sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
@@ -42,6 +43,11 @@ class Shape(NamedTuple):
     def entries(self) -> int:
         """The size of the padded outcome lists."""
         return self.states * self.actions * self.outcomes
+
+    @property
+    def effort(self) -> int:
+        """One run's work in an episode, in arbitrary units."""
+        return self.horizon * (self.entries + 32)
 
     @property
     def count_bytes(self) -> int:

@@ -14,8 +14,10 @@ from jaxtyping import Array, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
-from euler_jax.engine.general import propose, run_bytes
-from euler_jax.engine.planner import Ending, Evidence, Steps, backward_step
+from euler_jax.engine.layout import memory_bytes
+from euler_jax.engine.scan.backward import plan_alone
+from euler_jax.engine.scan.estimates import Ending, Estimates, Steps
+from euler_jax.engine.scan.general import propose
 
 
 class Tally:
@@ -103,25 +105,12 @@ def _plan_from_counts(
     setting: Setting,
     key: Array,
 ) -> tuple[Bracket, Array]:
-    def read(statistics: list[Array]) -> Evidence:
+    def read(statistics: list[Array]) -> Estimates:
         frequency, visits, mean, variance = statistics
-        return Evidence(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
+        return Estimates(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
 
     steps = Steps(by_step[0], read, by_step[1]) if by_step else None
-    return plan_from_evidence(agent, read(tables)._replace(steps=steps, ending=ending), setting, key)
-
-
-def plan_from_evidence(agent: CountAgent, evidence: Evidence, setting: Setting, key: Array) -> tuple[Bracket, Array]:
-    """One run's bounds and policy at every step, from evidence with one lane."""
-    plan_step = backward_step(agent, evidence, setting, key[:, None])
-
-    def step(following: Bracket, index: Array) -> tuple[Bracket, tuple[Bracket, Array]]:
-        bounds, policy = plan_step(following, index)
-        return bounds, (bounds, policy)
-
-    zero = jnp.zeros((setting.states, 1))
-    _, plan = lax.scan(step, Bracket(zero, zero), jnp.arange(setting.horizon, dtype=jnp.int32), reverse=True)
-    return jax.tree.map(lambda table: table[..., 0], plan)
+    return plan_alone(agent, read(tables)._replace(steps=steps, ending=ending), setting, key)
 
 
 class Memory:
@@ -129,7 +118,7 @@ class Memory:
 
     def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
         what = f"{agent.name} with {setting.states:,} states"
-        checks.memory(what, run_bytes(agent, setting), "use a smaller model, or a count-based agent")
+        checks.memory(what, memory_bytes(agent, setting), "use a smaller model, or a count-based agent")
         self._agent, self._memory = agent, _start(agent, setting)
 
     def observe(self, episodes: Episode, setting: Setting) -> None:

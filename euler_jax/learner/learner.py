@@ -18,8 +18,8 @@ from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Setting, 
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.rollout import sample_policy
-from euler_jax.engine.survey import is_random
+from euler_jax.engine.rules import is_random
+from euler_jax.engine.scan.rollout import sample_policy
 from euler_jax.files import PathLike
 from euler_jax.learner.experience import Memory, Tally
 from euler_jax.mdp.model import LONGEST_HORIZON

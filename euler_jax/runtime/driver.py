@@ -3,27 +3,36 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from euler_jax.runtime.packing import Batch
-from euler_jax.runtime.task import SECONDS_A_CALL, Key, Task
-
-Work = TypeVar("Work", bound=Task)
+SECONDS_A_CALL = 0.2
 
 
-class Driver(Generic[Work]):
+class Work(Protocol):
+    """A `Task`, as the driver sees it."""
+
+    @property
+    def finished(self) -> bool: ...
+    def batches(self) -> Iterator[tuple[Any, Any]]: ...
+    def run(self, key: Any, packed: Any, wanted: Callable[[], bool]) -> bool: ...
+
+
+Task = TypeVar("Task", bound=Work)
+
+
+class Driver(Generic[Task]):
     """Tasks are drawn only as they are needed. The thread that finishes one hands it to `deliver`.
 
     Attributes:
         open: The tasks that have been drawn and not yet delivered.
     """
 
-    def __init__(self, tasks: Iterable[Work], threads: int, deliver: Callable[[Work], object] = lambda _: None) -> None:
-        self.open: list[Work] = []
+    def __init__(self, tasks: Iterable[Task], threads: int, deliver: Callable[[Task], object] = lambda _: None) -> None:
+        self.open: list[Task] = []
         self._threads, self._deliver = threads, deliver
         self._fresh = self._batches(tasks)
-        self._paused: list[tuple[Work, Key, Batch]] = []
-        self._running: dict[Work, int] = {}  # until a task is delivered, how many of its batches threads hold
+        self._paused: list[tuple[Task, Any, Any]] = []
+        self._running: dict[Task, int] = {}  # until a task is delivered, how many of its batches threads hold
         self._lock = threading.Lock()
         self._wanted = False
 
@@ -45,7 +54,7 @@ class Driver(Generic[Work]):
         exhausted = [thread.result() for thread in threads]
         return any(exhausted) and not self.open
 
-    def _batches(self, tasks: Iterable[Work]) -> Iterator[tuple[Work, Key, Batch]]:
+    def _batches(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any, Any]]:
         for task in tasks:
             self.open.append(task)
             for key, batch in task.batches():

@@ -1,7 +1,7 @@
-"""A job under way: it can stop between any two calls of an engine, and go on later or in another process."""
+"""A job under way: it can stop between any two calls of a backend, and go on later or in another process."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +10,11 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.engine.devices import Machine, pinned_settings
-from euler_jax.engine.placement import place
-from euler_jax.runtime.packing import Batch, Group
+from euler_jax.engine.layout import Layout
+from euler_jax.runtime.driver import SECONDS_A_CALL, Driver
+from euler_jax.runtime.packing import Group, Job, Packed, groups
 from euler_jax.runtime.recorder import Recorder
 
-SECONDS_A_CALL = 0.2
 Key = tuple[int, int]  # a group, and a batch of it
 
 
@@ -28,13 +28,17 @@ class _Pause(NamedTuple):
 class Task:
     """The batches of one job and their recorder. Several threads may run batches at once, each a different one."""
 
-    def __init__(self, groups: Sequence[Group], machine: Machine, recorder: Recorder) -> None:
-        self.groups, self.recorder = groups, recorder
-        self._placed = [place(group, machine) for group in groups]
-        self._budgets = [1] * len(groups)  # the plans that fill one call
-        self._shares = [np.zeros(placed.group.batch_count) for placed in self._placed]
+    def __init__(self, job: Job, record: Collection[str], machine: Machine) -> None:
+        self.groups, self.recorder = groups(job, machine.platform), Recorder(job, record)
+        self.job, self._engines = job, [group.backend.on(machine, group.demand) for group in self.groups]
+        self._budgets = [1] * len(self.groups)  # the plans that fill one call
+        self._shares = [np.zeros(group.demand.batch_count(layout)) for group, layout in self._layouts]
         self._finished = [np.zeros(len(shares), bool) for shares in self._shares]
         self._pauses: dict[Key, _Pause] = {}
+
+    @property
+    def _layouts(self) -> list[tuple[Group, Layout]]:
+        return [(group, engine.layout) for group, engine in zip(self.groups, self._engines, strict=True)]
 
     @property
     def finished(self) -> bool:
@@ -42,50 +46,59 @@ class Task:
 
     @property
     def share_done(self) -> float:
-        efforts = [(placed.group.effort, shares) for placed, shares in zip(self._placed, self._shares, strict=True)]
+        efforts = [(engine.layout.effort, shares) for engine, shares in zip(self._engines, self._shares, strict=True)]
         return float(sum(effort * shares.sum() for effort, shares in efforts) / sum(e * len(s) for e, s in efforts))
 
-    def batches(self) -> Iterator[tuple[Key, Batch]]:
-        """Those that are not finished."""
-        for group, placed in enumerate(self._placed):
-            for index, batch in enumerate(placed.group.batches()):
-                if not self._finished[group][index]:
-                    yield (group, index), batch
+    def finish(self, threads: int, report: Callable[[float], None]) -> None:
+        """Run every batch, and report the share done a few times a second."""
 
-    def run(self, key: Key, batch: Batch, wanted: Callable[[], bool]) -> bool:
+        def watch() -> bool:
+            report(self.share_done)
+            return True
+
+        Driver([self], threads).run(watch)
+        report(1.0)
+
+    def batches(self) -> Iterator[tuple[Key, Packed]]:
+        """Those that are not finished."""
+        for number, (group, layout) in enumerate(self._layouts):
+            for index, packed in enumerate(group.batches(layout)):
+                if not self._finished[number][index]:
+                    yield (number, index), packed
+
+    def run(self, key: Key, packed: Packed, wanted: Callable[[], bool]) -> bool:
         """Advance a batch by one short call, and by more while `wanted()`; and say whether it finished."""
-        (group, index), recorder, placed = key, self.recorder, self._placed[key[0]]
-        engine, checkpoints = placed.group.engine, placed.group.job.checkpoints
-        with pinned_settings(x64=engine.FLOATS is np.float64):
-            tiles = placed.put(batch.tiles)
-            passed, state = 0, placed.start(tiles, keep_plan=recorder.needs_plan)
+        (group, index), recorder, engine = key, self.recorder, self._engines[key[0]]
+        mode, checkpoints = self.job.mode, self.job.checkpoints
+        with pinned_settings(x64=mode.leaps):
+            passed, state = 0, engine.blank(packed.batch, keep_plan=recorder.needs_plan)
             if pause := self._pauses.get(key):
-                passed, state = pause.passed, placed.put(_thawed(pause.leaves, state))
+                passed, state = pause.passed, _thawed(pause.leaves, state)
+            runner = engine.load(packed.batch, state)
             while passed < len(checkpoints):
                 # The state itself can be read only where a call ends.
-                ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.WINDOW)]
+                ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.layout.window)]
                 budget, began = self._budgets[group], time.perf_counter()
-                state, readings = placed.advance(tiles, state, ahead, budget)
-                episode = np.array(state.episode)
+                episode, readings = runner.advance(ahead, budget)
                 reached = int(np.searchsorted(ahead, episode.min(), side="right"))
                 self._budgets[group] = _paced(budget, time.perf_counter() - began, spent=reached < len(ahead))
 
-                recorder.add_readings(batch, passed, ahead[: len(readings.episode)], readings)
+                recorder.add_readings(packed, passed, ahead[: len(readings.episode)], readings)
                 if reached and recorder.needs_state:
-                    recorder.add_state(batch, passed, jax.device_get(state.runs))
+                    recorder.add_state(packed, passed, runner.state().runs)
                 passed += reached
-                self._shares[group][index] = engine.share_done(episode, checkpoints[-1])
+                self._shares[group][index] = mode.share_done(episode, checkpoints[-1])
                 if passed < len(checkpoints) and not wanted():
-                    self._pauses[key] = _Pause(passed, _frozen(state))
+                    self._pauses[key] = _Pause(passed, _frozen(runner.state()))
                     return False
         self._pauses.pop(key, None)
         self._shares[group][index], self._finished[group][index] = 1, True
         return True
 
     @property
-    def plan(self) -> list[list[Any]]:
-        """How runs lie in batches. A snapshot serves only a task of the same job that has the same plan."""
-        return [[each.group.backend, *each.group.layout, each.group.mixed] for each in self._placed]
+    def packing(self) -> list[list[Any]]:
+        """How runs lie in batches. A snapshot serves only a task of the same job that is packed alike."""
+        return [[group.backend.name, layout.tiles, layout.lanes, layout.mixed] for group, layout in self._layouts]
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """All progress, as named arrays. No batch may be running."""
@@ -112,7 +125,7 @@ class Task:
 
 def threads_for(groups: Sequence[Group], machine: Machine) -> int:
     """As many of the machine's threads as its free memory has batches for."""
-    largest = max(group.batch_bytes for group in groups)
+    largest = max(group.layout.bytes for group in groups)
     checks.memory("one batch of runs", largest, "use a smaller model or a shorter horizon")
     return min(machine.threads, max(1, checks.free_bytes() // largest))
 

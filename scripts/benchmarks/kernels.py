@@ -9,7 +9,10 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 import euler_jax as ej
-from euler_jax.engine import placement, stepping
+from euler_jax.engine.devices import Machine
+from euler_jax.engine.scan import exact
+from euler_jax.engine.scan.engine import OnMesh
+from euler_jax.engine.state import EXACT
 from euler_jax.runtime import packing
 
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
@@ -53,24 +56,28 @@ def launches(hlo: str) -> Launches:
 
 def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
     """Of one episode of EULER, compiled for a device that need not be present."""
-    programs = placement.Programs((device,))
+    programs = OnMesh((device,), EXACT)
 
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         shape, spec = ((tiles, *leaf.shape[1:]), PartitionSpec("tiles")) if leaf.ndim else ((), PartitionSpec())
         return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=NamedSharding(programs.mesh, spec))
 
-    return launches(programs.step.lower(*jax.tree.map(placed, _one_tile(mdp))).compile().as_text())
+    return launches(programs.episode.lower(*jax.tree.map(placed, example([mdp]))).compile().as_text())
 
 
 def operations(mdp: ej.MDP) -> float:
     """The arithmetic of one run's episode, as XLA counts it before optimising. It would count a loop's body once."""
-    tile, state = _one_tile(mdp)
+    tile, state = example([mdp])
     with jax.default_device(jax.devices("cpu")[0]):  # a plug-in need not offer this analysis
-        cost: Any = jax.jit(functools.partial(stepping.step, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
+        cost: Any = (
+            jax.jit(functools.partial(exact.next_episode, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
+        )
     return (cost["flops"] + cost["transcendentals"]) / tile.keys.shape[-1]
 
 
-def _one_tile(mdp: ej.MDP) -> tuple[Any, Any]:
-    job = packing.Job([ej.agents.Euler()], [mdp], np.arange(1), np.array([1]), 1, backend="jax")
-    tile = next(packing.groups(job, "gpu")[0].batches()).tiles
-    return tile, jax.eval_shape(functools.partial(stepping.start, keep_plan=False), tile)
+def example(mdps: list[ej.MDP], seeds: int = 1, tiles: int = 1, leap: float | None = None) -> tuple[Any, Any]:
+    """EULER's first tiles and their blank state, as they would lie on a GPU."""
+    job = packing.Job([ej.agents.Euler()], mdps, np.arange(seeds), np.array([1]), 1, leap, "jax")
+    (group,) = packing.groups(job, "gpu")
+    batch = next(group.batches(group.layout._replace(tiles=tiles))).batch
+    return batch.tiles(), group.backend.on(Machine.local(1), group.demand).blank(batch, keep_plan=False)

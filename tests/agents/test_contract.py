@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import euler_jax as ej
 from euler_jax import agents, contracts
 from euler_jax.agents.catalogue import AGENTS, recipe
-from euler_jax.engine import general
+from euler_jax.engine.scan import general
 from tests import oracle
 from tests.models import H, small, stochastic
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from euler_jax.runtime import packing
+from euler_jax.engine.scan import engine
 from tests.models import Accountant, small
 
 GREEDY = Euler(bonus_scale=0.002)  # leaves the caps early, so that the last bit of a bound can change an action
@@ -74,7 +74,7 @@ def test_the_accelerators_layout_of_many_vmapped_tiles_gives_the_same_runs(monke
     arguments = Euler(bonus_scale=0.05), [small(seed) for seed in range(instances)], 40, seeds
     simulate = functools.partial(ej.simulate, *arguments, record="all", backend="jax")
     expected = simulate()
-    monkeypatch.setattr(packing.Group, "layout", packing.Layout(tiles=3, lanes=128))
+    monkeypatch.setattr(engine, "share_out", lambda *_: (1, 3))
     xr.testing.assert_allclose(simulate().drop_vars("width"), expected.drop_vars("width"))
 
 
@@ -86,9 +86,9 @@ def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
             compiled.append(event)
 
     class Counted(Euler):
-        """A new class, for which nothing has been compiled. `start` traces it once, and `advance` once."""
+        """A new class, for which nothing has been compiled. Only `advance` traces it."""
 
-        @chex.assert_max_traces(n=2)
+        @chex.assert_max_traces(n=1)
         def prepare(self, pair, setting):
             return super().prepare(pair, setting)
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import euler_jax as ej
-from euler_jax.engine import placement
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.layout import share_out
-from euler_jax.simulation import Settings, Simulation
+from euler_jax.engine.scan.engine import OnMesh
+from euler_jax.simulation import RunOptions, Simulation
 from tests.sweep.specs import garnet, greedy
 
 ROOT = Path(__file__).parents[2]
@@ -30,15 +30,15 @@ def test_tiles_fit_their_devices_in_the_fewest_batches_with_no_idle_device(tiles
 
 def test_a_batch_is_as_wide_as_memory_allows_and_no_wider_than_the_job(monkeypatch):
     def tiles(seeds):
-        settings = Settings.checked(30, None, None, (), None, "jax")
-        simulation = Simulation({"a": greedy()}, {"b": garnet()}, np.arange(seeds), settings, Machine.local(1))
-        return simulation.plan[0][1], simulation.groups[0].batch_bytes
+        settings = RunOptions.checked(30, None, None, (), None, "jax")
+        task = Simulation({"a": greedy()}, {"b": garnet()}, np.arange(seeds), settings, Machine.local(1)).task
+        return task.packing[0][1], task.groups[0].layout.bytes
 
     expected = ej.simulate(greedy(), garnet(), 30, 700, backend="jax")
     monkeypatch.setattr(Machine, "room", 4 * tiles(1)[1])
     assert [tiles(seeds)[0] for seeds in (1, 129, 512, 700, 128 * 400)] == [1, 2, 4, 3, 4]
-    calls, advance = [], placement.OnMesh.advance
-    monkeypatch.setattr(placement.OnMesh, "advance", lambda *each: calls.append(len(each[1].keys)) or advance(*each))
+    calls, advance = [], OnMesh.advance
+    monkeypatch.setattr(OnMesh, "advance", lambda *each: calls.append(len(each[1].keys)) or advance(*each))
     xr.testing.assert_identical(ej.simulate(greedy(), garnet(), 30, 700, backend="jax"), expected)
     assert set(calls) == {3}
 
@@ -48,8 +48,8 @@ def test_eight_devices_give_the_bits_of_one_and_go_on_from_a_snapshot(python, tm
     code = """
 import jax, numpy as np, euler_jax as ej
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.placement import OnMesh
-from euler_jax.simulation import Settings, Simulation, labelled
+from euler_jax.engine.scan.engine import OnMesh
+from euler_jax.simulation import RunOptions, Simulation, labelled
 
 used, advance = set(), OnMesh.advance
 def spy(self, batch, state, *rest):
@@ -58,14 +58,15 @@ def spy(self, batch, state, *rest):
 OnMesh.advance = spy
 
 garnets = [ej.envs.garnet(3, 2, 2, 4, seed=seed) for seed in range(300)]
-settings = Settings.checked(30, [1, 7, 30], None, "visits", None, "jax")
+settings = RunOptions.checked(30, [1, 7, 30], None, "visits", None, "jax")
 runs, saved, finished = labelled(ej.agents.Euler(bonus_scale=0.01), garnets), None, False
 while not finished:
-    task = Simulation(*runs, np.arange(3), settings, Machine.local(None))
+    simulation = Simulation(*runs, np.arange(3), settings, Machine.local(None))
+    task = simulation.task
     if saved:
         task.restore(saved)
     finished, saved = task.run(*next(task.batches()), wanted=lambda: False), task.snapshot()
-ej.save(task.result(), "eight.nc")
+ej.save(simulation.result(), "eight.nc")
 print(len(used))
 """
     assert python(code, JAX_NUM_CPU_DEVICES="8").strip() == "8"

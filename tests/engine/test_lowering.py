@@ -1,19 +1,18 @@
 """The program for accelerators, as far as it can be checked without one."""
 
-import dataclasses
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from benchmarks.kernels import launches
+from benchmarks.kernels import example, launches
 
 import euler_jax as ej
-from euler_jax.engine import placement
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.lanes import COMPILER_OPTIONS
-from euler_jax.runtime import packing
+from euler_jax.engine.scan.engine import OnMesh
+from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
+from euler_jax.engine.state import EXACT, LEAPING
 from tests.models import small
 
 
@@ -33,26 +32,19 @@ def test_the_check_tells_a_rounded_product_from_a_full_one():
     assert not rounded_products(lowered(jax.jit(lambda x: jnp.dot(x, x, precision="highest")), "cuda", x))
 
 
-def batch_of(mdps, seeds, leap=None):
-    job = packing.Job([ej.agents.Euler()], mdps, np.arange(seeds), np.array([10]), 10, leap)
-    (group,) = packing.groups(job, "gpu")
-    tiles = next(dataclasses.replace(group, tiles=4).batches()).tiles
-    return tiles, jax.eval_shape(lambda tiles: group.engine.start(tiles, keep_plan=False), tiles)
-
-
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 1024), (40, 1)])
 def test_an_episode_lowers_in_32_bits_with_no_rounded_product(platform, instances, seeds):
     mdps = [ej.envs.garnet(32, 4, 32, 10, reward_noise="bernoulli", seed=seed) for seed in range(instances)]
-    text = lowered(placement.Programs(tuple(jax.devices()[:1])).step, platform, *batch_of(mdps, seeds))
+    text = lowered(OnMesh(tuple(jax.devices()[:1]), EXACT).episode, platform, *example(mdps, seeds, 4))
     assert "stablehlo.while" in text and "f64" not in text and "custom_call" not in text
     assert not rounded_products(text)
 
 
 def test_leaping_lowers_for_cuda_with_no_call_to_the_host():
     with pinned_settings(x64=True):
-        arguments = *batch_of([small()], 512, leap=0.1), np.float64([10]), np.int32(10)
-        text = lowered(placement.Programs(tuple(jax.devices()[:1])).leap, "cuda", *arguments)
+        arguments = *example([small()], 512, 4, leap=0.1), np.float64([10]), np.int32(10)
+        text = lowered(OnMesh(tuple(jax.devices()[:1]), LEAPING).loop, "cuda", *arguments)
     assert "f64" in text and "callback" not in text
 
 

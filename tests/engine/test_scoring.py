@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from euler_jax.engine.runs import Ledger
+from euler_jax.engine.state import Ledger
 from tests import oracle
 from tests.models import Accountant, Fixed, H, deterministic, one_run, small, stochastic
 
@@ -149,5 +149,5 @@ def test_the_ledger_adds_terms_that_float32_alone_would_drop():
 
         return jax.lax.fori_loop(0, 1_000_000, one, ledger)
 
-    ledger = add(Ledger.empty(1, jnp.float32, jnp.int32)._replace(regret=jnp.full(1, 2.0**25)))
+    ledger = add(Ledger(*map(jnp.array, ([2.0**25], [0.0], [0], [0], [0.0]))))
     assert_allclose(ledger.regret.item() + ledger.regret_error.item(), 2**25 + 1e6 * float(np.float32(0.1)), rtol=1e-9)

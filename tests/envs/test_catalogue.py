@@ -12,7 +12,7 @@ import scipy.stats
 import euler_jax as ej
 from euler_jax import envs
 from euler_jax.engine import noise
-from euler_jax.engine.rollout import rollout
+from euler_jax.engine.scan.rollout import rollout
 from euler_jax.engine.tables import Shape, tabulate
 
 OPTIONS = [(name, option) for name in envs.names() for option in inspect.signature(getattr(envs, name)).parameters]

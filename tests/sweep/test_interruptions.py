@@ -13,7 +13,7 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax.engine.devices import Machine
-from euler_jax.simulation import Settings
+from euler_jax.simulation import RunOptions
 from euler_jax.sweep.execute.shards import Order, Shard
 from euler_jax.sweep.store import sealing
 from euler_jax.sweep.store.boxes import Box
@@ -68,7 +68,7 @@ def snapshot_once(given, folder):
     ],
 )
 def test_a_shard_that_is_saved_and_restored_after_every_call_ends_the_same(agent, backend, leap, record):
-    settings, machine = Settings.checked(12, [1, 5, 12], None, record, leap, backend), Machine.local(1)
+    settings, machine = RunOptions.checked(12, [1, 5, 12], None, record, leap, backend), Machine.local(1)
     seal = sealing.Seal(settings="", box=Box((), (), ((0, 130),)), backend=backend)
     order = Order(seal, settings, {"it": agent}, {"there": garnet()})
     shard, calls = Shard(order, machine), 0
@@ -77,7 +77,7 @@ def test_a_shard_that_is_saved_and_restored_after_every_call_ends_the_same(agent
         saved, shard, calls = b"".join(shard.snapshot_file()), Shard(order, machine), calls + 1
         assert shard.resume(saved)
     options = {"checkpoints": [1, 5, 12], "record": record, "leap": leap, "backend": backend}
-    xr.testing.assert_identical(shard.result(), ej.simulate(order.agents, order.mdps, 12, 130, **options))
+    xr.testing.assert_identical(shard.simulation.result(), ej.simulate(order.agents, order.mdps, 12, 130, **options))
     assert calls >= 4
 
 

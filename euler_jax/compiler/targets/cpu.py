@@ -27,8 +27,8 @@ Writer = Callable[..., None]
 def run(write: Writer, constants: Hashable, lanes: int, *arguments: Any) -> None:
     """Run, on each tile in turn, the kernel that `write(code, constants, *arguments)` writes.
 
-    The arguments are pytrees of arrays [tiles, ..., lanes or 1], which the kernel reads and writes in place. `write`
-    gets each as the `Buffer` of one tile.
+    The arguments are pytrees of arrays [tiles or 1, ..., lanes or 1], which the kernel reads and writes in place.
+    `write` gets each as the `Buffer` of one tile.
     """
     arrays, structure = jax.tree.flatten(arguments)
     with _LOCK:
@@ -45,9 +45,10 @@ class _Kernel:
         self._function = _SIGNATURE(self._library.get_function_address("kernel"))
 
     def __call__(self, arrays: list[np.ndarray]) -> None:
-        assert all(array[0].flags.c_contiguous and len(array) == len(arrays[0]) for array in arrays)
-        places = [number for array in arrays for number in (array.ctypes.data, array.strides[0])]
-        table, scratch = np.array([len(arrays[0]), *places], np.int64), np.empty(self._scratch_bytes + ALIGNMENT, "u1")
+        tiles = max(map(len, arrays))
+        assert all(array.flags.c_contiguous and len(array) in (1, tiles) for array in arrays)
+        places = [number for array in arrays for number in (array.ctypes.data, array.strides[0] * (len(array) > 1))]
+        table, scratch = np.array([tiles, *places], np.int64), np.empty(self._scratch_bytes + ALIGNMENT, "u1")
         self._function(table.ctypes.data, scratch.ctypes.data + -scratch.ctypes.data % ALIGNMENT)
 
 

@@ -1,11 +1,12 @@
-"""The fused CPU backend: planning, playing and scoring for a tile of runs, in one loop of vector instructions.
+"""The fused backend: planning, scoring, playing and counting for a tile of runs, in one kernel.
 
-The JAX engine is the definition. This one takes the same tiles, keeps the same state and draws the same random
-numbers. The Python in this package does not run the episodes: it writes the kernel that does, and LLVM compiles it.
+It keeps the same state and draws the same random numbers as `scan`, whose file of the same name defines each of these.
+The Python here does not run the episodes: it writes the kernel that does, in the language of `euler_jax.compiler`.
 
-    values, code, machine                       a small language for kernels, and its compiler
-    graph, primitives, scope, formulas          `jnp` formulas, traced and written in that language
-    evidence, rows, moments, choice, planner    the backward pass
-    rollout; binomial, flows                    playing one episode; playing many at once
-    kernels, engine                             the two kernels, and their interface to the driver
+    exact, leaping                      the two kernels
+    backward                            the loop over steps
+    estimates, rows, moments, choice    what one of its steps needs
+    rollout; flows, binomial            playing one episode; playing many at once
+    formulas                            the agent, as a graph
+    engine                              the kernels on a CPU
 """

@@ -1,4 +1,4 @@
-"""From a state's bounds for each action to its policy, by the same rules as the JAX engine's planner."""
+"""From a state's bounds for each action to its policy."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from euler_jax.compiler.code import Code, Index
-from euler_jax.compiler.scope import Scope
+from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, Value, maximum, minimum, where
+from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import Formulas
 
 
@@ -42,7 +43,7 @@ class Choice:
         formulas, cap = self._formulas, scope["cap"]
 
         def clipped(best: Worth) -> Worth:
-            upper, lower = (minimum(cap, maximum(scope["floor"], bound)) for bound in best[:2])
+            upper, lower = (inline(rules.clip, bound, scope["floor"], cap) for bound in best[:2])
             return best._replace(upper=upper, lower=lower)
 
         if not formulas.is_random:
@@ -60,8 +61,8 @@ class Choice:
 
         def loss(action: Index) -> Value:
             if formulas.explores:
-                rate = scope["exploration"]
-                self.policy[*place, action] = (1 - rate) * self.policy[*place, action] + rate / self._actions
+                chance = self.policy[*place, action]
+                self.policy[*place, action] = inline(rules.explore, chance, scope["exploration"], self._actions)
             return self.policy[*place, action] * self._stored(action).regret
 
         return clipped(best)._replace(regret=self._code.total(self._actions, loss, self._floats))
@@ -76,13 +77,13 @@ class Choice:
         chosen, best_rank = code.variable(0, INT), code.variable(0, INT)
         for action in code.each(self._actions):
             candidate = worth(action)
-            if rule != "unclipped":
-                candidate = candidate._replace(upper=minimum(cap, candidate.upper))
-            wins = (action == 0) | (candidate.upper > best[0].value)
+            candidate = candidate._replace(upper=inline(rules.score, candidate.upper, cap, rule))
+            ranks = ()
             if rule == "random":
-                rank = (draw(action) >> self._actions.bit_length()).astype(INT)
-                wins |= (candidate.upper == best[0].value) & (rank < best_rank.value)
-                best_rank.value = where(wins, rank, best_rank.value)
+                ranks = inline(rules.random_rank, draw(action), self._actions), best_rank.value
+            wins = (action == 0) | inline(rules.beats, candidate.upper, best[0].value, *ranks)
+            if ranks:
+                best_rank.value = where(wins, *ranks)
             for variable, value in zip((*best, chosen), (*candidate, action), strict=True):
                 variable.value = where(wins, value, variable.value)
         return Worth(*(variable.value for variable in best)), chosen.value

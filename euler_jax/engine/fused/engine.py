@@ -1,84 +1,75 @@
-"""The fused kernels, behind the interface of `stepping` and `leaping`. States and readings are NumPy arrays."""
+"""The fused kernels on a CPU, where a batch and its state are NumPy arrays that they change in place."""
 
-import functools
-from types import ModuleType
-from typing import Any
+import math
 
 import jax
 import numpy as np
 
-from euler_jax.agents import Bracket, CountAgent
+from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.compiler.targets import cpu
-from euler_jax.engine import leaping, stepping
-from euler_jax.engine.counts import Counts
-from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.fused import kernels
-from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.runs import Ledger, Reading, Runs, Tile
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.devices import Machine
+from euler_jax.engine.fused.calls import Calls, by_stop
+from euler_jax.engine.interface import Program, Report
+from euler_jax.engine.layout import Demand, Layout
+from euler_jax.engine.state import Batch, State
+
+_LANES, _LEAPING_LANES = 16, 8
+_BATCHES = 32  # in a job, as far as the limits below allow
+_BATCH_EFFORTS = 2 * 10**8, 2 * 10**9  # about 0.05 and 0.5 seconds
+_BATCH_BYTES = 2**24
+_LEAP_EFFORT, _TYPICAL_PLANS = 20, 2000  # a plan's, against an episode's; and how many a long run makes
+
+
+class FusedBackend:
+    name = "fused"
+
+    def __init__(self, program: Program) -> None:
+        if program.platform != "cpu":
+            device = program.platform.upper()
+            raise UnsupportedError(f"it is for CPUs, and JAX's default device is a {device} (set JAX_PLATFORMS=cpu)")
+        self._calls = Calls(program)
+
+    def width(self, demand: Demand) -> int:
+        return demand.fitting(_LEAPING_LANES if demand.mode.leaps else _LANES)
+
+    def layout(self, demand: Demand) -> Layout:
+        """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
+        tile = demand.one_tile(max(self.width(demand) // 2, 1))  # the kernel rounds alike at every width
+        if demand.runs_each > tile.lanes or tile.mixed:
+            tile = demand.one_tile(self.width(demand))
+        count = demand.batch_count(tile)
+        rounds = _LEAP_EFFORT * min(demand.episodes, _TYPICAL_PLANS) if demand.mode.leaps else demand.episodes
+        least, most = (effort // (rounds * tile.effort) for effort in _BATCH_EFFORTS)
+        size = min(max(least, count // _BATCHES), most, _BATCH_BYTES // tile.bytes)
+        return tile._replace(tiles=math.ceil(count / math.ceil(count / max(size, 1))))
+
+    def on(self, machine: Machine, demand: Demand) -> "FusedEngine":
+        return FusedEngine(self._calls, self.layout(demand))
 
 
 class FusedEngine:
-    """Runs one kind of agent on one shape of model. It raises `UnsupportedError` if the formulas do not fit."""
+    def __init__(self, calls: Calls, layout: Layout) -> None:
+        self._calls, self.layout, self.blank = calls, layout, calls.blank
 
-    def __init__(self, agent: CountAgent, shape: Shape, definition: ModuleType) -> None:
-        self.FLOATS, self.WHOLE_NUMBERS, self.WINDOW = definition.FLOATS, definition.WHOLE_NUMBERS, definition.WINDOW
-        self.share_done, self._leaps, self._shape = definition.share_done, definition is leaping, shape
-        with pinned_settings(x64=self._leaps):
-            self._formulas = Formulas.of(agent, shape, self.FLOATS, self.WHOLE_NUMBERS)
-
-    def start(self, batch: Tile, *, keep_plan: bool) -> Any:
-        states, actions, outcomes, horizon, bernoulli, _ = self._shape
-        zeros, floats, whole = functools.partial(_zeros, batch), self.FLOATS, self.WHOLE_NUMBERS
-        pairs = (horizon, states, actions) if self._formulas.per_step else (states, actions)
-        plan, table = None, (horizon, states)
-        if keep_plan:
-            policy = zeros(floats, *table, actions) if self._formulas.is_random else zeros("i4", *table)
-            plan = Bracket(zeros(floats, *table), zeros(floats, *table)), policy
-        runs = Runs(
-            counts=Counts(zeros(whole, *pairs, outcomes), zeros(whole, *pairs) if bernoulli else None),
-            memory=None,
-            ledger=self._ledger(batch),
-            first=Bracket(zeros(floats, states), zeros(floats, states)),
-            plan=plan,
-        )
-        return leaping.State(zeros(whole), runs, zeros("i8")) if self._leaps else stepping.State(whole(0), runs)
-
-    def advance(self, batch: Tile, state: Any, stops: np.ndarray, budget: Any) -> tuple[Any, Reading]:
-        state, rows = jax.tree.map(functools.partial(np.array, order="C"), state), len(stops) + self._leaps
-        zeros = functools.partial(_zeros, batch)
-        bounds = Bracket(zeros(self.FLOATS, rows), zeros(self.FLOATS, rows))
-        plans = zeros("i8", rows) if self._leaps else None
-        readings = Reading(zeros(self.WHOLE_NUMBERS, rows), self._ledger(batch, rows), bounds, plans)
-        if self._leaps:
-            limits = _for_all(batch, np.append(stops, stops[-1])), _for_all(batch, np.int32(budget))
-            cpu.run(kernels.leap, self._formulas, batch.lanes, _constants(batch), state, *limits, readings)
-        else:
-            ends = np.append(state.episode, np.minimum(stops, min(int(state.episode) + int(budget), int(stops[-1]))))
-            arguments = _constants(batch), state.runs, _for_all(batch, ends), readings
-            cpu.run(kernels.step, self._formulas, batch.lanes, *arguments)
-            state = state._replace(episode=ends[-1])
-        return state, jax.tree.map(lambda array: array.swapaxes(0, 1)[: len(stops)], readings)
-
-    def _ledger(self, batch: Tile, *shape: int) -> Ledger:
-        floats, whole = self.FLOATS, self.WHOLE_NUMBERS
-        return Ledger(*(_zeros(batch, dtype, *shape) for dtype in (floats, floats, whole, whole, floats)))
+    def load(self, batch: Batch, state: State) -> "FusedRunner":
+        return FusedRunner(self._calls, batch, state, self.layout.window)
 
 
-def _zeros(batch: Tile, dtype: Any, *shape: int) -> Any:
-    return np.zeros((len(batch.keys), *shape, batch.lanes), dtype)
+class FusedRunner:
+    def __init__(self, calls: Calls, batch: Batch, state: State, window: int) -> None:
+        tiles = batch.tiles()
+        successor = np.asarray(tiles.tables.successor)
+        if (successor == successor[..., :1]).all():  # instances that differ only in their numbers share their lookups
+            tiles = tiles._replace(tables=tiles.tables._replace(successor=successor[..., :1]))
+        self._calls, self._lanes, self._window, self._episode = calls, tiles.lanes, window, state.episode
+        self._constants, self._changing = calls.constants(tiles), calls.changing(batch, state, window)
 
+    def advance(self, stops: np.ndarray, budget: int) -> Report:
+        calls, changing = self._calls, self._changing
+        limits, episode = calls.limits(self._episode, stops, budget, self._window)
+        cpu.run(calls.kernel, calls.formulas, self._lanes, self._constants, limits, changing)
+        self._episode = changing.episode.copy() if episode is None else episode
+        return Report(self._episode, by_stop(changing.readings, stops))
 
-def _for_all(batch: Tile, numbers: Any) -> np.ndarray:
-    """The same for every tile and lane."""
-    return np.broadcast_to(numbers[..., None], (len(batch.keys), *numbers.shape, 1))
-
-
-def _constants(batch: Tile) -> Tile:
-    """Every array with a last axis of lanes. Instances that differ only in their numbers share their successors."""
-    successor = np.asarray(batch.tables.successor)
-    if successor.shape[-1] > 1 and (successor == successor[..., :1]).all():
-        batch = batch._replace(tables=batch.tables._replace(successor=successor[..., :1]))
-    planned, tolerance = jax.tree.map(lambda each: each[:, None], (batch.planned_episodes, batch.tolerance))
-    batch = batch._replace(agent=jax.tree.leaves(batch.agent), planned_episodes=planned, tolerance=tolerance)
-    return jax.tree.map(np.ascontiguousarray, batch)
+    def state(self) -> State:
+        return jax.tree.map(np.copy, State(self._episode, self._changing.runs, self._changing.plans))

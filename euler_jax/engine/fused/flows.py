@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import INT, Value, maximum, where
-from euler_jax.engine.flows import Purpose
+from euler_jax.engine import rules
+from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, subkey
-from euler_jax.engine.fused.planner import Planner
-from euler_jax.engine.leaping import FLOATS
+from euler_jax.engine.noise import Purpose
 
 _Count = Callable[[Value, tuple[Index, ...], Value], None]
 
@@ -17,16 +20,16 @@ class Flows:
     """Follows the planner's policy. States that no lane is in, and actions that none takes, are passed over."""
 
     def __init__(self, code: Code, tables: Any, planner: Planner, layers: int) -> None:
-        self._code, self._tables, self._policy, self._evidence = code, tables, planner.policy, planner.evidence
+        self._code, self._tables, self._policy, self._estimates = code, tables, planner.policy, planner.estimates
         self._horizon, self._states, self._actions = tables.gaps.shape
         self._slots, self._is_random = tables.successor.shape[-1], len(planner.policy.shape) == 3
-        self._here = code.scratch(FLOATS, 2, self._states)  # two steps take turns
+        self._here = code.scratch(np.float64, 2, self._states)  # two steps take turns
         self._layers = layers
 
     def fastest_growth(self) -> Value:
         """The largest share by which one episode is expected to raise a count of the agent's."""
         code, tables = self._code, self._tables
-        expected = code.scratch(FLOATS, self._layers, self._states, self._actions)
+        expected = code.scratch(np.float64, self._layers, self._states, self._actions)
         expected.fill(0)
         self._begin(tables.start)
         for step, state in code.grid(self._horizon, self._states):
@@ -34,11 +37,11 @@ class Flows:
             for action in code.each(self._actions):
                 with code.when((visits := here * self._chance(step, state, action)) > 0):
                     expected[self._layer(step), state, action] += visits
-                    for slot in code.loop(self._evidence.length[state, action]):
+                    for slot in code.loop(self._estimates.length[state, action]):
                         self._arrive(step, (state, action, slot), visits * tables.probability[state, action, slot])
-        growth = code.variable(0, FLOATS)
+        growth = code.variable(0, np.float64)
         for pair in code.grid(*expected.shape):
-            growth.value = maximum(expected[pair] / maximum(self._evidence.own_visits(pair), 1), growth.value)
+            growth.value = maximum(inline(rules.growth, expected[pair], self._estimates.own_visits(pair)), growth.value)
         return growth.value
 
     def draw_starts(self, key: Key, episodes: Value) -> Buffer:
@@ -54,13 +57,13 @@ class Flows:
         """Add to the counts what those episodes would, with exactly the distribution of playing them one by one."""
         code, slots = self._code, self._slots
         moves, actions = Multinomial(code, slots), Multinomial(code, self._actions)
-        added = self._tables.coin and code.scratch(FLOATS, self._layers, self._states, self._actions, slots)
+        added = self._tables.coin and code.scratch(np.float64, self._layers, self._states, self._actions, slots)
         if added:
             added.fill(0)
 
         def count(step: Value, outcome: tuple[Index, ...], times: Value) -> None:
             self._arrive(step, outcome, times)
-            self._evidence.count(step, outcome, times)
+            self._estimates.count(step, outcome, times)
             if added:
                 added[self._layer(step), *outcome] += times
 
@@ -80,7 +83,7 @@ class Flows:
 
     def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: _Count) -> None:
         """One action has all of a lane's episodes, so one split serves all lanes, each at its action's chances."""
-        code, (step, state), lengths = self._code, place, self._evidence.length
+        code, (step, state), lengths = self._code, place, self._estimates.length
         chosen, longest = self._policy[place], code.variable(1, INT, width=1)
         moves.chances.fill(0)
         for action in code.each(self._actions):
@@ -103,7 +106,7 @@ class Flows:
             actions.chances[action] = self._policy[*place, action]
         actions.split(state, here, self._actions)
         for action in code.loop(self._actions):
-            length = self._evidence.length[state, action]
+            length = self._estimates.length[state, action]
             for slot in code.loop(length):
                 moves.chances[slot] = self._tables.probability[state, action, slot]
             moves.split(state * self._actions + action, actions.shares[action], length)
@@ -116,7 +119,7 @@ class Flows:
                 position = ((layer * self._states + state) * self._actions + action) * self._slots + slot
                 reward = self._tables.reward[state, action, slot]
                 wins = binomial(self._code, key, position, trials, reward, 1 - reward)
-                self._evidence.count_wins(layer, (state, action), wins)
+                self._estimates.count_wins(layer, (state, action), wins)
 
     def _begin(self, starts: Buffer) -> None:
         for state in self._code.loop(self._states):
@@ -133,7 +136,7 @@ class Flows:
     def _chance(self, step: Value, state: Value, action: Index) -> Value:
         if self._is_random:
             return self._policy[step, state, action]
-        return (self._policy[step, state] == action).astype(FLOATS)
+        return (self._policy[step, state] == action).astype(np.float64)
 
     def _layer(self, step: Value) -> Index:
         return step if self._layers > 1 else 0

@@ -11,8 +11,7 @@ from euler_jax import checks
 from euler_jax.agents import CountAgent, Moments, Pair, Setting
 from euler_jax.agents.protocols import TIE_BREAKS, Extras
 from euler_jax.compiler.graph import Graph, given
-from euler_jax.engine.extras import undeclared
-from euler_jax.engine.planner import bracket_of
+from euler_jax.engine.rules import bracket_of, plays_at_random, undeclared
 from euler_jax.engine.tables import Shape
 
 PAIR = ("visits", "mean_reward", "reward_variance")
@@ -33,18 +32,14 @@ class Formulas(NamedTuple):
     has_lower: bool
     has_upper: bool
     explores: bool
+    is_random: bool
 
     @classmethod
     def of(cls, agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> "Formulas":
         checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
         graph = Graph.of(lambda: _outputs(agent, shape, floats, whole_numbers))
         flags = agent.per_step, agent.pools_steps, agent.has_lower, agent.has_upper, agent.exploration is not None
-        return cls(graph, agent.tie_break, *map(bool, flags))
-
-    @property
-    def is_random(self) -> bool:
-        """Whether the policy holds probabilities instead of actions."""
-        return self.explores or self.tie_break == "shared"
+        return cls(graph, agent.tie_break, *map(bool, (*flags, plays_at_random(agent))))
 
 
 def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> dict[str, Array]:

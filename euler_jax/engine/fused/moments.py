@@ -7,7 +7,7 @@ from typing import Any
 
 from euler_jax.compiler.code import Code, Index
 from euler_jax.compiler.values import Value, maximum, minimum, sqrt, where
-from euler_jax.engine.fused.evidence import Evidence
+from euler_jax.engine.fused.estimates import Estimates
 from euler_jax.engine.fused.rows import Row, Rows
 
 Inputs = dict[str, Value | Callable[..., Value]]
@@ -19,7 +19,7 @@ class Successors:
 
     code: Code
     tables: Any
-    evidence: Evidence
+    estimates: Estimates
     rows: Rows
     step: Value
     pair: tuple[Index, Index]
@@ -71,8 +71,8 @@ class Successors:
 
     def _mean_over_arrivals(self, function: Callable[..., Value]) -> Value:
         def term(slot: Index) -> Value:
-            assert self.evidence.arrivals
-            arrivals = self.evidence.arrivals[self.step, self.tables.successor[*self.pair, slot]]
+            assert self.estimates.arrivals
+            arrivals = self.estimates.arrivals[self.step, self.tables.successor[*self.pair, slot]]
             return function(arrivals=arrivals.astype(self._floats))
 
         return self._mean(term)
@@ -81,11 +81,11 @@ class Successors:
         return self.code.total(self.slots, lambda slot: self._weight(slot) * term(slot), self._floats)
 
     def _weight(self, slot: Index) -> Value:
-        return self.evidence.frequency[self.evidence.layer(self.step), *self.pair, slot]
+        return self.estimates.frequency[self.estimates.layer(self.step), *self.pair, slot]
 
     def _row(self, slot: Index) -> Row:
         return self.rows.after(self.step, (*self.pair, slot))
 
     @property
     def _floats(self) -> Any:
-        return self.evidence.frequency.dtype
+        return self.estimates.frequency.dtype

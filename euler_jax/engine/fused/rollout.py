@@ -3,9 +3,10 @@
 from typing import Any
 
 from euler_jax.compiler.code import Buffer, Code, Index
-from euler_jax.compiler.values import INT, UINT, Value, where
-from euler_jax.engine import noise
-from euler_jax.engine.fused.planner import Planner, key_of
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.values import INT, UINT, Value
+from euler_jax.engine import noise, rules
+from euler_jax.engine.fused.backward import Planner, key_of
 from euler_jax.engine.noise import Stream
 
 
@@ -14,13 +15,13 @@ def play(code: Code, tile: Any, planner: Planner, episode: Value) -> Value:
 
     Numbers are drawn in vectors. Lanes then step one by one, since each looks up its own entries.
     """
-    tables, evidence, horizon = tile.tables, planner.evidence, tile.tables.gaps.shape[0]
+    tables, estimates, horizon = tile.tables, planner.estimates, tile.tables.gaps.shape[0]
     is_random, slots = len(planner.policy.shape) == 3, tables.successor.shape[-1]
     moves, coins, choices = (code.scratch(UINT, horizon + 1) for _ in range(3))
     for step in code.loop(horizon + 1):
-        moves[step], coins[step] = _draws(tile, Stream.ENVIRONMENT, episode, step)
+        moves[step], coins[step] = noise.draws(key_of(tile, Stream.ENVIRONMENT), episode, step)
         if is_random:
-            choices[step] = _draws(tile, Stream.ACTIONS, episode, step)[0]
+            choices[step] = noise.draws(key_of(tile, Stream.ACTIONS), episode, step)[0]
 
     here = code.scratch(INT)
     here.value = start = _first_state(code, tables, episode, moves[horizon])
@@ -29,16 +30,12 @@ def play(code: Code, tile: Any, planner: Planner, episode: Value) -> Value:
             state, policy = here.lane(lane).value, planner.policy.lane(lane)
             action = _sample(policy, (step, state), choices.lane(lane)[step]) if is_random else policy[step, state]
             slot = _passed(tables.threshold.lane(lane), (state, action), slots - 1, moves.lane(lane)[step])
-            evidence.count(step, (state, action, slot), 1, lane)
+            estimates.count(step, (state, action, slot), 1, lane)
             if tables.coin is not None:
                 won = coins.lane(lane)[step] < tables.coin.lane(lane)[state, action, slot]
-                evidence.count_wins(step, (state, action), won.astype(INT), lane)
+                estimates.count_wins(step, (state, action), won.astype(INT), lane)
             here.lane(lane).value = tables.successor.lane(lane)[state, action, slot]
     return start
-
-
-def _draws(tile: Any, stream: Stream, episode: Value, position: Value) -> list[Value]:
-    return [word >> 1 for word in noise.threefry(key_of(tile, stream), episode.astype(UINT), position.astype(UINT))]
 
 
 def _first_state(code: Code, tables: Any, episode: Value, draw: Value) -> Value:
@@ -55,7 +52,6 @@ def _passed(thresholds: Buffer, row: tuple[Index, ...], count: int, draw: Value)
 
 
 def _sample(policy: Buffer, place: tuple[Value, Value], draw: Value) -> Value:
-    """Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0."""
     code, actions = policy.code, policy.shape[-1]
     total, cumulative = (code.variable(0, policy.dtype, width=1) for _ in range(2))
     chosen = code.variable(0, INT, width=1)
@@ -63,6 +59,5 @@ def _sample(policy: Buffer, place: tuple[Value, Value], draw: Value) -> Value:
         total.value += policy[*place, action]
     for action in code.each(actions - 1):
         cumulative.value += policy[*place, action]
-        share = where(cumulative.value < total.value, cumulative.value / total.value, 1)
-        chosen.value += (draw >= (share * noise.CERTAIN).astype(UINT)).astype(INT)
+        chosen.value += (draw >= inline(rules.threshold, cumulative.value, total.value)).astype(INT)
     return chosen.value

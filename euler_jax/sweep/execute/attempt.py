@@ -1,15 +1,15 @@
-"""What running a plan on this machine and on a cluster have in common."""
+"""What running a schedule on this machine and on a cluster have in common."""
 
 from collections.abc import Callable, Iterable, Iterator
 
-from euler_jax.sweep.execute.planning import Plan
-from euler_jax.sweep.execute.shards import Parts
+from euler_jax.sweep.execute.scheduling import Schedule
+from euler_jax.sweep.execute.shards import SealedFile
 from euler_jax.sweep.store.folder import Folder, log
 from euler_jax.sweep.store.sealing import Seal
 
 
 class Attempt:
-    """A plan being carried out into a folder.
+    """A schedule being carried out into a folder.
 
     Attributes:
         seconds: How long work may go unsaved.
@@ -17,24 +17,35 @@ class Attempt:
     """
 
     def __init__(
-        self, plan: Plan, folder: Folder, seconds: float, stopping: Callable[[], bool], report: Callable[[float], None]
+        self,
+        schedule: Schedule,
+        folder: Folder,
+        seconds: float,
+        stopping: Callable[[], bool],
+        report: Callable[[float], None],
     ) -> None:
-        self.plan, self.folder, self.seconds, self.stopping, self._report = plan, folder, seconds, stopping, report
-        self._efforts = {todo.seal.name: todo.effort for todo in plan.todo}
+        self.schedule, self.folder, self.seconds, self.stopping, self._report = (
+            schedule,
+            folder,
+            seconds,
+            stopping,
+            report,
+        )
+        self._efforts = {todo.seal.name: todo.effort for todo in schedule.todo}
         self._total = sum(self._efforts.values())
         self._done = 0.0
         self._newly_done: list[str] = []  # threads append, and `report` takes
 
     def seals(self) -> Iterator[Seal]:
         """The shards to do, less those that another process has finished by the time that their turn comes."""
-        for todo in self.plan.todo:
+        for todo in self.schedule.todo:
             if self.folder.read_shard(todo.seal.name) is None:
                 yield todo.seal
             else:
                 self._newly_done.append(todo.seal.name)
 
-    def finish(self, name: str, parts: Parts) -> None:
-        self.folder.write_shard(name, *parts)
+    def finish(self, name: str, file: SealedFile) -> None:
+        self.folder.write_shard(name, *file)
         self._newly_done.append(name)
 
     def note_restart(self, name: str) -> None:

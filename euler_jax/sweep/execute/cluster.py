@@ -1,7 +1,7 @@
 """Running shards on a Dask cluster.
 
 A task works on one shard until its time is up, and returns the bytes of the shard or of a snapshot. So workers need no
-disk in common, and one that is lost costs only its last spell. Dask does the scheduling and the retries.
+disk in common, and one that is lost costs only its last time slice. Dask does the scheduling and the retries.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from euler_jax import results
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
-from euler_jax.runtime.driver import Driver
-from euler_jax.runtime.task import SECONDS_A_CALL, threads_for
+from euler_jax.runtime.driver import SECONDS_A_CALL, Driver
+from euler_jax.runtime.task import threads_for
 from euler_jax.sweep.execute.attempt import Attempt
-from euler_jax.sweep.execute.shards import Order, Parts, Shard
+from euler_jax.sweep.execute.shards import Order, SealedFile, Shard
 from euler_jax.sweep.spec import code
 from euler_jax.sweep.spec.builders import AgentMaker, AgentOrder
 from euler_jax.sweep.store.folder import log
@@ -67,42 +67,42 @@ def survey(client: distributed.Client) -> tuple[str, int]:
 
 
 def work(attempt: Attempt, client: distributed.Client, workers: int | None) -> None:
-    spells, seals, had_workers = _Spells(attempt, client, workers), attempt.seals(), True
+    slices, seals, had_workers = _Slices(attempt, client, workers), attempt.seals(), True
     try:
         while not attempt.stopping():
             threads = sum(client.nthreads().values())  # type: ignore[union-attr]
             if had_workers and not threads:
                 log.warning("No worker is left. Waiting for one to join the scheduler.")
             had_workers = threads > 0
-            while len(spells.running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
-                spells.submit(seal, attempt.folder.read_snapshot(seal.name))
-            if not spells.running:
+            while len(slices.running) < _TASKS_A_THREAD * max(threads, 1) and (seal := next(seals, None)):
+                slices.submit(seal, attempt.folder.read_snapshot(seal.name))
+            if not slices.running:
                 return attempt.report([])
-            spells.collect()
-        spells.halt.set()
+            slices.collect()
+        slices.halt.set()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while spells.running and time.monotonic() < deadline:
-            spells.collect()
+        while slices.running and time.monotonic() < deadline:
+            slices.collect()
     except (distributed.KilledWorker, CancelledError, CommClosedError) as error:
         raise OSError(
             f"Dask gave up ({error}). Finished shards are whole: run the same sweep again to go on"
         ) from error
     finally:
-        if spells.running and client.status == "running":
+        if slices.running and client.status == "running":
             with contextlib.suppress(OSError):
-                spells.halt.set()
-                client.cancel(list(spells.running))
+                slices.halt.set()
+                client.cancel(list(slices.running))
 
 
-class _Spells:
+class _Slices:
     """The tasks that Dask has been given, one for each open shard."""
 
     def __init__(self, attempt: Attempt, client: distributed.Client, workers: int | None) -> None:
         self.running: dict[distributed.Future, Seal] = {}
         self.halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
-        self._attempt, self._client, self._grid = attempt, client, attempt.plan.grid
+        self._attempt, self._client, self._grid = attempt, client, attempt.schedule.grid
         base, version = self._grid.source.base.absolute(), results.versions()["euler-jax"]
-        self._errand = _Errand(base, version, attempt.seconds, self.halt.name, workers)
+        self._options = _WorkerOptions(base, version, attempt.seconds, self.halt.name, workers)
         self._shares: dict[str, float] = {}
         self._news = threading.Event()
 
@@ -110,11 +110,11 @@ class _Spells:
         order = Order.of(self._grid, seal)
         agents = {label: self._grid.orders[key] for label, key in zip(order.agents, seal.box.agents, strict=True)}
         # As one object, which Dask does not search for tasks and keys.
-        spell = functools.partial(_spell, self._errand, order._replace(agents={}), agents, snapshot)
+        call = functools.partial(_time_slice, self._options, order._replace(agents={}), agents, snapshot)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            # Later spells go first, so that few shards are open at once.
-            future = self._client.submit(spell, key=f"shard-{uuid.uuid4().hex}", priority=int(snapshot is not None))
+            # Later slices go first, so that few shards are open at once.
+            future = self._client.submit(call, key=f"shard-{uuid.uuid4().hex}", priority=int(snapshot is not None))
         future.add_done_callback(lambda _: self._news.set())
         self.running[future] = seal
 
@@ -138,16 +138,16 @@ class _Spells:
         if outcome.restarted:
             attempt.note_restart(name)
         if outcome.finished:
-            attempt.finish(name, outcome.parts)
+            attempt.finish(name, outcome.file)
             self._shares.pop(name, None)
             return
-        attempt.folder.write_snapshot(name, *outcome.parts)
+        attempt.folder.write_snapshot(name, *outcome.file)
         self._shares[name] = outcome.share
         if not attempt.stopping():
-            self.submit(seal, b"".join(outcome.parts))
+            self.submit(seal, b"".join(outcome.file))
 
 
-class _Errand(NamedTuple):
+class _WorkerOptions(NamedTuple):
     """What all of a sweep's tasks are told."""
 
     base: Path
@@ -161,26 +161,28 @@ class _Outcome(NamedTuple):
     finished: bool
     restarted: bool
     share: float
-    parts: Parts
+    file: SealedFile
 
 
 def _platform() -> str:
     return Machine.local(None).platform
 
 
-def _spell(errand: _Errand, order: Order, agents: dict[str, AgentOrder], snapshot: bytes | None) -> _Outcome | None:
-    """On a worker: one spell of work on a shard, or None if the sweep has been stopped."""
-    if (version := results.versions()["euler-jax"]) != errand.version:
+def _time_slice(
+    options: _WorkerOptions, order: Order, agents: dict[str, AgentOrder], snapshot: bytes | None
+) -> _Outcome | None:
+    """On a worker: one time slice of work on a shard, or None if the sweep has been stopped."""
+    if (version := results.versions()["euler-jax"]) != options.version:
         raise InputError(
-            f"a worker has euler-jax {version}, and the sweep {errand.version}; install one version on all"
+            f"a worker has euler-jax {version}, and the sweep {options.version}; install one version on all"
         )
-    machine, halt = Machine.local(errand.workers), distributed.Event(errand.halt, distributed.get_client())
-    with contextlib.nullcontext() if machine.platform == "cpu" else _accelerators, code.importable(errand.base):
+    machine, halt = Machine.local(options.workers), distributed.Event(options.halt, distributed.get_client())
+    with contextlib.nullcontext() if machine.platform == "cpu" else _accelerators, code.importable(options.base):
         if halt.is_set():
             return None
         shard = Shard(order._replace(agents={label: _agent(label, each) for label, each in agents.items()}), machine)
         restarted = snapshot is not None and not shard.resume(snapshot)
-        due, asked = time.monotonic() + errand.seconds, time.monotonic()
+        due, asked = time.monotonic() + options.seconds, time.monotonic()
 
         def watch() -> bool:
             nonlocal asked
@@ -190,9 +192,9 @@ def _spell(errand: _Errand, order: Order, agents: dict[str, AgentOrder], snapsho
                     return False
             return time.monotonic() < due
 
-        Driver([shard], threads_for(shard.groups, machine)).run(watch)
+        Driver([shard], threads_for(shard.task.groups, machine)).run(watch)
     return _Outcome(
-        shard.finished, restarted, shard.share_done, shard.file() if shard.finished else shard.snapshot_file()
+        shard.finished, restarted, shard.task.share_done, shard.file() if shard.finished else shard.snapshot_file()
     )
 
 

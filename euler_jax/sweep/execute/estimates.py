@@ -13,7 +13,7 @@ from euler_jax.engine.devices import Machine
 from euler_jax.files import PathLike
 from euler_jax.runtime.driver import Driver
 from euler_jax.sweep.execute import local
-from euler_jax.sweep.execute.planning import Part, Plan, Todo, size_text
+from euler_jax.sweep.execute.scheduling import Part, Schedule, Todo, size_text
 from euler_jax.sweep.execute.shards import Order, Shard
 from euler_jax.sweep.spec import code
 from euler_jax.sweep.spec.grid import Grid
@@ -67,25 +67,31 @@ def estimate(
     """Check a spec, and time each of its programs for a few seconds. It writes nothing. Arguments are as for `run`."""
     source, machine = read(spec), Machine.local(workers)
     with code.importable(source.base):
-        plan = Plan(Grid(source), None if out is None else Folder(Path(out)), Part.checked(shard), machine.platform)
-        machine = local.fitted(machine, plan)
+        schedule = Schedule(
+            Grid(source), None if out is None else Folder(Path(out)), Part.checked(shard), machine.platform
+        )
+        machine = local.fitted(machine, schedule)
         by_kind: dict[int, list[Todo]] = defaultdict(list)
-        for todo in plan.todo:
+        for todo in schedule.todo:
             by_kind[id(todo.kind)].append(todo)
         kinds = sorted(by_kind.values(), key=_effort, reverse=True)
-        trials = [_Trial(plan, todos, machine) for todos in kinds[:_MOST_TRIALS]]
+        trials = [_Trial(schedule, todos, machine) for todos in kinds[:_MOST_TRIALS]]
     seconds = 0.0
     if trials:
-        seconds = sum(trial.seconds for trial in trials) * _effort(plan.todo) / sum(map(_effort, kinds[:_MOST_TRIALS]))
+        seconds = (
+            sum(trial.seconds for trial in trials) * _effort(schedule.todo) / sum(map(_effort, kinds[:_MOST_TRIALS]))
+        )
         seconds += sum(trial.compiling for trial in trials) * len(kinds) / len(trials)
     memory = max((trial.memory for trial in trials), default=_resident())
-    return Estimate(plan.runs, plan.runs_left, len(plan.todo), memory, plan.disk_bytes, seconds, machine.kind)
+    return Estimate(
+        schedule.runs, schedule.runs_left, len(schedule.todo), memory, schedule.disk_bytes, seconds, machine.kind
+    )
 
 
 class _Trial:
     """The first moments of some shards of one kind, run as in a sweep but never written."""
 
-    def __init__(self, plan: Plan, todos: Sequence[Todo], machine: Machine) -> None:
+    def __init__(self, schedule: Schedule, todos: Sequence[Todo], machine: Machine) -> None:
         finished: list[int] = []
 
         def deliver(shard: Shard) -> None:
@@ -93,15 +99,15 @@ class _Trial:
             finished.append(shard.seal.box.runs)
 
         def runs_done() -> float:
-            return sum(finished) + sum(each.seal.box.runs * each.share_done for each in list(driver.open))
+            return sum(finished) + sum(each.seal.box.runs * each.task.share_done for each in list(driver.open))
 
         threads, began = machine.threads, time.monotonic()
-        driver = Driver((Shard(Order.of(plan.grid, todo.seal), machine) for todo in todos), threads, deliver)
+        driver = Driver((Shard(Order.of(schedule.grid, todo.seal), machine) for todo in todos), threads, deliver)
         ended = driver.run(lambda: not runs_done())
         self.compiling, self.seconds = time.monotonic() - began, 0.0
         before, began = runs_done(), time.monotonic()
         writers = min(threads, len(todos))
-        self.memory = _resident() + writers * local.shard_bytes(plan)
+        self.memory = _resident() + writers * local.shard_bytes(schedule)
         if not ended:
             driver.run(lambda: time.monotonic() - began < _TRIAL_SECONDS or runs_done() <= before)
             left = sum(todo.seal.box.runs for todo in todos) - before

@@ -9,24 +9,27 @@ from euler_jax.engine.devices import Machine
 from euler_jax.runtime.driver import Driver
 from euler_jax.runtime.task import threads_for
 from euler_jax.sweep.execute.attempt import Attempt
-from euler_jax.sweep.execute.planning import Plan
+from euler_jax.sweep.execute.scheduling import Schedule
 from euler_jax.sweep.execute.shards import Order, Shard
 
 _COPIES = 3  # of a shard's result: the arrays, their file, and what the library makes between the two
 
 
-def shard_bytes(plan: Plan) -> int:
+def shard_bytes(schedule: Schedule) -> int:
     """About the memory that the largest shard takes while it is written."""
-    return _COPIES * max(todo.kind.run_bytes * todo.seal.box.runs for todo in plan.todo)
+    return _COPIES * max(todo.kind.run_bytes * todo.seal.box.runs for todo in schedule.todo)
 
 
-def fitted(machine: Machine, plan: Plan) -> Machine:
+def fitted(machine: Machine, schedule: Schedule) -> Machine:
     """The machine with as many threads as free memory allows, if each has a shard of its own."""
-    if not plan.todo:
+    if not schedule.todo:
         return machine
-    checks.memory("one shard", largest := shard_bytes(plan), "lower runs_per_shard, or record less")
-    threads, most = threads_for([kind.sample for kind in plan.kinds], machine), max(1, checks.free_bytes() // largest)
-    return machine._replace(threads=threads if len(plan.todo) <= most else min(threads, most))
+    checks.memory("one shard", largest := shard_bytes(schedule), "lower runs_per_shard, or record less")
+    threads, most = (
+        threads_for([kind.sample for kind in schedule.kinds], machine),
+        max(1, checks.free_bytes() // largest),
+    )
+    return machine._replace(threads=threads if len(schedule.todo) <= most else min(threads, most))
 
 
 def work(attempt: Attempt, machine: Machine) -> None:
@@ -34,13 +37,13 @@ def work(attempt: Attempt, machine: Machine) -> None:
 
     def shards() -> Iterator[Shard]:
         for seal in attempt.seals():
-            shard = Shard(Order.of(attempt.plan.grid, seal), machine)
+            shard = Shard(Order.of(attempt.schedule.grid, seal), machine)
             if (snapshot := folder.read_snapshot(seal.name)) and not shard.resume(snapshot):
                 attempt.note_restart(seal.name)
             yield shard
 
     def watch() -> bool:
-        attempt.report([(shard.seal.name, shard.share_done) for shard in list(driver.open)])
+        attempt.report([(shard.seal.name, shard.task.share_done) for shard in list(driver.open)])
         return not attempt.stopping() and time.monotonic() < due
 
     def save() -> None:

@@ -14,7 +14,7 @@ from euler_jax.files import PathLike
 from euler_jax.progress import Listener, reporter
 from euler_jax.sweep.execute import local
 from euler_jax.sweep.execute.attempt import Attempt
-from euler_jax.sweep.execute.planning import Part, Plan, size_text
+from euler_jax.sweep.execute.scheduling import Part, Schedule, size_text
 from euler_jax.sweep.execute.stopping import deferred_signals
 from euler_jax.sweep.spec import code
 from euler_jax.sweep.spec.grid import Grid
@@ -53,20 +53,20 @@ def run(
         grid = Grid(source)
         if scheduler is None:
             machine = Machine.local(workers)
-            plan = Plan(grid, folder, part, machine.platform)
-            work = functools.partial(local.work, machine=local.fitted(machine, plan))
+            schedule = Schedule(grid, folder, part, machine.platform)
+            work = functools.partial(local.work, machine=local.fitted(machine, schedule))
         else:
             from euler_jax.sweep.execute import cluster
 
             client = stack.enter_context(cluster.connected(scheduler))
             platform, tasks = cluster.survey(client)
-            # Parts must agree on their shards, and each may see another number of workers.
-            plan = Plan(grid, folder, part, platform, tasks if shard is None else 1)
+            # SealedFile must agree on their shards, and each may see another number of workers.
+            schedule = Schedule(grid, folder, part, platform, tasks if shard is None else 1)
             work = functools.partial(cluster.work, client=client, workers=workers)
-        _prepare(plan, folder)
+        _prepare(schedule, folder)
         with deferred_signals() as stopping, reporter(progress) as report:
-            if plan.todo:
-                work(Attempt(plan, folder, seconds, stopping, report))
+            if schedule.todo:
+                work(Attempt(schedule, folder, seconds, stopping, report))
             if stopping():
                 log.warning("Stopped, with the work saved. Run the same sweep again to go on.")
     status = take_stock(folder, grid.manifest)
@@ -76,22 +76,22 @@ def run(
     return status
 
 
-def _prepare(plan: Plan, folder: Folder) -> None:
-    manifest = plan.grid.manifest
+def _prepare(schedule: Schedule, folder: Folder) -> None:
+    manifest = schedule.grid.manifest
     before = folder.manifest_if_any()
-    if before is not None and before.key != manifest.key:  # since the plan was made
+    if before is not None and before.key != manifest.key:  # since the schedule was made
         raise InputError(f"another process has just begun a sweep with other settings in {folder.path}; choose another")
     if before is None or before.model_dump() != manifest.model_dump():
         folder.write_manifest(manifest)
     folder.clear_litter()
-    for name in plan.spent:
+    for name in schedule.spent:
         folder.drop_snapshot(name)
     for path in sorted(folder.damaged):
         log.warning("%s is damaged, so its runs are done again.", path)
-    shards = f"{len(plan.todo):,} shard{'s' * (len(plan.todo) != 1)}"
-    if plan.runs:
-        log.info("%s of %s runs are left to do, in %s.", f"{plan.runs_left:,}", f"{plan.runs:,}", shards)
+    shards = f"{len(schedule.todo):,} shard{'s' * (len(schedule.todo) != 1)}"
+    if schedule.runs:
+        log.info("%s of %s runs are left to do, in %s.", f"{schedule.runs_left:,}", f"{schedule.runs:,}", shards)
     else:
         log.warning("This part has no shard, since there are more parts than shards; lower runs_per_shard to use it.")
-    if plan.disk_bytes > (free := shutil.disk_usage(folder.path).free):
-        log.warning("They need about %s of disk, and only %s is free.", size_text(plan.disk_bytes), size_text(free))
+    if schedule.disk_bytes > (free := shutil.disk_usage(folder.path).free):
+        log.warning("They need about %s of disk, and only %s is free.", size_text(schedule.disk_bytes), size_text(free))

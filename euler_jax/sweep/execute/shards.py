@@ -11,13 +11,13 @@ from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
-from euler_jax.simulation import Settings, Simulation
+from euler_jax.simulation import RunOptions, Simulation
 from euler_jax.sweep.spec.grid import Grid
 from euler_jax.sweep.store import boxes, sealing
 from euler_jax.sweep.store.netcdf import Writer
 from euler_jax.sweep.store.sealing import Seal
 
-Parts = tuple[bytes, bytes]  # a file's content and its seal
+SealedFile = tuple[bytes, bytes]  # a file's content and its seal
 _writer = Writer()
 
 
@@ -25,7 +25,7 @@ class Order(NamedTuple):
     """All that a shard needs, with agents and models under their labels."""
 
     seal: Seal
-    settings: Settings
+    settings: RunOptions
     agents: dict[str, Agent]
     mdps: dict[str, MDP]
 
@@ -36,15 +36,24 @@ class Order(NamedTuple):
         return cls(seal, grid.settings, agents, mdps)
 
 
-class Shard(Simulation):
+class Shard:
+    """A simulation under a seal. It is `Work` for a driver."""
+
     def __init__(self, order: Order, machine: Machine) -> None:
-        super().__init__(order.agents, order.mdps, boxes.seeds_of(order.seal.box.seeds), order.settings, machine)
-        if (backend := self.groups[0].backend) != order.seal.backend:
+        self._order, seeds = order, boxes.seeds_of(order.seal.box.seeds)
+        self.simulation = Simulation(order.agents, order.mdps, seeds, order.settings, machine)
+        self.task = task = self.simulation.task
+        self.batches, self.run = task.batches, task.run
+        if (backend := task.groups[0].backend.name) != order.seal.backend:
             raise InputError(
                 f"this machine chose the backend {backend}, and the sweep began with {order.seal.backend}; "
                 'set backend = "jax" in the spec, or use machines of one kind'
             )
         self.seal = order.seal.model_copy(update={"device": machine.kind, "versions": results.versions()})
+
+    @property
+    def finished(self) -> bool:
+        return self.task.finished
 
     def resume(self, snapshot: bytes) -> bool:
         """Go on from a sealed snapshot, unless it was made with other devices or libraries."""
@@ -52,18 +61,19 @@ class Shard(Simulation):
         if seal != self._snapshot_seal:
             return False
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            self.restore(arrays)
+            self.task.restore(arrays)
         return True
 
-    def file(self) -> Parts:
-        layout = self.seal.layout, tuple(self._agents), tuple(self._mdps)
-        content = _writer.encode(layout, self.result, {"seed": self._job.seeds, **self.recorder.arrays})
+    def file(self) -> SealedFile:
+        layout = self.seal.layout, tuple(self._order.agents), tuple(self._order.mdps)
+        arrays = {"seed": self.task.job.seeds, **self.task.recorder.arrays}
+        content = _writer.encode(layout, self.simulation.result, arrays)
         return content, self.seal.after(content)
 
-    def snapshot_file(self) -> Parts:
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.snapshot())
+    def snapshot_file(self) -> SealedFile:
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.task.snapshot())
         return (content := buffer.getvalue()), self._snapshot_seal.after(content)
 
     @property
     def _snapshot_seal(self) -> Seal:
-        return self.seal.model_copy(update={"plan": self.plan})
+        return self.seal.model_copy(update={"plan": self.task.packing})

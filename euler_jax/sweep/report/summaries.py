@@ -12,7 +12,7 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.files import PathLike
-from euler_jax.runtime.recorder import CURVE
+from euler_jax.results.variables import CURVE
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import tail
 from euler_jax.sweep.store import boxes

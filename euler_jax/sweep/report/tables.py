@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 import xarray as xr
 
-from euler_jax.runtime.recorder import CURVE
+from euler_jax.results.variables import CURVE
 from euler_jax.sweep.store.reading import Reader
 
 _ROWS_AT_ONCE = 2**18

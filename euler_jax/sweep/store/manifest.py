@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from euler_jax.simulation import Settings
+from euler_jax.simulation import RunOptions
 from euler_jax.sweep.store.boxes import Box, Spans, edges_of, without
 
 
@@ -49,8 +49,8 @@ class Manifest(BaseModel):
     instances: list[InstanceMember]
 
     @property
-    def settings(self) -> Settings:
-        return Settings(**self.shared, backend="auto")
+    def settings(self) -> RunOptions:
+        return RunOptions(**self.shared, backend="auto")
 
     @functools.cached_property
     def agent_index(self) -> dict[str, int]:

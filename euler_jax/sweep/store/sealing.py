@@ -24,7 +24,7 @@ class DamageError(Exception):
 
 
 class Seal(BaseModel, frozen=True):
-    """`settings` is the manifest's key. A snapshot also has the `plan` of its task."""
+    """`settings` is the manifest's key. A snapshot also has its task's packing, as `plan`."""
 
     format_version: int = results.FORMAT_VERSION
     settings: str

@@ -1,7 +1,8 @@
-"""The fused kernel against the JAX engine, which is the definition. Both draw the same random numbers."""
+"""The fused kernel against the JAX backend, which is the definition. Both draw the same random numbers."""
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.runtime import packing
+from euler_jax.engine.layout import Demand
 from tests.models import Dithering, Simple
 
 
@@ -55,22 +56,78 @@ AGENTS = [
 WIDE = {"states": 11, "actions": 10}  # past the sizes at which loops are written out
 
 
-def assert_agree(agent, mdps, checkpoints, *, tolerance, **options):
-    """Rounding may flip a tie, after which two runs part for good. Up to there all must agree, and few may part."""
-    ours, theirs = (
-        ej.simulate(agent, mdps, checkpoints[-1], checkpoints=checkpoints, record="all", backend=backend, **options)
-        for backend in ("fused", "jax")
-    )
-    flipped = (abs(ours["action_probabilities"] - theirs["action_probabilities"]) > 1e-6).any(
-        ["step", "state", "action"]
-    )
-    together = (flipped | (ours["visits"] != theirs["visits"]).any(["state", "action"])).cumsum("episode") == 0
-    assert together.isel(episode=-1).mean() >= 0.75
-    assert len(np.unique(ours["regret"].isel(episode=-1))) > 1
+def scores_on_jax(agent, mdp, seed, episode, planned):
+    """What the JAX backend compared in one episode, [step, state, action]."""
+    seen = {}
+
+    def note(now, steps_left, score):
+        if now == episode:
+            seen[mdp.horizon - int(steps_left)] = np.array(score[..., 0])
+
+    class Spy(type(agent)):
+        def prepare(self, pair, setting):
+            return super().prepare(pair, setting), setting
+
+        def backup(self, prepared, following):
+            values, (_, cap) = super().backup(prepared[0], following), self.limits(following.steps_left, prepared[1])
+            score = values.upper if self.tie_break == "unclipped" else values.upper.clip(max=cap)
+            jax.debug.callback(note, prepared[1].episode, following.steps_left, score)
+            return values
+
+    ej.simulate(Spy(**agent.options), mdp, episode, [seed], planned_episodes=planned, backend="jax")
+    return np.array([seen[step] for step in range(mdp.horizon)])
+
+
+def assert_parts_at_a_tie(agent, mdp, ours, theirs):
+    """Two runs at the episode where they part. Planning goes backward, so the last step that differs is the cause."""
+    chances = np.array([run["action_probabilities"] for run in (ours, theirs)])
+    differing = np.argwhere(abs(chances[0] - chances[1]) > 1e-6)
+    assert differing.size, "the same policy played another episode"
+    step, state, _ = differing[-1]
+    scores = scores_on_jax(agent, mdp, ours["seed"].item(), ours["episode"].item(), ours.attrs["episodes"])[step, state]
+    favoured = np.isclose(chances[:, step, state], chances[:, step, state].max(axis=1, keepdims=True)).any(axis=0)
+    assert np.ptp(scores[favoured]) <= 16 * np.spacing(abs(scores[favoured]).max()), "the actions were not tied"
+
+
+def assert_agree(agent, mdps, checkpoints, *, tolerance, fused_agent=None, **options):
+    """All must agree, but for an exact run after rounding has flipped one of its ties."""
+    options |= {"episodes": checkpoints[-1], "checkpoints": checkpoints, "record": "all"}
+    ours = ej.simulate({"it": fused_agent or agent}, mdps, backend="fused", **options).squeeze("agent")
+    theirs = ej.simulate({"it": agent}, mdps, backend="jax", **options).squeeze("agent")
+    flipped = abs(ours["action_probabilities"] - theirs["action_probabilities"]) > 1e-6
+    parted = flipped.any(["step", "state", "action"]) | (ours["visits"] != theirs["visits"]).any(["state", "action"])
+    for instance, seed in np.argwhere(parted.any("episode").values):
+        assert "leap" not in options, "leaping runs parted"
+        where = {"instance": instance, "seed": seed, "episode": parted.values[instance, seed].argmax()}
+        mdp = mdps[instance] if isinstance(mdps, list) else mdps
+        assert_parts_at_a_tie(agent, mdp, ours.isel(where), theirs.isel(where))
+    together = parted.cumsum("episode") == 0
+    assert len(np.unique(ours["reward"].isel(episode=-1))) > 1
     assert set(ours) == set(theirs)
     for name in ours:
         kept = together if "episode" in ours[name].dims else together.isel(episode=-1)
         assert_allclose(ours[name].where(kept), theirs[name].where(kept), rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+class Nudged(Simple):
+    """Every action is worth 1, and `nudge` for each unit of its mean reward. It acts at random half of the time."""
+
+    nudge: float = 0.0
+    exploration = 0.5
+
+    def prepare(self, pair, setting):
+        return self.nudge * pair.mean_reward, 1 + 0 * pair.visits
+
+
+def test_parting_is_excused_at_a_tie_within_rounding_and_nowhere_else():
+    mdp = ej.MDP.from_arrays(np.ones((1, 2, 1)), [[0.2, 0.8]], 1)
+
+    def agree(nudge):
+        assert_agree(Nudged(nudge=-nudge), mdp, range(1, 9), seeds=8, tolerance=0.1, fused_agent=Nudged(nudge=nudge))
+
+    with pytest.raises(AssertionError, match="not tied"):
+        agree(0.01)
+    agree(2e-7)
 
 
 @pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.label)
@@ -130,7 +187,7 @@ def test_tiles_of_every_width_give_the_same_bits(monkeypatch, leap):
     wide = simulate(17).isel(seed=[0, 1, 2])
     xr.testing.assert_equal(simulate(3), wide)
     for lanes in (1, 2):
-        monkeypatch.setattr(packing, "most_lanes", lambda *_, lanes=lanes: lanes)
+        monkeypatch.setattr(Demand, "fitting", lambda *_, lanes=lanes: lanes)
         narrow = simulate(3)
         assert narrow["width"] == lanes
         xr.testing.assert_equal(narrow.drop_vars("width"), wide.drop_vars("width"))

@@ -13,6 +13,8 @@ import euler_jax as ej
 from euler_jax.agents import Bracket, Euler
 from euler_jax.compiler.targets import cpu
 from euler_jax.engine import backends
+from euler_jax.engine.interface import Program
+from euler_jax.engine.state import EXACT
 from euler_jax.engine.tables import Shape
 from tests.models import Accountant, Simple, small
 
@@ -35,7 +37,7 @@ def test_auto_chooses_for_each_agent_and_the_result_says_which():
 
 def test_every_count_based_agent_of_the_package_is_fused():
     for agent in map(ej.agents.make, ej.agents.names()):
-        chosen, _ = backends.choose("auto", agent, Shape.of(small()), "cpu", leaps=False)
+        chosen = backends.choose("auto", Program(agent, Shape.of(small()), EXACT, "cpu")).name
         assert (chosen == "fused") == isinstance(agent, ej.agents.CountAgent)
 
 
@@ -56,10 +58,10 @@ def test_fused_is_refused_with_the_reason(agent, reason):
 
 
 def test_an_accelerator_keeps_to_jax():
-    arguments = Euler(), Shape.of(small()), "gpu"
-    assert backends.choose("auto", *arguments, leaps=False)[0] == "jax"
+    program = Program(Euler(), Shape.of(small()), EXACT, "gpu")
+    assert backends.choose("auto", program).name == "jax"
     with pytest.raises(ej.InputError, match="it is for CPUs, and JAX's default device is a GPU"):
-        backends.choose("fused", *arguments, leaps=False)
+        backends.choose("fused", program)
 
 
 def test_mistakes_in_an_agent_are_named_as_on_jax():

@@ -1,4 +1,4 @@
-"""What a count-based agent can ask for beyond the moments, worked out on outcome lists."""
+"""What a count-based agent may ask about one pair's successors, worked out on outcome lists."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,9 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from euler_jax.agents.protocols import Bracket, Extras
-from euler_jax.checks import InputError
-from euler_jax.engine.lanes import FAN_IN, fold, pick, total
+from euler_jax.agents import Bracket, Extras, Moments
+from euler_jax.engine.rules import undeclared
+from euler_jax.engine.scan.estimates import Estimates
+from euler_jax.engine.scan.lanes import Arrays, is_shared, maximum, minimum, pick, sums, total
+from euler_jax.engine.tables import FAN_IN
+
+_MOST_INLINED = 8  # outcomes of one state, over all its actions, for which LLVM still vectorises a single loop
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,16 +84,41 @@ class StepExtras(Extras):
         return total(lambda weight, state: weight * pick(values, state), weights, self.successor)
 
 
-def undeclared(extra: str) -> InputError:
-    attribute = {"mean_over_arrivals": "per_step", "fewest_visits": "tracks_visits", "noise": "perturbs"}[extra]
-    return InputError(f"{extra} is worked out only for agents that declare it; set {attribute} = True on the agent")
+def moments(estimates: Estimates, following: Bracket, steps_left: Array, extras: StepExtras) -> Moments:
+    """Variances take a second pass, about the mean: E[x^2] - E[x]^2 cancels to noise in float32."""
+    _, actions, outcomes, _ = estimates.frequency.shape
+    inline = actions * outcomes <= _MOST_INLINED
 
+    if is_shared(estimates.successor):
+        # Each pass looks up the bounds as it goes. `abs` changes nothing, but keeps XLA from storing one shared lookup.
+        sources = estimates.successor, estimates.successor if inline else jnp.abs(estimates.successor)
 
-def maximum(array: Array) -> Array:
-    """The maximum along the axis before the lanes."""
-    return fold(lambda a, b: (lax.max(a[0], b[0]),), [-jnp.inf], [array])[0]
+        def bounds(successor: Array) -> Arrays:
+            return tuple(pick(bound, successor) for bound in following)
 
+    else:
+        # With an instance in each lane every lookup is dear, so one fetches both bounds for both passes.
+        sources = (pick(lax.complex(*following), estimates.successor),) * 2
 
-def minimum(array: Array) -> Array:
-    """The minimum along the axis before the lanes."""
-    return -maximum(-array)
+        def bounds(successor: Array) -> Arrays:
+            return successor.real, successor.imag
+
+    def first_pass(weight: Array, source: Array) -> Arrays:
+        lower, upper = bounds(source)
+        return weight * lower, weight * upper, weight * (upper - lower) ** 2
+
+    def second_pass(weight: Array, source: Array, *means: Array) -> Arrays:
+        return tuple(weight * (bound - mean) ** 2 for bound, mean in zip(bounds(source), means, strict=True))
+
+    lower_mean, upper_mean, spread = sums(3, first_pass, estimates.frequency, sources[0], inline=inline)
+    means = lower_mean[:, :, None], upper_mean[:, :, None]
+    lower_variance, upper_variance = sums(2, second_pass, estimates.frequency, sources[1], *means, inline=inline)
+    return Moments(
+        upper_mean=upper_mean,
+        upper_variance=upper_variance,
+        lower_mean=lower_mean,
+        lower_variance=lower_variance,
+        distance=jnp.sqrt(spread),
+        steps_left=steps_left,
+        extras=extras,
+    )

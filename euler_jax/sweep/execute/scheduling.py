@@ -3,17 +3,15 @@
 import itertools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from euler_jax import checks, results
 from euler_jax.checks import InputError
-from euler_jax.runtime.packing import Group, groups
+from euler_jax.runtime.packing import Group, groups, programs
 from euler_jax.runtime.recorder import Recorder
 from euler_jax.sweep.spec.grid import Grid, prefixed
 from euler_jax.sweep.store import boxes
@@ -60,7 +58,7 @@ class Kind(NamedTuple):
     @property
     def effort(self) -> float:
         """A run's work, in arbitrary units."""
-        return self.sample.effort / math.prod(self.sample.layout)
+        return self.sample.layout.tile_effort / self.sample.layout.lanes
 
     @property
     def _steps(self) -> tuple[int, int, int]:
@@ -89,7 +87,7 @@ class Todo(NamedTuple):
         return self.kind.effort * self.seal.box.runs
 
 
-class Plan:
+class Schedule:
     """What one part of a sweep has left to do. Making it changes nothing in the folder.
 
     Blocks are dealt to parts before the folder is looked at, so parts that start at different times agree.
@@ -125,7 +123,7 @@ class Plan:
         return sum(todo.kind.run_bytes * todo.seal.box.runs + 40_000 for todo in self.todo)
 
     def _todo(self, kind: Kind, box: Box) -> Todo:
-        return Todo(kind, Seal(settings=self.grid.manifest.key, box=box, backend=kind.sample.backend))
+        return Todo(kind, Seal(settings=self.grid.manifest.key, box=box, backend=kind.sample.backend.name))
 
     def _reuse(self, folder: Folder, own: Coverage, covered: Coverage) -> None:
         """Cover what whole shards hold, and take up each snapshot that lies within this part."""
@@ -135,7 +133,7 @@ class Plan:
         seals = folder.shards(manifest.key)
         kinds = {cell: kind for kind in self.kinds for cell in kind.box.cells}
         for cell, backend in backends_of(seals, manifest, folder).items():
-            if backend != (now := kinds[cell].sample.backend):
+            if backend != (now := kinds[cell].sample.backend.name):
                 raise InputError(
                     f"{folder.path} holds runs of {manifest.agent(cell[0]).label} from the backend {backend}, and here "
                     f'they would come from {now}; set backend = "{backend}" in the spec, or choose another folder'
@@ -158,19 +156,15 @@ def size_text(size: int) -> str:
 
 def _kinds(grid: Grid, platform: str, parts: int) -> Iterator[Kind]:
     """Each is checked as `simulate` would check it."""
-    manifest, programs, shapes = grid.manifest, defaultdict(list), defaultdict(list)
-    for key, agent in grid.agents.items():
-        programs[jax.tree.structure(agent)].append(key)
-    for key, shape in grid.shapes.items():
-        shapes[shape].append(key)
-    for (shape, instances), agents in itertools.product(shapes.items(), programs.values()):
+    manifest = grid.manifest
+    for agents, instances in programs(grid.agents, grid.shapes):
         box = Box(tuple(agents), tuple(instances), manifest.seeds)
         mdps = {manifest.instance(instances[0]).label: grid.mdp(instances[0])}
         job = grid.settings.job({manifest.agent(key).label: grid.agents[key] for key in agents}, mdps, _ONE, platform)
         job = replace(job, agents=job.agents[:1])
         (sample,) = groups(job, platform)
         run_bytes = sum(array.nbytes for array in Recorder(job, grid.settings.record).arrays.values())
-        held = run_bytes + shape.table_bytes * len(instances) // box.runs
+        held = run_bytes + sample.demand.shape.table_bytes * len(instances) // box.runs
         size = grid.source.spec.runs_per_shard or _default_size(grid, held, platform, parts)
         yield Kind(box, sample, run_bytes, size)
 

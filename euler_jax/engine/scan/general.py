@@ -7,47 +7,48 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, UInt32
 
 from euler_jax.agents import Bracket, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
-from euler_jax.engine.lanes import pick
-from euler_jax.engine.planner import PlanStep, handed_over
-from euler_jax.engine.rollout import Path
+from euler_jax.engine.rules import is_random
+from euler_jax.engine.scan.lanes import pick
+from euler_jax.engine.scan.rollout import Path
+from euler_jax.engine.state import Tile
 from euler_jax.engine.tables import Tables
-
-_COPIES = 4  # of a memory: the old, the new, and what is worked out from them
 
 
 def propose(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2"]) -> tuple[Bracket, Array]:
     """One run's bounds (NaN where it keeps none) and policy."""
-    words = jnp.concatenate(noise.words(key[:, None], setting.episode, 0))
+    words = jnp.concatenate(noise.words(key[:, None], setting.episode, np.uint32(0)))
     proposal = agent.plan(memory, setting, jax.random.wrap_key_data(words, impl="threefry2x32"))
     table = (setting.horizon, setting.states)
-    is_random = jnp.issubdtype(proposal.policy.dtype, jnp.floating)
-    expected = Proposal((*table, setting.actions) if is_random else table, table, table)  # type: ignore[arg-type]
+    random = is_random(proposal.policy)
+    expected = Proposal((*table, setting.actions) if random else table, table, table)  # type: ignore[arg-type]
     for name, part, shape in zip(Proposal._fields, proposal, expected, strict=True):
         if part is not None and part.shape != shape:
             raise InputError(f"{agent.name} proposed {name} of shape {part.shape}; it must be {shape}")
     dtype = setting.planned_episodes.dtype
     lower, upper = (jnp.full(table, jnp.nan if bound is None else bound, dtype) for bound in proposal[:0:-1])
-    return Bracket(lower, upper), proposal.policy.astype(dtype if is_random else jnp.int32)
+    return Bracket(lower, upper), proposal.policy.astype(dtype if random else jnp.int32)
 
 
-def run_bytes(agent: GeneralAgent, setting: Setting) -> int:
-    """About the memory that one run of the agent works in. It allocates nothing."""
-    one = jax.tree.map(lambda number: jax.ShapeDtypeStruct((), jnp.float32), agent)
-    tables = jax.tree.leaves(jax.eval_shape(type(agent).start, one, setting))
-    return _COPIES * sum(table.size * table.dtype.itemsize for table in tables)
+def plays_at_random(agent: GeneralAgent, setting: Setting) -> bool:
+    def first(agent: GeneralAgent, setting: Setting) -> Array:
+        return propose(agent, agent.start(setting), setting, jnp.zeros(2, jnp.uint32))[1]
+
+    return is_random(jax.eval_shape(first, agent, setting))
 
 
-def start(agent: GeneralAgent, setting: Setting, lanes: int) -> Any:
-    return jax.vmap(lambda one: one.start(setting), axis_size=lanes)(agent)
+def start(tile: Tile) -> Any:
+    setting = tile.setting(jnp.int32(1))
+    return jax.vmap(lambda one: one.start(setting), axis_size=tile.lanes)(tile.agent)
 
 
-def plan_step(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
-    return handed_over(jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key))
+def plan(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]) -> tuple[Bracket, Array]:
+    return jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key)
 
 
 def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> Any:

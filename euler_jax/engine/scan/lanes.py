@@ -9,12 +9,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, Shaped
 
-FAN_IN = 8
+from euler_jax.engine.tables import FAN_IN
+
 Arrays = tuple[Array, ...]
 
 # From jax 0.12 this pass would compile the whole simulation as one scalar loop, 2 to 8 times slower.
@@ -98,12 +100,24 @@ def total(term: Callable[..., Array], *arrays: Array) -> Array:
     return sums(1, lambda *parts: (term(*parts),), *arrays)[0]
 
 
-def largest(array: Array) -> Array:
-    """The maximum of non-negative numbers along the axis before the lanes."""
-    return fold(lambda a, b: (lax.max(a[0], b[0]),), [0], [array])[0]
+def maximum(array: Array) -> Array:
+    """The maximum along the axis before the lanes."""
+    return fold(lambda a, b: (lax.max(a[0], b[0]),), [-jnp.inf], [array])[0]
+
+
+def minimum(array: Array) -> Array:
+    """The minimum along the axis before the lanes."""
+    return -maximum(-array)
 
 
 def together(arrays: Arrays) -> Arrays:
     """The same arrays, worked out in one loop, so that what they share is neither repeated nor stored."""
     first = jnp.arange(2)[:, None] == 0
     return sums(len(arrays), lambda *each: each, *(jnp.where(first, array[..., None, :], 0) for array in arrays))
+
+
+def over_tiles(function: Callable[..., Any], *batches: Any) -> Any:
+    """`vmap` over the tiles of a batch. A lone tile goes without, since a batch axis slows every lookup."""
+    if len(jax.tree.leaves(batches)[0]) > 1:
+        return jax.vmap(function)(*batches)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], batches)))

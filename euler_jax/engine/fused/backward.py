@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from euler_jax.agents import Bracket
 from euler_jax.compiler.code import MOST_UNROLLED, Code, Index
 from euler_jax.compiler.scope import Scope, inline
-from euler_jax.compiler.values import UINT, Value, maximum, minimum, where
-from euler_jax.engine import noise
+from euler_jax.compiler.values import Value, maximum, minimum, where
+from euler_jax.engine import noise, rules
 from euler_jax.engine.fused.choice import Choice, Worth
-from euler_jax.engine.fused.evidence import Evidence
+from euler_jax.engine.fused.estimates import Estimates
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.rows import Row, Rows
 from euler_jax.engine.noise import Stream
-from euler_jax.engine.survey import ROUNDINGS
 
 
 class Planner:
@@ -33,17 +33,17 @@ class Planner:
         options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
-        self.evidence = Evidence(code, formulas, tile.tables, runs.counts, self._constants)
+        self.estimates = Estimates(code, formulas, tile.tables, runs.counts, self._constants)
         self._rows = Rows.of(code, tile.tables.successor, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
 
-    def plan(self, episode: Value, moving: Value | bool = True) -> Value:
+    def plan_and_score(self, episode: Value, moving: Value | bool = True) -> Value:
         """Plan an episode, and give the most by which the bounds miss V*. Only `moving` lanes record the plan."""
         code, floats = self._code, self._floats
         scope = self._constants.given(episode=episode).hoisted()
-        self.evidence.refresh(scope)
+        self.estimates.refresh(scope)
         self._rows.clear()
         summary, worst = _Summary(code, floats, self._states), code.variable(0, floats)
         for done in code.loop(self._horizon):
@@ -54,7 +54,8 @@ class Planner:
             for state in code.loop(self._states):
                 row = self._state(now, episode, step, state, summary)
                 self._rows.store(step, state, row)
-                worst.value = maximum(self._miss(row, self._tables.optimal[step, state], steps_left), worst.value)
+                bounds, optimal = self._declared(row), self._tables.optimal[step, state]
+                worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
                 if self._runs.plan is not None:
                     self._record(row, (step, state), moving)
         for state in code.loop(self._states):
@@ -65,8 +66,8 @@ class Planner:
 
     def _state(self, scope: Scope, episode: Value, step: Value, state: Value, summary: "_Summary") -> Row:
         def draw(action: Index) -> Value:
-            position = (step * self._states + state) * self._actions + action
-            return noise.threefry(self._key, episode.astype(UINT), position.astype(UINT))[0] >> 1
+            pair = state * self._actions + action
+            return noise.tie_draw(self._key, episode, step, pair, self._states * self._actions)
 
         def worth(action: Index) -> Worth:
             return self._pair(scope, step, (state, action), summary.highest)
@@ -79,16 +80,16 @@ class Planner:
 
     def _pair(self, scope: Scope, step: Value, pair: tuple[Value, Index], highest: Value) -> Worth:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
-        code, evidence, slots = self._code, self.evidence, self._tables.successor.shape[-1]
-        place, length = (evidence.layer(step), *pair), evidence.length[pair]
+        code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
+        place, length = (estimates.layer(step), *pair), estimates.length[pair]
         upper, lower, regret = (code.variable(0, self._floats) for _ in range(3))
         noises = self._noise.reshape(math.prod(self._noise.shape))
 
         def backup(slots: Index) -> None:
-            successors = Successors(code, self._tables, evidence, self._rows, step, pair, slots)
+            successors = Successors(code, self._tables, estimates, self._rows, step, pair, slots)
             moments, later = successors.moments()
             inner = scope.given(
-                evidence.prepared(place),
+                estimates.prepared(place),
                 **moments,
                 best_mean=lambda radius: successors.best_mean(radius(), highest),
                 noise=lambda: noises[pair[0] * self._actions + pair[1]],
@@ -101,22 +102,18 @@ class Planner:
         if slots > 1:
             with code.when(length != 1):
                 backup(slots if slots <= MOST_UNROLLED else length)
-        return Worth(upper.value, lower.value, regret.value, evidence.visits[place])
+        return Worth(upper.value, lower.value, regret.value, estimates.visits[place])
 
     def _draw_noise(self, episode: Value, step: Value) -> None:
-        counters = self._noise.shape[1]
-        for index in self._code.loop(counters):
-            position = noise.NORMALS + (step * counters + index).astype(UINT)
-            words = noise.threefry(self._key, episode.astype(UINT), position)
+        for counter in self._code.loop(self._noise.shape[1]):
+            words = noise.normal_words(self._key, episode, step, counter, self._states * self._actions)
             for half, normal in enumerate(inline(noise.normals, *words)):
-                self._noise[half, index] = normal.astype(self._floats)
+                self._noise[half, counter] = normal.astype(self._floats)
 
-    def _miss(self, row: Row, optimal: Value, steps_left: Value) -> Value:
-        """By how much the bounds miss V*, or 0 if by no more than the rounding of the backward pass."""
-        miss = optimal - row.upper if self._formulas.has_upper else self._code.constant(0, self._floats)
-        if self._formulas.has_lower:
-            miss = maximum(row.lower - optimal, miss)
-        return where(miss > ROUNDINGS * np.finfo(self._floats).eps * steps_left * optimal, miss, 0)
+    def _declared(self, row: Row) -> Bracket:
+        """NaN stands for a value that is no bound."""
+        absent, formulas = self._code.constant(math.nan, self._floats), self._formulas
+        return Bracket(row.lower if formulas.has_lower else absent, row.upper if formulas.has_upper else absent)  # type: ignore
 
     def _record(self, row: Row, place: tuple[Value, Value], moving: Value | bool) -> None:
         bounds, policy = self._runs.plan
@@ -125,9 +122,8 @@ class Planner:
             policy[*place, *action] = where(moving, self.policy[*place, *action], policy[*place, *action])
 
     def _record_bounds(self, tables: Any, place: tuple[Value, ...], row: Row, moving: Value | bool) -> None:
-        declared = self._formulas.has_lower, self._formulas.has_upper
-        for table, bound, keep in zip(tables, (row.lower, row.upper), declared, strict=True):
-            table[place] = where(moving, bound if keep else math.nan, table[place])
+        for table, bound in zip(tables, self._declared(row), strict=True):
+            table[place] = where(moving, bound, table[place])  # type: ignore[arg-type]
 
 
 class _Summary:

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from euler_jax.engine import noise
-from euler_jax.engine.lanes import pick, total
+from euler_jax.engine import noise, rules
 from euler_jax.engine.noise import Stream
-from euler_jax.engine.survey import is_random
+from euler_jax.engine.scan.lanes import pick, total
 from euler_jax.engine.tables import Tables
 
 
@@ -28,8 +27,8 @@ def rollout(
     """Step t uses the environment's draws at position t, and the first state those at position H."""
     horizon, (states, actions, outcomes, _) = len(policy), tables.successor.shape
     steps = jnp.arange(horizon, dtype=jnp.int32)
-    moves, coins = noise.draws(keys[Stream.ENVIRONMENT], episode, steps)
-    choices = noise.draws(keys[Stream.ACTIONS], episode, steps)[0] if is_random(policy) else None
+    moves, coins = noise.draws(keys[Stream.ENVIRONMENT], episode, steps[:, None])
+    choices = noise.draws(keys[Stream.ACTIONS], episode, steps[:, None])[0] if rules.is_random(policy) else None
 
     def step(state: Array, now: tuple[Array, Array, Array, Array | None]) -> tuple[Array, tuple]:
         index, move, coin, choice = now
@@ -55,13 +54,13 @@ def sample_policy(
 ) -> Int[Array, "horizon states"]:
     """One run's action at every step and state. Each is met at most once, so playing them plays the random policy."""
     rows = policy.reshape(-1, policy.shape[-1])
-    choices, _ = noise.draws(key[:, None], episode, jnp.arange(len(rows)))
+    choices, _ = noise.draws(key[:, None], episode, jnp.arange(len(rows))[:, None])
     return _sample(rows.T, choices[:, 0]).reshape(policy.shape[:-1])
 
 
 def _first_state(tables: Tables, key: UInt32[Array, "2 lanes"], episode: Array, position: int) -> Int[Array, " lanes"]:
     if tables.sequence is None or tables.sequence_length is None:
-        return _passed(tables.start_threshold, noise.draws(key, episode, position)[0])
+        return _passed(tables.start_threshold, noise.draws(key, episode, jnp.uint32(position))[0])
     return jnp.broadcast_to(pick(tables.sequence, (episode - 1) % tables.sequence_length), key.shape[1:])
 
 
@@ -70,7 +69,5 @@ def _passed(thresholds: UInt32[Array, "options #lanes"], draw: UInt32[Array, " l
 
 
 def _sample(probability: Float[Array, "actions lanes"], draw: UInt32[Array, " lanes"]) -> Int[Array, " lanes"]:
-    """Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0."""
     cumulative = jnp.cumsum(probability, axis=0)
-    share = jnp.where(cumulative < cumulative[-1], cumulative / cumulative[-1], 1)
-    return _passed((share * float(noise.CERTAIN)).astype(jnp.uint32), draw)
+    return _passed(rules.threshold(cumulative, cumulative[-1]), draw)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from euler_jax.compiler.code import Buffer, Code, Index
-from euler_jax.compiler.scope import Scope
+from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, Operand, Value, maximum, where
+from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import PAIR, Formulas
 
 
-class Evidence:
+class Estimates:
     """The empirical model. Its tables have a leading axis of layers: one for each step, or one in all if pooled.
 
     Attributes:
@@ -76,7 +77,7 @@ class Evidence:
                     self._played[pair] = False
 
     def _estimate(self, pair: tuple[Value, ...]) -> tuple[Value, Value, Value]:
-        """The same sums as `Counts.evidence`."""
+        """The same sums as `scan.estimates.estimate`."""
         code, tables, floats = self._code, self._tables, self.frequency.dtype
         slots, counts = tables.successor.shape[-1], self._used_outcomes
         whole = code.total(slots, lambda slot: counts[*pair, slot], counts.dtype)
@@ -85,9 +86,7 @@ class Evidence:
         for slot in code.each(slots):
             self.frequency[*pair, slot] = counts[*pair, slot].astype(floats) / divisor
         if self._used_wins:
-            wins = self._used_wins[pair]
-            mean = wins.astype(floats) / divisor
-            return visits, mean, mean * ((whole - wins).astype(floats) / divisor)
+            return visits, *inline(rules.coin_moments, self._used_wins[pair], whole, divisor)
         base = tables.reward[*pair[1:], 0]
 
         def offset(slot: Index) -> Value:

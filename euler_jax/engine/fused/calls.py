@@ -1,0 +1,61 @@
+"""A program's kernel and its arguments, whatever processor runs it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from euler_jax.agents import Bracket, CountAgent
+from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.fused import exact, leaping
+from euler_jax.engine.fused.exact import Changing, Limits
+from euler_jax.engine.fused.formulas import Formulas
+from euler_jax.engine.interface import Program
+from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state
+
+
+class Calls:
+    """Arguments are arrays [tiles or 1, ..., lanes or 1]. It raises `UnsupportedError` if the agent does not fit."""
+
+    def __init__(self, program: Program) -> None:
+        agent, self.shape, self.mode, _ = program
+        if not isinstance(agent, CountAgent):
+            raise UnsupportedError("it is for count-based agents, and this is a general one")
+        try:
+            with pinned_settings(x64=self.mode.leaps):
+                self.formulas = Formulas.of(agent, self.shape, self.mode.floats, self.mode.whole_numbers)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
+        self.kernel = (leaping if self.mode.leaps else exact).advance
+
+    def blank(self, batch: Batch, *, keep_plan: bool) -> State:
+        return blank_state(batch, self.shape, self.mode, keep_plan=keep_plan, is_random=self.formulas.is_random)
+
+    def constants(self, tiles: Tile) -> Tile:
+        planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))
+        tiles = tiles._replace(agent=jax.tree.leaves(tiles.agent), planned_episodes=planned, tolerance=tolerance)
+        return jax.tree.map(np.ascontiguousarray, tiles)
+
+    def changing(self, batch: Batch, state: State, window: int) -> Changing:
+        """A copy of the state, and room for readings. Leaping has a spare row of them, for lanes that wait."""
+        rows, floats, state = window + self.mode.leaps, self.mode.floats, jax.tree.map(_own, state)
+        ledger, plans = jax.tree.map(lambda total: batch.zeros(total.dtype, rows), (state.runs.ledger, state.plans))
+        bounds = Bracket(batch.zeros(floats, rows), batch.zeros(floats, rows))
+        readings = Reading(batch.zeros(self.mode.whole_numbers, rows), ledger, bounds, plans)
+        return Changing(state.episode if self.mode.leaps else None, state.runs, state.plans, readings)
+
+    def limits(self, played: Any, stops: np.ndarray, budget: int, window: int) -> tuple[Limits, Any]:
+        """How far a call may go, and where it will end if that is known beforehand."""
+        if self.mode.leaps:
+            return Limits(self.mode.padded(stops, window + 1)[None, :, None], np.full((1, 1), budget, np.int32)), None
+        ends = self.mode.padded(np.append(played, np.minimum(stops, int(played) + budget)), window + 1)
+        return Limits(ends[None, :, None], None), ends[-1]
+
+
+def by_stop(readings: Reading, stops: np.ndarray) -> Reading:
+    return jax.tree.map(lambda rows: rows.swapaxes(0, 1)[: len(stops)], readings)
+
+
+def _own(array: Any) -> np.ndarray:
+    return np.array(array, order="C")

@@ -1,0 +1,64 @@
+"""The kernel of the exact mode: plan, score, play and count, one episode at a time."""
+
+from typing import Any, NamedTuple
+
+from euler_jax.compiler.code import Buffer, Code
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.values import Value, where
+from euler_jax.engine.fused.backward import Planner
+from euler_jax.engine.fused.formulas import Formulas
+from euler_jax.engine.fused.rollout import play
+from euler_jax.engine.state import Ledger
+
+
+class Limits(NamedTuple):
+    """How far a call goes. An exact call's first stop is where it begins, and the host has applied its budget."""
+
+    stops: Any
+    budget: Any
+
+
+class Changing(NamedTuple):
+    """What a kernel writes: the parts of a `State`, and a `Reading` with a row for each stop.
+
+    On the host they hold arrays, and in a kernel a `Buffer` for each. The host counts the episodes of exact runs.
+    """
+
+    episode: Any
+    runs: Any
+    plans: Any
+    readings: Any
+
+
+def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: Changing) -> None:
+    """Play to each of the stops in turn, and read at each."""
+    runs, stops = changing.runs, limits.stops
+    planner = Planner(code, formulas, tile, runs)
+    for row in code.loop(stops.shape[0] - 1):
+        for played in code.loop(stops[row + 1], start=stops[row]):
+            play_episode(code, tile, runs, planner, played + 1)
+        read(tile, runs, changing.readings, row, stops[row + 1])
+
+
+def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Value) -> None:
+    violation = planner.plan_and_score(episode)
+    start = play(code, tile, planner, episode)
+    enter(runs.ledger, planner.regret[start], violation, episode)
+
+
+def enter(ledger: Any, *plan: Value, moving: Value | bool = True) -> None:
+    before = Ledger(*(total.value for total in ledger))
+    for total, new in zip(ledger, inline(Ledger.add, before, *plan), strict=True):
+        total.value = where(moving, new, total.value)
+
+
+def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value) -> None:
+    readings.episode[row] = episode
+    for rows, total in zip(readings.ledger, runs.ledger, strict=True):
+        rows[row] = total.value
+    for rows, bound in zip(readings.bounds, runs.first, strict=True):
+        rows[row] = dot(bound, tile.tables.start)
+
+
+def dot(a: Buffer, b: Buffer) -> Value:
+    return a.code.total(a.shape[0], lambda state: a[state] * b[state], a.dtype)

@@ -1,0 +1,92 @@
+"""The elementwise rules of a run. JAX calls them and kernels inline them, so every backend has the same ones.
+
+A choice by `where` is one instruction in a kernel, and `jnp.maximum` is several.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from euler_jax.agents import Bracket, CountAgent, Moments
+from euler_jax.checks import InputError
+from euler_jax.engine import noise
+
+ROUNDINGS = 4  # that a bound may be off by for each step, without counting as broken
+
+
+def is_random(policy: Any) -> bool:
+    """Whether a policy holds probabilities instead of actions."""
+    return bool(jnp.issubdtype(policy.dtype, jnp.floating))
+
+
+def plays_at_random(agent: CountAgent) -> bool:
+    return agent.exploration is not None or agent.tie_break == "shared"
+
+
+def bracket_of(agent: CountAgent, prepared: Any, following: Moments) -> Bracket:
+    values = agent.backup(prepared, following)
+    if not isinstance(values, Bracket):
+        raise InputError(f"{agent.name}'s backup gave a {type(values).__name__}; return a Bracket")
+    return values
+
+
+def undeclared(extra: str) -> InputError:
+    attribute = {"mean_over_arrivals": "per_step", "fewest_visits": "tracks_visits", "noise": "perturbs"}[extra]
+    return InputError(f"{extra} is worked out only for agents that declare it; set {attribute} = True on the agent")
+
+
+def score(upper: Array, cap: Array | float, tie_break: str) -> Array:
+    """What actions are compared by."""
+    return upper if tie_break == "unclipped" else jnp.where(cap < upper, cap, upper)
+
+
+def random_rank(draw: Array, actions: int) -> Array:
+    """What breaks a tie at random, the lowest winning. It leaves room to be multiplied by the number of actions."""
+    return (draw >> actions.bit_length()).astype(jnp.int32)
+
+
+def beats(score: Array, best: Array, rank: Array | None = None, best_rank: Array | None = None) -> Array:
+    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far."""
+    return score > best if rank is None else (score > best) | ((score == best) & (rank < best_rank))  # type: ignore
+
+
+def clip(bound: Array, floor: Array | float, cap: Array | float) -> Array:
+    raised = jnp.where(floor > bound, floor, bound)
+    return jnp.where(cap < raised, cap, raised)
+
+
+def explore(chance: Array, rate: Array | float, actions: int) -> Array:
+    return (1 - rate) * chance + rate / actions
+
+
+def threshold(cumulative: Array, total: Array) -> Array:
+    """What a draw falls below to pick this action or an earlier one.
+
+    Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0.
+    """
+    return (jnp.where(cumulative < total, cumulative / total, 1) * float(noise.CERTAIN)).astype(jnp.uint32)
+
+
+def violation(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array) -> Array:
+    """The worst miss of V* so far. One within the rounding of the backward pass does not count, nor an absent bound."""
+    rounding = ROUNDINGS * jnp.finfo(optimal.dtype).eps * steps_left.astype(optimal.dtype) * optimal
+    for miss in (optimal - bounds.upper, bounds.lower - optimal):
+        worst = jnp.where((miss > rounding) & (miss > worst), miss, worst)
+    return worst
+
+
+def growth(expected: Array, visits: Array) -> Array:
+    """The share by which one episode is expected to raise a count."""
+    return expected / jnp.maximum(visits, 1)
+
+
+def leap_length(fastest_growth: Array, tolerance: Array, left: Array) -> Array:
+    """The most of the episodes left in which no count is expected to grow by more than the tolerance; or else one."""
+    return jnp.minimum(jnp.maximum(jnp.floor(tolerance / fastest_growth), 1), left)
+
+
+def coin_moments(wins: Array, visits: Array, divisor: Array) -> tuple[Array, Array]:
+    """The mean and variance of Bernoulli rewards. Losses are counted, since 1 - mean loses the digits of few."""
+    mean = wins.astype(divisor.dtype) / divisor
+    return mean, mean * ((visits - wins).astype(divisor.dtype) / divisor)

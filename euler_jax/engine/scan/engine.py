@@ -1,0 +1,133 @@
+"""The JAX backend on its devices: one core, or `shard_map` over the tiles of a batch."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from euler_jax.agents import CountAgent, GeneralAgent
+from euler_jax.engine import rules
+from euler_jax.engine.devices import Machine
+from euler_jax.engine.interface import Program, Report
+from euler_jax.engine.layout import Demand, Layout, share_out
+from euler_jax.engine.scan import exact, general, leaping
+from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
+from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state
+
+_SLOWDOWN = 3  # against the fused kernel
+_GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
+_TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()
+_EXACT = State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
+
+
+class JaxBackend:
+    name = "jax"
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def width(self, demand: Demand) -> int:
+        # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
+        cached = 32 if demand.mode.leaps else 128 if demand.shape.entries <= 128 else 64
+        return demand.fitting(cached if self._program.platform == "cpu" else 128)
+
+    def layout(self, demand: Demand) -> Layout:
+        return demand.one_tile(self.width(demand), _SLOWDOWN)
+
+    def on(self, machine: Machine, demand: Demand) -> "JaxEngine":
+        """With as many tiles in a batch as the devices hold."""
+        tile, mode = self.layout(demand), demand.mode
+        devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
+        place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
+        placed = _placed(place, machine.devices[:devices], mode)
+        return JaxEngine(self._program, tile._replace(tiles=devices * each), placed)
+
+
+class JaxEngine:
+    def __init__(self, program: Program, layout: Layout, placed: "OnDevice") -> None:
+        self._program, self.layout, self._placed = program, layout, placed
+
+    def blank(self, batch: Batch, *, keep_plan: bool) -> State:
+        agent, shape, mode, _ = self._program
+        if isinstance(agent, CountAgent):
+            return blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=rules.plays_at_random(agent))
+        assert isinstance(agent, GeneralAgent)
+        is_random = keep_plan and general.plays_at_random(agent, shape.setting)
+        state = blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=is_random)
+        return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
+
+    def load(self, batch: Batch, state: State) -> "JaxRunner":
+        return JaxRunner(self._placed, *self._placed.put((batch.tiles(), state)))
+
+
+class JaxRunner:
+    def __init__(self, placed: "OnDevice", tiles: Tile, state: State) -> None:
+        self._placed, self._tiles, self._state = placed, tiles, state
+
+    def advance(self, stops: np.ndarray, budget: int) -> Report:
+        self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget)
+        return Report(np.array(self._state.episode), readings)
+
+    def state(self) -> State:
+        return jax.device_get(self._state)
+
+
+class OnDevice:
+    """The programs of one mode, for one tile on one core."""
+
+    def __init__(self, devices: tuple[Any, ...], mode: Mode) -> None:
+        self._devices, self._mode = devices, mode
+        self.start = self._compiled(jax.vmap(general.start), (_TILES,), _TILES)
+        inputs, outputs = (_TILES, _TILES, _WHOLE, _WHOLE), (_TILES, PartitionSpec(None, "tiles"))
+        self.loop = self._compiled((leaping if mode.leaps else exact).advance, inputs, outputs)
+
+    def put(self, arrays: Any) -> Any:
+        return jax.device_put(arrays, self._devices[0])
+
+    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int) -> tuple[State, Reading]:
+        state, readings = self.loop(tiles, state, self._mode.padded(stops, self._mode.window), np.int32(budget))
+        return state, jax.device_get(readings)
+
+    def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any, **options: Any) -> Any:
+        return jax.jit(function, compiler_options=COMPILER_OPTIONS, **options)
+
+
+class OnMesh(OnDevice):
+    """Each device has an equal share of the tiles. Runs never communicate, so the devices do not either."""
+
+    def __init__(self, devices: tuple[Any, ...], mode: Mode) -> None:
+        self.mesh = Mesh(np.array(devices), ("tiles",), axis_types=(AxisType.Auto,))
+        super().__init__(devices, mode)
+        episode = functools.partial(exact.next_episode, unroll=_GPU_UNROLL if devices[0].platform == "gpu" else 1)
+        self.episode = self._compiled(episode, (_TILES, _EXACT), _EXACT, donate_argnums=1)
+        self._read = self._compiled(exact.read, (_TILES, _EXACT), _TILES)
+
+    def put(self, arrays: Any) -> Any:
+        places = jax.tree.map(lambda array: NamedSharding(self.mesh, _TILES if array.ndim else _WHOLE), arrays)
+        return jax.device_put(arrays, places)
+
+    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int) -> tuple[State, Reading]:
+        if self._mode.leaps:
+            return super().advance(tiles, state, stops, budget)
+        # A GPU's loop of unknown length sends its condition to the host in every round, and waits. So the host counts,
+        # and queues one program for each episode without waiting. A second program, for a block, could round otherwise.
+        played, rows = int(state.episode), []
+        for stop in np.unique(np.minimum(stops, played + budget)):
+            for _ in range(played, stop):
+                state = self.episode(tiles, state)
+            played = stop
+            rows.append(self._read(tiles, state))
+        return state, jax.tree.map(lambda *each: np.stack(each), *jax.device_get(rows))
+
+    def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any, **options: Any) -> Any:
+        # The check would refuse loops whose carry starts as a constant. It guards collectives, and there are none.
+        mapped = jax.shard_map(function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+        return super()._compiled(mapped, inputs, outputs, **options)
+
+
+@functools.lru_cache(256)
+def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode) -> OnDevice:
+    return place(devices, mode)

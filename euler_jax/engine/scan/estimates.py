@@ -1,0 +1,88 @@
+"""Counting an episode, and the empirical model that follows from the counts (Algorithm 1, line 6)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from euler_jax.agents import Pair
+from euler_jax.engine import rules
+from euler_jax.engine.scan.lanes import accumulate, total
+from euler_jax.engine.scan.rollout import Path
+from euler_jax.engine.state import Counts
+from euler_jax.engine.tables import Tables
+
+
+class Ending(NamedTuple):
+    """A `Learner`'s extra successor, number S: the episode is over, and each step left pays `idle_reward`."""
+
+    idle_reward: Float[Array, ""]
+    seen: Bool[Array, ""]
+
+
+class Steps(NamedTuple):
+    """The record of an agent that counts per step.
+
+    Attributes:
+        tables: Any arrays with a leading axis of steps.
+        read: From one step's row of each, that step's estimates.
+        arrivals: The episodes that were in each state after each step.
+    """
+
+    tables: Any
+    read: Callable[[Any], "Estimates"]
+    arrivals: Float[Array, "horizon successors lanes"]
+
+
+class Estimates(NamedTuple):
+    """The empirical model of all steps: p_hat as outcome lists, and each pair's statistics [states, actions, lanes]."""
+
+    successor: Int[Array, "states actions outcomes #lanes"]
+    frequency: Float[Array, "states actions outcomes lanes"]
+    pair: Pair
+    steps: Steps | None = None
+    ending: Ending | None = None
+
+
+def visits_of(counts: Counts) -> Int[Array, "*horizon states actions lanes"]:
+    return total(lambda count: count, counts.outcomes)
+
+
+def count(counts: Counts, path: Path) -> Counts:
+    """With one more episode."""
+    outcome, wins = path.outcome, counts.wins
+    if counts.per_step:
+        outcome += jnp.arange(len(outcome), dtype=jnp.int32)[:, None] * counts.outcomes[0, ..., 0].size
+    if wins is not None and path.won is not None:
+        wins = accumulate(wins, outcome // counts.outcomes.shape[-2], path.won)
+    return Counts(accumulate(counts.outcomes, outcome, jnp.ones_like(outcome)), wins)
+
+
+def estimate(counts: Counts, tables: Tables) -> Estimates:
+    """The tables only say what each counted outcome was: one never seen has weight 0."""
+    if counts.per_step:
+        return _by_step(counts, tables)
+    dtype, visits = tables.probability.dtype, visits_of(counts)
+    divisor = jnp.maximum(visits, 1).astype(dtype)
+    frequency = counts.outcomes.astype(dtype) / divisor[..., None, :]
+    if counts.wins is None:
+        # Offsets from one reward are exactly 0 when all outcomes pay alike, so equal pairs stay tied.
+        base = tables.reward[:, :, 0]
+        offset = tables.reward - base[:, :, None]
+        shift = total(jnp.multiply, frequency, offset)
+        variance = total(lambda weight, x, mean: weight * (x - mean) ** 2, frequency, offset, shift[..., None, :])
+        mean = jnp.where(visits > 0, base + shift, 0)
+    else:
+        mean, variance = rules.coin_moments(counts.wins, visits, divisor)
+    pair = Pair(visits=visits.astype(dtype), mean_reward=mean, reward_variance=variance)
+    return Estimates(tables.successor, frequency, pair)
+
+
+def _by_step(counts: Counts, tables: Tables) -> Estimates:
+    pooled = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), counts)
+    departures = total(lambda count: count, visits_of(counts))
+    last = accumulate(jnp.zeros_like(departures[0]), tables.successor, counts.outcomes[-1])
+    arrivals = jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
+    return estimate(pooled, tables)._replace(steps=Steps(counts, lambda row: estimate(row, tables), arrivals))

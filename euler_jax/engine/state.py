@@ -1,0 +1,185 @@
+"""What a batch of runs is given, what it carries from plan to plan, and what is read from it at a checkpoint.
+
+These are plain records. In a batch, every array has a first axis of tiles beside those that are shown.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from euler_jax import checks
+from euler_jax.agents import Agent, Bracket, CountAgent, Setting
+from euler_jax.engine.tables import Shape, Tables
+
+
+class Mode(NamedTuple):
+    """Whether a plan is played for one episode or for many.
+
+    Attributes:
+        window: The checkpoints that one call can pass.
+        most_steps: Of episodes times horizon, which one pair's count can reach.
+    """
+
+    leaps: bool
+    floats: type
+    whole_numbers: type
+    window: int
+    most_steps: int
+
+    def padded(self, stops: np.ndarray, size: int) -> np.ndarray:
+        """Stops as a compiled program takes them, with the last repeated."""
+        return np.pad(stops, (0, size - len(stops)), mode="edge").astype(self.whole_numbers)
+
+    def share_done(self, episode: np.ndarray, episodes: int) -> float:
+        """Leaps grow in number like the logarithm of the episodes, and a batch lasts as long as its slowest run."""
+        if self.leaps:
+            return float(np.log1p(episode.min() / 100) / np.log1p(episodes / 100))
+        return float(episode.mean()) / episodes
+
+
+EXACT = Mode(False, np.float32, np.int32, window=32, most_steps=2**31 - 1)
+# float64 is exact up to 2^53 and, unlike int64, mixes with probabilities in vector instructions.
+LEAPING = Mode(True, np.float64, np.float64, window=64, most_steps=2**53 - 1)
+
+
+class Tile(NamedTuple):
+    """The constants of a tile. The agent's numbers are arrays over the lanes, so one tile can hold a whole grid."""
+
+    agent: Agent
+    tables: Tables
+    keys: UInt32[Array, "streams 2 lanes"]
+    planned_episodes: Float[Array, ""]
+    tolerance: Float[Array, ""] | None  # of a leap
+
+    @property
+    def lanes(self) -> int:
+        return self.keys.shape[-1]
+
+    def setting(self, episode: Array) -> Setting:
+        horizon, states, actions, _ = self.tables.gaps.shape
+        return Setting(
+            states=states, actions=actions, horizon=horizon, planned_episodes=self.planned_episodes, episode=episode
+        )
+
+
+class Batch(NamedTuple):
+    """The constants of several tiles, on the host. Each instance's tables are held once, on a first axis of their own.
+
+    Attributes:
+        owner: Which tables each lane plays on. A last axis of 1 serves all the lanes of a tile.
+    """
+
+    constants: Tile
+    owner: Int[np.ndarray, "tiles #lanes"]
+
+    def tiles(self) -> Tile:
+        """With the tables copied to each tile."""
+        tables = jax.tree.map(lambda table: np.moveaxis(table[self.owner], 1, -1), self.constants.tables)
+        return self.constants._replace(tables=tables)
+
+    def zeros(self, dtype: Any, *shape: int) -> Any:
+        return np.zeros((len(self.owner), *shape, self.constants.lanes), dtype)
+
+
+class Counts(NamedTuple):
+    """How often each outcome has happened, and how often each pair's Bernoulli reward was won.
+
+    Sums of rewards follow from these, so nothing is ever rounded. Counts kept per step have a leading axis of steps.
+    """
+
+    outcomes: Int[Array, "*horizon states actions outcomes lanes"]
+    wins: Int[Array, "*horizon states actions lanes"] | None
+
+    @property
+    def per_step(self) -> bool:
+        return self.outcomes.ndim == 5
+
+
+class Ledger(NamedTuple):
+    """Running totals over episodes. Regret is `regret + regret_error`: two floats, for twice the digits."""
+
+    regret: Float[Array, " lanes"]
+    regret_error: Float[Array, " lanes"]
+    violations: Int[Array, " lanes"]
+    first_violation: Int[Array, " lanes"]
+    worst_violation: Float[Array, " lanes"]
+
+    def add(self, regret: Array, violation: Array, episode: Array, episodes: Array | int = 1) -> "Ledger":
+        """Enter a plan that was played in `episodes` episodes, from number `episode` on."""
+        rounded, error = _two_sum(self.regret, regret)
+        rounded, error = _two_sum(rounded, error + self.regret_error)
+        broken = violation > 0
+        return Ledger(
+            regret=rounded,
+            regret_error=error,
+            violations=jnp.where(broken, self.violations + episodes, self.violations),
+            first_violation=jnp.where(broken & (self.violations == 0), episode, self.first_violation),
+            worst_violation=jnp.maximum(self.worst_violation, violation),
+        )
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum and, exactly, what rounding took from it (Knuth)."""
+    rounded = a + b
+    from_b = rounded - a
+    return rounded, (a - (rounded - from_b)) + (b - from_b)
+
+
+class Runs(NamedTuple):
+    """The state of a tile. `first` and `plan` are of the last plan played; `plan` is kept only to be recorded."""
+
+    counts: Counts
+    memory: Any
+    ledger: Ledger
+    first: Bracket
+    plan: tuple[Bracket, Array] | None
+
+
+class State(NamedTuple):
+    """Exact runs share one episode counter. Leaping runs have one each, and count their plans.
+
+    Snapshots store the leaves by position. None is no leaf, so a new part must be None unless it is asked for.
+    """
+
+    episode: Array
+    runs: Runs
+    plans: Int[Array, " lanes"] | None = None
+
+
+class Reading(NamedTuple):
+    """A tile's totals after `episode` episodes, and the bounds on the start value from the last plan played."""
+
+    episode: Int[Array, " lanes"]
+    ledger: Ledger
+    bounds: Bracket
+    plans: Int[Array, " lanes"] | None = None
+
+
+def counts_per_step(agent: Agent) -> bool:
+    return isinstance(agent, CountAgent) and agent.per_step
+
+
+def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_random: bool) -> State:
+    """The state before the first episode, on the host, with no agent's memory yet."""
+    floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
+    table = shape.horizon, shape.states
+    pairs = (*table, shape.actions)[not counts_per_step(batch.constants.agent) :]
+    if (size := math.prod(pairs) * shape.outcomes * batch.constants.lanes) >= 2**31:  # they are indexed in int32
+        raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
+    plan = None
+    if keep_plan:
+        policy = floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
+        plan = Bracket(floats(*table), floats(*table)), policy
+    runs = Runs(
+        counts=Counts(whole(*pairs, shape.outcomes), whole(*pairs) if shape.bernoulli else None),
+        memory=None,
+        ledger=Ledger(floats(), floats(), whole(), whole(), floats()),
+        first=Bracket(floats(shape.states), floats(shape.states)),
+        plan=plan,
+    )
+    return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)

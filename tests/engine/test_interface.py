@@ -1,0 +1,85 @@
+"""One contract for every backend, in each mode."""
+
+import contextlib
+
+import chex
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from euler_jax.engine.backends import BACKENDS
+from euler_jax.engine.devices import Machine, pinned_settings
+from euler_jax.engine.state import blank_state
+from euler_jax.runtime.packing import Job, groups
+from tests.released.pins import noisy
+from tests.sweep.specs import greedy
+
+STOPS, SEEDS = np.array([3, 40, 200]), 5
+
+
+class Loaded:
+    """One batch on one backend."""
+
+    def __init__(self, backend, leap):
+        machine = Machine.local(1)
+        job = Job([greedy()], [noisy()], np.arange(SEEDS), STOPS, STOPS[-1], leap, backend)
+        (self.group,) = groups(job, machine.platform)
+        self.engine = self.group.backend.on(machine, self.group.demand)
+        self.batch = next(self.group.batches(self.engine.layout)).batch
+
+    def runner(self, state=None):
+        return self.engine.load(self.batch, state or self.engine.blank(self.batch, keep_plan=False))
+
+
+@pytest.fixture(params=[(name, leap) for name in BACKENDS for leap in (None, 0.2)], ids=str)
+def loaded(request):
+    backend, leap = request.param
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(pinned_settings(x64=leap is not None))
+        yield Loaded(backend, leap)
+
+
+def finish(runner, budget):
+    """The number of calls that it takes."""
+    calls = 0
+    while (ahead := STOPS[runner.state().episode.min() < STOPS]).size:
+        runner.advance(ahead, budget)
+        calls += 1
+    return calls
+
+
+def test_the_budget_bounds_a_call_and_changes_no_bit(loaded):
+    at_once, by_sevens = loaded.runner(), loaded.runner()
+    assert finish(at_once, 1000) == 1
+    plans = STOPS[-1] if at_once.state().plans is None else at_once.state().plans.max()
+    assert finish(by_sevens, 7) == -(-plans // 7) > 1
+    chex.assert_trees_all_equal(at_once.state(), by_sevens.state())
+
+
+def test_a_saved_state_goes_on_and_is_a_copy(loaded):
+    first = loaded.runner()
+    first.advance(STOPS, 9)
+    saved = first.state()
+    kept = jax.tree.map(np.copy, saved)
+    second = loaded.runner(saved)
+    finish(first, 1000), finish(second, 1000)
+    chex.assert_trees_all_equal(first.state(), second.state())
+    chex.assert_trees_all_equal(saved, kept)
+
+
+def test_the_state_keeps_the_form_that_all_backends_share(loaded):
+    runner, demand = loaded.runner(), loaded.group.demand
+    runner.advance(STOPS, 2)
+    blank = blank_state(loaded.batch, demand.shape, demand.mode, keep_plan=False, is_random=False)
+    chex.assert_trees_all_equal_shapes_and_dtypes(runner.state(), blank)
+
+
+def test_each_stop_is_read_and_the_counts_hold_every_step(loaded):
+    runner = loaded.runner()
+    readings = runner.advance(STOPS, 1000).readings
+    runs = runner.state().runs
+    assert (readings.episode[:3] == STOPS[:, None, None]).all()
+    assert_array_equal(readings.ledger.regret[2], runs.ledger.regret)
+    assert (np.diff(readings.ledger.regret[:3], axis=0) >= 0).all()
+    assert (runs.counts.outcomes.sum(axis=(1, 2, 3)) == STOPS[-1] * noisy().horizon).all()

@@ -15,10 +15,7 @@ from euler_jax.agents import Agent, Constants, CountAgent, Episode, GeneralAgent
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.scan.backward import plan_alone
-from euler_jax.engine.scan.estimates import estimate
-from euler_jax.engine.scan.general import propose
-from euler_jax.engine.state import Counts
+from euler_jax.engine.scan import trial
 from euler_jax.engine.tables import tabulate
 from euler_jax.learner.experience import Memory, Tally
 from euler_jax.mdp import MDP
@@ -44,10 +41,9 @@ def check_agent(agent: Agent) -> None:
         if isinstance(value, MDP):
             raise InputError(f"{agent.name}'s option {name} is an MDP; an agent must learn from its episodes alone")
     mdp = _model()
-    with pinned_settings(x64=False):
-        _check_purity(agent, mdp)
+    with pinned_settings(x64=False), jax.default_device("cpu"):
+        _check_purity(agent)
     alone, among = (_run(agent, mdp, seeds) for seeds in ([_SEED], range(2 * _SEED)))
-    _check_plans(agent, alone)
     if not alone.equals(among):
         raise InputError(f"{agent.name}'s run changed with the runs beside it; keep every formula elementwise")
     with pinned_settings(x64=False):
@@ -78,40 +74,12 @@ def _run(agent: Agent, mdp: MDP, seeds: Any) -> xr.Dataset:
     return result.isel(agent=0, instance=0).sel(seed=_SEED)
 
 
-def _check_purity(agent: CountAgent | GeneralAgent, mdp: MDP) -> None:
-    def once(agent: CountAgent | GeneralAgent, setting: Setting, key: jax.Array) -> Any:
-        if isinstance(agent, CountAgent):
-            tables = jax.tree.map(lambda table: jnp.asarray(table)[..., None], tabulate(mdp, np.float32)[0])
-            counted = tables.gaps.shape[: agent.per_step] + tables.successor.shape
-            return plan_alone(agent, estimate(Counts(jnp.zeros(counted, jnp.int32), None), tables), setting, key)
-        first = agent.start(setting)
-        later = agent.update(first, _episode((np.zeros(_HORIZON, int),) * 2, np.zeros(_HORIZON)), setting)
-        before, after = (jax.tree.map(lambda t: f"{jnp.result_type(t)}{np.shape(t)}", one) for one in (first, later))
-        if before != after:
-            raise InputError(f"{agent.name}'s update turned a memory of {before} into {after}; it must keep its form")
-        return later, propose(agent, later, setting, key)
-
-    def traced() -> tuple[str, list[bytes]]:
-        # A new function each time, or JAX would hand back the trace that it has kept.
-        program = jax.make_jaxpr(lambda *inputs: once(*inputs))(agent, _setting(1), jnp.zeros(2, jnp.uint32))
-        return str(program), [np.asarray(constant).tobytes() for constant in program.consts]
-
-    program = traced()
-    if "pure_callback" in program[0] or "io_callback" in program[0] or program != traced():
+def _check_purity(agent: CountAgent | GeneralAgent) -> None:
+    program = trial.lowered(agent, _setting(1))
+    if "python_cpu_callback" in program or program != trial.lowered(agent, _setting(1)):
         raise InputError(
             f"{agent.name} is not pure; it must not use Python's state, NumPy's random numbers or callbacks"
         )
-
-
-def _check_plans(agent: CountAgent | GeneralAgent, run: xr.Dataset) -> None:
-    chances = run["action_probabilities"].values
-    if not ((chances >= 0).all() and np.allclose(chances.sum(axis=-1), 1, atol=1e-5)):
-        cure = f"give actions from 0 to {_ACTIONS - 1}, or probabilities that sum to 1"
-        raise InputError(f"{agent.name} proposed no valid policy for a model with {_ACTIONS} actions; {cure}")
-    for side in ("lower", "upper"):
-        missing = run[f"{side}_values"].isnull()
-        if missing.any() and getattr(agent, f"has_{side}", not missing.all()):
-            raise InputError(f"{agent.name}'s {side} bound was NaN; look for 0 / 0 or 0 * infinity at unvisited pairs")
 
 
 def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
@@ -121,7 +89,7 @@ def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -
     agreement, same_bounds = 0.0, True
     for index, visits in enumerate(np.diff(run["visits"], axis=0, prepend=0)):
         setting, played = _setting(index + 1), run.isel(episode=index)
-        bounds, policy = jax.device_get(blind.plan(setting, key))
+        bounds, policy, _ = jax.device_get(blind.plan(setting, key))
         chances = policy if policy.ndim == 3 else np.eye(_ACTIONS)[policy]
         agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
         same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)

@@ -14,6 +14,7 @@ from euler_jax import checks, results
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
+from euler_jax.engine import faults
 from euler_jax.engine.backends import CHOICES
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.state import EXACT, LEAPING
@@ -110,6 +111,8 @@ class RunOptions(NamedTuple):
 
     def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
         """These runs as the runtime takes them, if it can."""
+        for agent in agents.values():
+            faults.check_settings(agent, (EXACT if self.leap is None else LEAPING).floats)
         if self.leap is not None:
             _check_leaping(agents, mdps, platform)
         _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
@@ -121,6 +124,7 @@ class RunOptions(NamedTuple):
             planned_episodes=self.planned_episodes,
             leap=self.leap,
             backend=self.backend,
+            labels=(list(agents), list(mdps)),
         )
 
 

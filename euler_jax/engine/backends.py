@@ -5,6 +5,8 @@ import pkgutil
 
 from euler_jax.checks import InputError
 from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.engine import faults
+from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.interface import Backend, Program
 
 # Imported when first asked for, since loading LLVM takes time that other backends can save.
@@ -28,4 +30,5 @@ def choose(wanted: str, program: Program) -> Backend:
 
 
 def _build(name: str, program: Program) -> Backend:
-    return pkgutil.resolve_name(BACKENDS[name])(program)
+    with pinned_settings(x64=program.mode.leaps), faults.tracing(program.agent):
+        return pkgutil.resolve_name(BACKENDS[name])(program)

@@ -23,7 +23,8 @@ class Machine(NamedTuple):
     @classmethod
     def local(cls, workers: int | None) -> "Machine":
         """The first `workers` cores or accelerators, or all of them."""
-        default = jax.device_put(0).device
+        with pinned_settings(x64=False):
+            default = jax.device_put(0).device
         devices = tuple(jax.local_devices(backend=default.platform))
         if default.platform != "cpu":
             return cls(devices[: None if workers is None else checks.whole("workers", workers, most=len(devices))], 1)
@@ -51,5 +52,15 @@ class Machine(NamedTuple):
 @contextmanager
 def pinned_settings(*, x64: bool) -> Iterator[None]:
     """Make results independent of the caller's configuration, and leave it as it was. It holds for one thread only."""
-    with jax.enable_x64(x64), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with (
+        jax.enable_x64(x64),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.debug_nans(False),  # NaN stands for an absent bound, and infinity for an unvisited pair's
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+    ):
         yield

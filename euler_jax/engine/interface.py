@@ -10,6 +10,7 @@ import numpy as np
 
 from euler_jax.agents import Agent
 from euler_jax.engine.devices import Machine
+from euler_jax.engine.faults import Failure
 from euler_jax.engine.layout import Demand, Layout
 from euler_jax.engine.state import Batch, Mode, Reading, State
 from euler_jax.engine.tables import Shape
@@ -25,12 +26,13 @@ class Program(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a call brings to the host: how far the runs are, and a reading [stop, tile, lane] for the first stops.
+    """What a call brings to the host: how far the runs are, any that failed, and readings [stop, tile, lane].
 
-    A reading is a checkpoint's where its episode equals its stop.
+    The readings may end before the stops do. One is a checkpoint's where its episode equals its stop.
     """
 
     episode: np.ndarray
+    failure: Failure
     readings: Reading
 
 

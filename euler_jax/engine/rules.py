@@ -3,6 +3,7 @@
 A choice by `where` is one instruction in a kernel, and `jnp.maximum` is several.
 """
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -47,13 +48,21 @@ def random_rank(draw: Array, actions: int) -> Array:
 
 
 def beats(score: Array, best: Array, rank: Array | None = None, best_rank: Array | None = None) -> Array:
-    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far."""
-    return score > best if rank is None else (score > best) | ((score == best) & (rank < best_rank))  # type: ignore
+    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far.
+
+    NaN beats every number, so that it is noticed.
+    """
+    wins = (score > best) | jnp.isnan(score)
+    return wins if rank is None or best_rank is None else wins | ((score == best) & (rank < best_rank))
 
 
 def clip(bound: Array, floor: Array | float, cap: Array | float) -> Array:
     raised = jnp.where(floor > bound, floor, bound)
     return jnp.where(cap < raised, cap, raised)
+
+
+def any_nan(*numbers: Array | float) -> Array:
+    return functools.reduce(jnp.logical_or, map(jnp.isnan, numbers))
 
 
 def explore(chance: Array, rate: Array | float, actions: int) -> Array:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Agent, Bracket, CountAgent, Setting
+from euler_jax.engine.faults import Failure
 from euler_jax.engine.tables import Shape, Tables
 
 
@@ -138,6 +139,7 @@ class Runs(NamedTuple):
     ledger: Ledger
     first: Bracket
     plan: tuple[Bracket, Array] | None
+    failure: Failure
 
 
 class State(NamedTuple):
@@ -181,5 +183,6 @@ def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_r
         ledger=Ledger(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),
         plan=plan,
+        failure=Failure(batch.zeros(np.int32), whole()),
     )
     return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)

@@ -1,16 +1,19 @@
 """The true model as the arrays that the engine reads. Agents never see them."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.agents import Setting
+from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.mdp import MDP
 from euler_jax.mdp.solution import induction
 
 FAN_IN = 8  # the longest list that XLA sums in one vectorised loop; longer ones are cut into blocks of it
+_VALUE_ROUNDINGS, _REWARD_ROUNDINGS = 1000, 16  # below which a value has under three digits, and a difference one
+_UNLIKE, _DUST = 1e-3, 1e-12  # rewards closer than that share of their size, or than dust, may well merge
 
 
 class Shape(NamedTuple):
@@ -31,10 +34,9 @@ class Shape(NamedTuple):
         sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
         return cls(mdp.states, mdp.actions, outcomes, mdp.horizon, mdp.reward_noise == "bernoulli", sequence)
 
-    @property
-    def setting(self) -> Setting:
-        """What an agent would be told, with stand-ins for the numbers: enough to work out the shapes of its tables."""
-        planned, episode = cast(tuple[Array, Array], (np.float32(1), np.int32(1)))
+    def setting(self, floats: type = np.float32, whole_numbers: type = np.int32) -> Setting:
+        """What an agent would be told, with stand-ins for the numbers: enough to trace it."""
+        planned, episode = floats(1), whole_numbers(1)
         return Setting(
             states=self.states, actions=self.actions, horizon=self.horizon, planned_episodes=planned, episode=episode
         )
@@ -92,6 +94,8 @@ def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
     gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
     for step, best, gap in induction(mdp, rewards):
         optimal[step], gaps[step] = best, gap
+    start_value = float(mdp.start @ optimal[0])
+    _check_precision(mdp, start_value, np.finfo(dtype))
     probability, reward = (outcomes.padded(values, shape.outcomes) for values in (outcomes.probability, rewards))
     sequence = mdp.start_sequence
     arrays: dict[str, Any] = {
@@ -107,4 +111,24 @@ def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
         "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
         "sequence_length": None if sequence is None else np.int32(len(sequence)),
     }
-    return Tables(**arrays), float(mdp.reward_range.restore(mdp.start @ optimal[0], mdp.horizon))
+    return Tables(**arrays), float(mdp.reward_range.restore(start_value, mdp.horizon))
+
+
+def _check_precision(mdp: MDP, start_value: float, kind: np.finfo) -> None:
+    """Refuse a range so wide that rescaling merges unlike rewards, if the optimal value is lost in rounding too."""
+    bounds = mdp.reward_range
+
+    def rounding(rescaled: Any) -> Any:
+        return bounds.span * np.maximum(float(kind.eps) * rescaled, float(kind.tiny))
+
+    if abs(bounds.restore(start_value, mdp.horizon)) > _VALUE_ROUNDINGS * rounding(start_value):
+        return
+    rewards = np.unique(mdp.outcomes.reward)
+    apart, sizes = np.diff(rewards), np.maximum(abs(rewards[:-1]), abs(rewards[1:]))
+    unlike = apart > np.maximum(_UNLIKE * sizes, _DUST * min(bounds.span, 1))
+    if (merged := unlike & (apart < _REWARD_ROUNDINGS * rounding(bounds.rescale(rewards[1:])))).any():
+        one, other = rewards[merged.argmax() :][:2]
+        raise InputError(
+            f"{mdp.label}'s reward_range ({bounds.low:g}, {bounds.high:g}) is so wide that {kind.dtype} cannot tell "
+            f"the rewards {one:g} and {other:g} apart; narrow it, and forbid an action with `available`, not a penalty"
+        )

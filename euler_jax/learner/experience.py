@@ -17,7 +17,7 @@ from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, S
 from euler_jax.engine.layout import memory_bytes
 from euler_jax.engine.scan.backward import plan_alone
 from euler_jax.engine.scan.estimates import Ending, Estimates, Steps
-from euler_jax.engine.scan.general import propose
+from euler_jax.engine.scan.general import first_memory, propose
 
 
 class Tally:
@@ -46,7 +46,7 @@ class Tally:
         self._mean[seen] += shift * share
         self._moves += scipy.sparse.csr_array((np.ones_like(pair), (pair, successor)), self._moves.shape)
 
-    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array]:
+    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array, Array]:
         moves, visits = self._moves.tocoo(), self._moves.sum(axis=1)
         # A pair has one list of successors for all steps: those seen at any of them.
         pairs, targets = setting.states * setting.actions, setting.states + 1
@@ -104,7 +104,7 @@ def _plan_from_counts(
     ending: Ending,
     setting: Setting,
     key: Array,
-) -> tuple[Bracket, Array]:
+) -> tuple[Bracket, Array, Array]:
     def read(statistics: list[Array]) -> Estimates:
         frequency, visits, mean, variance = statistics
         return Estimates(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
@@ -125,7 +125,7 @@ class Memory:
         """Add episodes, stacked on a first axis. The first has number `setting.episode`."""
         self._memory = _update(self._agent, self._memory, episodes, setting)
 
-    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array]:
+    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array, Array]:
         return _propose(self._agent, self._memory, setting, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -135,7 +135,7 @@ class Memory:
         self._memory = jax.tree.unflatten(jax.tree.structure(self._memory), [arrays[name] for name in self.arrays()])
 
 
-_start = jax.jit(lambda agent, setting: agent.start(setting))
+_start = jax.jit(first_memory)
 _propose = jax.jit(propose)
 
 

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from euler_jax import checks, results
 from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Setting, catalogue
 from euler_jax.checks import InputError
-from euler_jax.engine import noise
+from euler_jax.engine import faults, noise
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan.rollout import sample_policy
@@ -73,6 +73,7 @@ class Learner:
     ) -> None:
         if not isinstance(agent, CountAgent | GeneralAgent):
             raise InputError(f"agent is {agent!r:.60}; it must be an Agent, such as agents.Euler()")
+        faults.check_settings(agent, np.float64 if isinstance(agent, CountAgent) else np.float32)
         self._agent = agent
         self._states, self._actions = checks.whole("states", states), checks.whole("actions", actions)
         self._horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
@@ -121,7 +122,11 @@ class Learner:
     def plan(self) -> Plan:
         """The plan for the next episode. It stays the same until more is observed."""
         with self._computing() as setting:
-            bounds, policy = self._knowledge.plan(setting, self._keys[noise.Stream.AGENT])
+            bounds, policy, fault = self._knowledge.plan(setting, self._keys[noise.Stream.AGENT])
+            if cause := int(np.max(fault)):
+                raise faults.refusal(
+                    self._agent.label, f"in episode {self._observed + 1:,} of seed {self._seed}", cause, self._actions
+                )
             random = np.asarray(policy) if is_random(policy) else None
             if random is not None:
                 policy = sample_policy(policy, self._keys[noise.Stream.ACTIONS], setting.episode)
@@ -164,7 +169,7 @@ class Learner:
     def _computing(self) -> Iterator[Setting]:
         """JAX's settings for this agent, and what the agent knows before the next episode."""
         x64 = isinstance(self._agent, CountAgent)
-        with pinned_settings(x64=x64), jax.default_device("cpu"):
+        with pinned_settings(x64=x64), jax.default_device("cpu"), faults.tracing(self._agent):
             numbers: Any = jax.device_put((np.float64(self._episodes), np.int64(self._observed + 1)))
             yield Setting(
                 states=self._states,

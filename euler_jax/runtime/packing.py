@@ -23,7 +23,7 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Job:
-    """Every agent on every instance with every seed."""
+    """Every agent on every instance with every seed. `labels` names the agents and the instances in messages."""
 
     agents: Sequence[Agent]
     mdps: Sequence[MDP]
@@ -32,6 +32,7 @@ class Job:
     planned_episodes: int
     leap: float | None = None
     backend: str = "auto"
+    labels: tuple[Sequence[str], Sequence[str]] = (), ()
 
     @property
     def mode(self) -> Mode:

@@ -35,11 +35,12 @@ class Recorder:
         hit = stop, *lane = np.nonzero(np.asarray(reading.episode)[: len(stops)] == stops[:, None, None])
         run = _, instance, _ = tuple(index[*lane] for index in packed.runs)
         span, floor, ledger = self._span[instance], (self._low * self._horizon)[instance], reading.ledger
+        unbounded = np.isnan(reading.bounds.upper[hit]) & np.isnan(reading.bounds.lower[hit])
         curves = {
             "regret": span * (ledger.regret[hit].astype(np.float64) + ledger.regret_error[hit]),
             "upper": span * reading.bounds.upper[hit] + floor,
             "lower": span * reading.bounds.lower[hit] + floor,
-            "violations": ledger.violations[hit],
+            "violations": np.where(unbounded, -1, ledger.violations[hit]),
         }
         if reading.plans is not None:
             curves["plans"] = reading.plans[hit]
@@ -47,8 +48,8 @@ class Recorder:
             self.arrays[name][*run, first + stop] = values
         last = first + stop == len(self._job.checkpoints) - 1
         ended = tuple(index[last] for index in run)
-        self.arrays["first_violation"][ended] = ledger.first_violation[hit][last]
-        self.arrays["worst_violation"][ended] = (span * ledger.worst_violation[hit])[last]
+        self.arrays["first_violation"][ended] = np.where(unbounded, -1, ledger.first_violation[hit])[last]
+        self.arrays["worst_violation"][ended] = np.where(unbounded, np.nan, span * ledger.worst_violation[hit])[last]
 
     def add_state(self, packed: Packed, checkpoint: int, runs: Runs) -> None:
         """Store the requested arrays of a batch that stands at a checkpoint."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.engine.devices import Machine, pinned_settings
+from euler_jax.engine.faults import Failure, refusal
 from euler_jax.engine.layout import Layout
+from euler_jax.engine.state import State
 from euler_jax.runtime.driver import SECONDS_A_CALL, Driver
 from euler_jax.runtime.packing import Group, Job, Packed, groups
 from euler_jax.runtime.recorder import Recorder
@@ -79,7 +81,8 @@ class Task:
                 # The state itself can be read only where a call ends.
                 ahead = checkpoints[passed : passed + (1 if recorder.needs_state else engine.layout.window)]
                 budget, began = self._budgets[group], time.perf_counter()
-                episode, readings = runner.advance(ahead, budget)
+                episode, failure, readings = runner.advance(ahead, budget)
+                self._refuse_any(failure, packed)
                 reached = int(np.searchsorted(ahead, episode.min(), side="right"))
                 self._budgets[group] = _paced(budget, time.perf_counter() - began, spent=reached < len(ahead))
 
@@ -94,6 +97,13 @@ class Task:
         self._pauses.pop(key, None)
         self._shares[group][index], self._finished[group][index] = 1, True
         return True
+
+    def _refuse_any(self, failure: Failure, packed: Packed) -> None:
+        if failure.cause.any():
+            first = np.unravel_index(np.where(failure.cause, failure.episode, np.inf).argmin(), failure.cause.shape)
+            (agent, instance, seed), (agents, instances) = (index[first] for index in packed.runs), self.job.labels
+            when = f"in episode {int(failure.episode[first]):,} of seed {self.job.seeds[seed]} on {instances[instance]}"
+            raise refusal(agents[agent], when, int(failure.cause[first]), self.job.mdps[instance].actions)
 
     @property
     def packing(self) -> list[list[Any]]:
@@ -141,14 +151,23 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _frozen(state: Any) -> list[np.ndarray]:
-    return [np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for leaf in jax.tree.leaves(state)]
+def _with_failure(state: State, failure: Any) -> State:
+    return state._replace(runs=state.runs._replace(failure=failure))
 
 
-def _thawed(leaves: list[np.ndarray], like: Any) -> Any:
+def _frozen(state: State) -> list[np.ndarray]:
+    """A run that has failed is never paused, so a snapshot has no record of failures."""
+    leaves = jax.tree.leaves(_with_failure(state, None))
+    return [np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for leaf in leaves]
+
+
+def _thawed(leaves: list[np.ndarray], blank: State) -> State:
     def thaw(stored: np.ndarray, leaf: Any) -> Any:
         if _is_key(leaf):
             return jax.random.wrap_key_data(jnp.asarray(stored), impl=jax.random.key_impl(leaf))
         return stored.view(leaf.dtype).copy()  # a file forgets types such as bfloat16
 
-    return jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like)
+    like = _with_failure(blank, None)
+    return _with_failure(
+        jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like), blank.runs.failure
+    )

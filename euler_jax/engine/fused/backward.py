@@ -40,12 +40,16 @@ class Planner:
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
 
     def plan_and_score(self, episode: Value, moving: Value | bool = True) -> Value:
-        """Plan an episode, and give the most by which the bounds miss V*. Only `moving` lanes record the plan."""
+        """Plan an episode, and give the most by which the bounds miss V*, or NaN if any was NaN.
+
+        Only `moving` lanes record the plan.
+        """
         code, floats = self._code, self._floats
         scope = self._constants.given(episode=episode).hoisted()
         self.estimates.refresh(scope)
         self._rows.clear()
         summary, worst = _Summary(code, floats, self._states), code.variable(0, floats)
+        unsound = code.variable(False, bool)
         for done in code.loop(self._horizon):
             step, steps_left = self._horizon - 1 - done, (done + 1).astype(floats)
             now = scope.given(steps_left=steps_left, **summary.take()).hoisted()
@@ -56,13 +60,14 @@ class Planner:
                 self._rows.store(step, state, row)
                 bounds, optimal = self._declared(row), self._tables.optimal[step, state]
                 worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
+                unsound.value |= inline(rules.any_nan, row.upper, row.lower, now["floor"], now["cap"])
                 if self._runs.plan is not None:
                     self._record(row, (step, state), moving)
         for state in code.loop(self._states):
             row = self._rows.load(0, state)
             self.regret[state] = row.regret
             self._record_bounds(self._runs.first, (state,), row, moving)
-        return worst.value
+        return where(unsound.value, math.nan, worst.value)
 
     def _state(self, scope: Scope, episode: Value, step: Value, state: Value, summary: "_Summary") -> Row:
         def draw(action: Index) -> Value:

@@ -7,7 +7,6 @@ import numpy as np
 
 from euler_jax.agents import Bracket, CountAgent
 from euler_jax.compiler.graph import UnsupportedError
-from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.fused import exact, leaping
 from euler_jax.engine.fused.exact import Changing, Limits
 from euler_jax.engine.fused.formulas import Formulas
@@ -23,8 +22,7 @@ class Calls:
         if not isinstance(agent, CountAgent):
             raise UnsupportedError("it is for count-based agents, and this is a general one")
         try:
-            with pinned_settings(x64=self.mode.leaps):
-                self.formulas = Formulas.of(agent, self.shape, self.mode.floats, self.mode.whole_numbers)
+            self.formulas = Formulas.of(agent, self.shape, self.mode.floats, self.mode.whole_numbers)
         except UnsupportedError as error:
             raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
         self.kernel = (leaping if self.mode.leaps else exact).advance

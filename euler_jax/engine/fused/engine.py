@@ -69,7 +69,7 @@ class FusedRunner:
         limits, episode = calls.limits(self._episode, stops, budget, self._window)
         cpu.run(calls.kernel, calls.formulas, self._lanes, self._constants, limits, changing)
         self._episode = changing.episode.copy() if episode is None else episode
-        return Report(self._episode, by_stop(changing.readings, stops))
+        return Report(self._episode, changing.runs.failure, by_stop(changing.readings, stops))
 
     def state(self) -> State:
         return jax.tree.map(np.copy, State(self._episode, self._changing.runs, self._changing.plans))

@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import jax
+
 from euler_jax.compiler.code import Buffer, Code
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import Value, where
+from euler_jax.engine import faults
 from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.rollout import play
-from euler_jax.engine.state import Ledger
 
 
 class Limits(NamedTuple):
@@ -43,13 +45,19 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
 def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Value) -> None:
     violation = planner.plan_and_score(episode)
     start = play(code, tile, planner, episode)
-    enter(runs.ledger, planner.regret[start], violation, episode)
+    enter(runs, planner.regret[start], violation, episode)
 
 
-def enter(ledger: Any, *plan: Value, moving: Value | bool = True) -> None:
-    before = Ledger(*(total.value for total in ledger))
-    for total, new in zip(ledger, inline(Ledger.add, before, *plan), strict=True):
-        total.value = where(moving, new, total.value)
+def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:
+    """Enter a plan in the ledger, with the number of its first episode and, for a leap, how many it played."""
+
+    def update(record: Any, *entry: Value) -> None:
+        after = inline(type(record).add, jax.tree.map(lambda total: total.value, record), *entry)
+        for total, new in zip(record, after, strict=True):
+            total.value = where(moving, new, total.value)
+
+    update(runs.ledger, regret, violation, *episodes)
+    update(runs.failure, inline(faults.if_nan, violation), episodes[0])
 
 
 def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value) -> None:

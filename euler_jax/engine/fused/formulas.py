@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from euler_jax import checks
 from euler_jax.agents import CountAgent, Moments, Pair, Setting
-from euler_jax.agents.protocols import TIE_BREAKS, Extras
+from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.rules import bracket_of, plays_at_random, undeclared
 from euler_jax.engine.tables import Shape
@@ -36,7 +35,6 @@ class Formulas(NamedTuple):
 
     @classmethod
     def of(cls, agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> "Formulas":
-        checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
         graph = Graph.of(lambda: _outputs(agent, shape, floats, whole_numbers))
         flags = agent.per_step, agent.pools_steps, agent.has_lower, agent.has_upper, agent.exploration is not None
         return cls(graph, agent.tie_break, *map(bool, (*flags, plays_at_random(agent))))

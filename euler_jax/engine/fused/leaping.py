@@ -30,7 +30,7 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
         key = subkey(key_of(tile, Stream.LEAPS), plans.value, plans.value >> 32)
         starts = flows.draw_starts(key, episodes)
         flows.count_episodes(key, starts)
-        enter(runs.ledger, dot(planner.regret, starts), violation, played + 1, episodes, moving=moving)
+        enter(runs, dot(planner.regret, starts), violation, played + 1, episodes, moving=moving)
         episode.value = played + episodes
         plans.value += moving.astype(plans.dtype)
         with code.when(reached := moving & (episode.value == stop)):

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
-from euler_jax import checks
 from euler_jax.agents import Bracket, CountAgent, GeneralAgent, Setting
-from euler_jax.agents.protocols import TIE_BREAKS
-from euler_jax.engine import noise, rules
+from euler_jax.engine import faults, noise, rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import general
 from euler_jax.engine.scan.choice import chances_of, choose, share, under
@@ -24,8 +22,9 @@ from euler_jax.engine.scan.moments import StepExtras, moments
 from euler_jax.engine.state import Runs, Tile
 from euler_jax.engine.tables import Tables
 
-# From the bounds [states, lanes] after a step, and that step's index, to its own bounds and its policy.
-PlanStep = Callable[[Bracket, Array], tuple[Bracket, Array]]
+# From the bounds [states, lanes] after a step, and that step's index: its own bounds, its policy, and where a value
+# was NaN.
+PlanStep = Callable[[Bracket, Array], tuple[Bracket, Array, Array | bool]]
 
 _MOST_UNROLLED = 24  # outcomes of one state, over all its actions, for which `fold` over the actions is vectorised
 
@@ -39,6 +38,7 @@ class ScoredPlan(NamedTuple):
         bounds: The bounds at every step, if they were asked for.
         regret: The policy's regret from each first state.
         violation: The most by which lower <= V* <= upper fails anywhere; 0 if it holds.
+        fault: A `Cause` if the plan is unsound, and otherwise 0.
     """
 
     policy: Array
@@ -46,46 +46,51 @@ class ScoredPlan(NamedTuple):
     bounds: Bracket | None
     regret: Float[Array, "states lanes"]
     violation: Float[Array, " lanes"]
+    fault: Int[Array, " lanes"]
 
 
 class _Carry(NamedTuple):
     bounds: Bracket
     regret: Float[Array, "states lanes"]
-    violation: Float[Array, "states lanes"]
+    violation: Float[Array, "states lanes"]  # NaN once a value has been: a flag would cost a loop of its own
     gaps: Float[Array, "states actions #lanes"]  # fetched a step ahead: a loop that slices them is not vectorised
 
 
 def plan_and_score(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> ScoredPlan:
     agent, tables, setting, key = tile.agent, tile.tables, tile.setting(episode), tile.keys[Stream.AGENT]
     if isinstance(agent, CountAgent):
-        plan_step = _planner(agent, estimate(runs.counts, tables), setting, key)
+        plan_step, fault = _planner(agent, estimate(runs.counts, tables), setting, key), 0
     else:
         assert isinstance(agent, GeneralAgent)
-        plan_step = _handed_over(general.plan(agent, runs.memory, setting, key))
+        *plan, fault = general.plan(agent, runs.memory, setting, key)
+        plan_step = _handed_over(plan, lambda bounds, policy: (bounds, policy, False))
 
     def step(after: _Carry, index: Array) -> tuple[_Carry, tuple[Array, Bracket | None]]:
-        bounds, policy = plan_step(after.bounds, index)
+        bounds, policy, is_nan = plan_step(after.bounds, index)
         regret = _regret(tables, after.gaps, policy, after.regret)
         violation = rules.violation(after.violation, bounds, tables.optimal[index], setting.horizon - index)
+        violation = jnp.where(is_nan, jnp.nan, violation)
         return _Carry(bounds, regret, violation, tables.gaps[index - 1]), (policy, runs.plan and bounds)
 
     zero, steps = jnp.zeros((setting.states, tile.lanes), tables.optimal.dtype), _steps(setting)
     end = _Carry(Bracket(zero, zero), zero, zero, tables.gaps[-1])
     first, (policy, bounds) = lax.scan(step, end, steps, reverse=True, unroll=unroll)
-    return ScoredPlan(policy, first.bounds, bounds, first.regret, maximum(first.violation))
+    violation = maximum(first.violation)
+    return ScoredPlan(policy, first.bounds, bounds, first.regret, violation, fault + faults.if_nan(violation))
 
 
-def plan_alone(agent: CountAgent, estimates: Estimates, setting: Setting, key: Array) -> tuple[Bracket, Array]:
-    """One run's bounds and policy at every step, from estimates with one lane and with no model to score them."""
+def plan_alone(agent: CountAgent, estimates: Estimates, setting: Setting, key: Array) -> tuple[Bracket, Array, Array]:
+    """One run's bounds and policy at every step, and its fault, from estimates with one lane and with no model."""
     plan_step = _planner(agent, estimates, setting, key[:, None])
 
-    def step(following: Bracket, index: Array) -> tuple[Bracket, tuple[Bracket, Array]]:
-        bounds, policy = plan_step(following, index)
-        return bounds, (bounds, policy)
+    def step(following: Bracket, index: Array) -> tuple[Bracket, tuple]:
+        planned = plan_step(following, index)
+        return planned[0], planned
 
     zero = jnp.zeros((setting.states, 1))
-    _, plan = lax.scan(step, Bracket(zero, zero), _steps(setting), reverse=True)
-    return jax.tree.map(lambda table: table[..., 0], plan)
+    _, (*plan, is_nan) = lax.scan(step, Bracket(zero, zero), _steps(setting), reverse=True)
+    bounds, policy = jax.tree.map(lambda table: table[..., 0], plan)
+    return bounds, policy, jnp.where(jnp.any(is_nan), faults.Cause.NAN, 0)
 
 
 def at_start(bounds: Bracket, tables: Tables) -> Bracket:
@@ -131,11 +136,12 @@ def _planner(agent: CountAgent, estimates: Estimates, setting: Setting, key: UIn
     by_step, steps = None if agent.pools_steps else estimates.steps, _steps(setting)
     step, dtype = _backup(agent, estimates, setting, key, by_step), estimates.frequency.dtype
 
-    def declared(bounds: Bracket, policy: Array) -> tuple[Bracket, Array]:
+    def declared(bounds: Bracket, policy: Array) -> tuple[Bracket, Array, Array]:
         kept = zip(bounds, (agent.has_lower, agent.has_upper), strict=True)
-        return Bracket(*(bound if keep else jnp.full_like(bound, jnp.nan) for bound, keep in kept)), policy
+        is_nan = rules.any_nan(*bounds[not agent.has_lower :])
+        return Bracket(*(bound if keep else jnp.full_like(bound, jnp.nan) for bound, keep in kept)), policy, is_nan
 
-    def plain_step(following: Bracket, index: Array) -> tuple[Bracket, Array]:
+    def plain_step(following: Bracket, index: Array) -> tuple[Bracket, Array, Array]:
         values, policy = step(_Values(following), _Row(), index)
         return declared(values.bounds, policy)
 
@@ -155,19 +161,18 @@ def _planner(agent: CountAgent, estimates: Estimates, setting: Setting, key: UIn
     zero = jnp.zeros((setting.states, estimates.frequency.shape[-1]), dtype)
     end = _Values(Bracket(zero, zero), zero[0] + jnp.inf if agent.tracks_visits else None)
     _, plan = lax.scan(own_step, (end, row(steps[-1])), steps, reverse=True)
-    return _handed_over(declared(*plan))
+    return _handed_over(plan, declared)
 
 
-def _handed_over(plan: tuple[Bracket, Array]) -> PlanStep:
+def _handed_over(plan: Any, finish: Callable[[Bracket, Array], Any]) -> PlanStep:
     """A plan that was made whole, a step at a time."""
-    return lambda following, index: jax.tree.map(lambda table: table[index], plan)
+    return lambda following, index: finish(*jax.tree.map(lambda table: table[index], plan))
 
 
 def _backup(
     agent: CountAgent, estimates: Estimates, setting: Setting, key: UInt32[Array, "2 lanes"], by_step: Steps | None
 ) -> Callable[[_Values, _Row, Array], tuple[_Values, Array]]:
     once = None if by_step else agent.prepare(estimates.pair, setting)
-    checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
 
     def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array]:
         steps_left = (setting.horizon - index).astype(estimates.frequency.dtype)
@@ -195,6 +200,7 @@ def _backup(
             bounds, policy = share(values, *limits)
         else:
             bounds, policy = choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index))
+        bounds = bounds._replace(upper=jnp.where(rules.any_nan(*limits), jnp.nan, bounds.upper))
         if agent.exploration is None and after.fewest_visits is None:
             return _Values(bounds), policy
 

@@ -13,7 +13,7 @@ from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Demand, Layout, share_out
-from euler_jax.engine.scan import exact, general, leaping
+from euler_jax.engine.scan import exact, general, leaping, trial
 from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
 from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state
 
@@ -27,7 +27,8 @@ class JaxBackend:
     name = "jax"
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        setting = program.shape.setting(program.mode.floats, program.mode.whole_numbers)
+        self._program, self._signature = program, trial.signature(program.agent, setting)
 
     def width(self, demand: Demand) -> int:
         # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
@@ -42,7 +43,7 @@ class JaxBackend:
         tile, mode = self.layout(demand), demand.mode
         devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
-        placed = _placed(place, machine.devices[:devices], mode)
+        placed = _placed(place, machine.devices[:devices], mode, self._signature)
         return JaxEngine(self._program, tile._replace(tiles=devices * each), placed)
 
 
@@ -55,7 +56,7 @@ class JaxEngine:
         if isinstance(agent, CountAgent):
             return blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=rules.plays_at_random(agent))
         assert isinstance(agent, GeneralAgent)
-        is_random = keep_plan and general.plays_at_random(agent, shape.setting)
+        is_random = keep_plan and general.plays_at_random(agent, shape.setting())
         state = blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=is_random)
         return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
 
@@ -69,7 +70,7 @@ class JaxRunner:
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget)
-        return Report(np.array(self._state.episode), readings)
+        return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings)
 
     def state(self) -> State:
         return jax.device_get(self._state)
@@ -92,7 +93,10 @@ class OnDevice:
         return state, jax.device_get(readings)
 
     def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any, **options: Any) -> Any:
-        return jax.jit(function, compiler_options=COMPILER_OPTIONS, **options)
+        # JAX keeps traces by the function, so each of these must be a new one.
+        return jax.jit(
+            functools.wraps(function)(lambda *each: function(*each)), compiler_options=COMPILER_OPTIONS, **options
+        )
 
 
 class OnMesh(OnDevice):
@@ -129,5 +133,6 @@ class OnMesh(OnDevice):
 
 
 @functools.lru_cache(256)
-def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode) -> OnDevice:
+def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, signature: str) -> OnDevice:
+    """Each signature has programs of its own."""
     return place(devices, mode)

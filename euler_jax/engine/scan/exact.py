@@ -26,6 +26,7 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> Run
         ledger=runs.ledger.add(pick(plan.regret, path.start), plan.violation, episode),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
+        failure=runs.failure.add(plan.fault, episode),
     )
 
 

@@ -13,26 +13,68 @@ from jaxtyping import Array, UInt32
 from euler_jax.agents import Bracket, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
-from euler_jax.engine.rules import is_random
+from euler_jax.engine.faults import Cause
+from euler_jax.engine.rules import any_nan, is_random
 from euler_jax.engine.scan.lanes import pick
 from euler_jax.engine.scan.rollout import Path
 from euler_jax.engine.state import Tile
 from euler_jax.engine.tables import Tables
 
+_SUM_TOLERANCE = 1e-4  # of a policy's probabilities: well above float32's rounding, and too small to show in a regret
 
-def propose(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2"]) -> tuple[Bracket, Array]:
-    """One run's bounds (NaN where it keeps none) and policy."""
+
+def propose(
+    agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2"]
+) -> tuple[Bracket, Array, Array]:
+    """One run's bounds (NaN where it keeps none), its policy, and a `Cause` or 0 for each step and state."""
     words = jnp.concatenate(noise.words(key[:, None], setting.episode, np.uint32(0)))
-    proposal = agent.plan(memory, setting, jax.random.wrap_key_data(words, impl="threefry2x32"))
+    proposal = _checked(
+        agent, agent.plan(memory, setting, jax.random.wrap_key_data(words, impl="threefry2x32")), setting
+    )
+    table, dtype = (setting.horizon, setting.states), setting.planned_episodes.dtype
+    lower, upper = (jnp.full(table, jnp.nan if bound is None else bound, dtype) for bound in proposal[:0:-1])
+    if is_random(proposal.policy):
+        policy, cause = proposal.policy.astype(dtype), Cause.PROBABILITIES
+        sound = abs(jnp.where(policy < 0, jnp.nan, policy).sum(axis=-1) - 1) <= _SUM_TOLERANCE
+    else:
+        policy, cause = proposal.policy.astype(jnp.int32), Cause.ACTION
+        sound = (policy >= 0) & (policy < setting.actions)
+    is_nan = any_nan(0.0, *(bound for bound in proposal[1:] if bound is not None))
+    return Bracket(lower, upper), policy, jnp.where(is_nan, Cause.NAN, jnp.where(sound, 0, cause)).astype(jnp.int32)
+
+
+def _checked(agent: GeneralAgent, proposal: Any, setting: Setting) -> Proposal:
+    if not isinstance(proposal, Proposal):
+        raise InputError(
+            f"{agent.name}'s plan gave a {type(proposal).__name__}; return a Proposal, as Proposal(policy)"
+        )
+    proposal = Proposal(jnp.asarray(proposal.policy), *(None if b is None else jnp.asarray(b) for b in proposal[1:]))
     table = (setting.horizon, setting.states)
-    random = is_random(proposal.policy)
-    expected = Proposal((*table, setting.actions) if random else table, table, table)  # type: ignore[arg-type]
+    expected = (*table, setting.actions) if is_random(proposal.policy) else table, table, table
     for name, part, shape in zip(Proposal._fields, proposal, expected, strict=True):
         if part is not None and part.shape != shape:
             raise InputError(f"{agent.name} proposed {name} of shape {part.shape}; it must be {shape}")
-    dtype = setting.planned_episodes.dtype
-    lower, upper = (jnp.full(table, jnp.nan if bound is None else bound, dtype) for bound in proposal[:0:-1])
-    return Bracket(lower, upper), proposal.policy.astype(dtype if random else jnp.int32)
+    return proposal
+
+
+def blank_episode(setting: Setting) -> Episode:
+    steps, floats = jnp.zeros(setting.horizon, jnp.int32), setting.planned_episodes.dtype
+    whole = jnp.ones(setting.horizon, bool), jnp.asarray(False), jnp.zeros((), floats)
+    return Episode(jnp.zeros(setting.horizon + 1, jnp.int32), steps, steps.astype(floats), *whole)
+
+
+def first_memory(agent: GeneralAgent, setting: Setting) -> Any:
+    """The agent's start, if its update keeps that form. A plain Python number takes the type that the update gives."""
+    first = jax.tree.map(jnp.asarray, agent.start(setting))
+    later = jax.eval_shape(lambda: agent.update(first, blank_episode(setting), setting))
+    if jax.tree.structure(first) == jax.tree.structure(later):
+        first = jax.tree.map(
+            lambda a, b: a.astype(jnp.result_type(a, b)) if jax.typeof(a).weak_type else a, first, later
+        )
+    before, after = (jax.tree.map(lambda table: f"{table.dtype}{table.shape}", one) for one in (first, later))
+    if before != after:
+        raise InputError(f"{agent.name}'s update turned a memory of {before} into {after}; it must keep its form")
+    return first
 
 
 def plays_at_random(agent: GeneralAgent, setting: Setting) -> bool:
@@ -44,11 +86,14 @@ def plays_at_random(agent: GeneralAgent, setting: Setting) -> bool:
 
 def start(tile: Tile) -> Any:
     setting = tile.setting(jnp.int32(1))
-    return jax.vmap(lambda one: one.start(setting), axis_size=tile.lanes)(tile.agent)
+    return jax.vmap(lambda one: first_memory(one, setting), axis_size=tile.lanes)(tile.agent)
 
 
-def plan(agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]) -> tuple[Bracket, Array]:
-    return jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key)
+def plan(
+    agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]
+) -> tuple[Bracket, Array, Array]:
+    bounds, policy, faults = jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key)
+    return bounds, policy, faults.max(axis=(0, 1))
 
 
 def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> Any:
@@ -57,7 +102,7 @@ def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, p
     rewards = pick(tables.reward, path.outcome) if path.won is None else path.won.astype(tables.reward.dtype)
 
     def one_run(agent: GeneralAgent, memory: Any, states: Array, actions: Array, rewards: Array) -> Any:
-        whole = jnp.ones(setting.horizon, bool), jnp.asarray(False), jnp.zeros((), rewards.dtype)
-        return agent.update(memory, Episode(states, actions, rewards, *whole), setting)
+        episode = blank_episode(setting)._replace(states=states, actions=actions, rewards=rewards)
+        return agent.update(memory, episode, setting)
 
     return jax.vmap(one_run, (0, 0, -1, -1, -1))(agent, memory, states, path.outcome // outcomes % actions, rewards)

@@ -37,6 +37,7 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
         ledger=runs.ledger.add(total(jnp.multiply, starts, plan.regret), plan.violation, episode + 1, episodes),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
+        failure=runs.failure.add(plan.fault, episode + 1),
     )
     return jax.tree.map(functools.partial(jnp.where, moving), State(episode + episodes, played, plans + 1), state)
 

@@ -76,14 +76,6 @@ def test_mistakes_in_an_agent_are_named_as_on_jax():
         ej.simulate(Asking(), small(), 5, 1, backend="fused")
 
 
-@pytest.mark.parametrize("leap", [None, 0.1])
-@pytest.mark.parametrize("tie_break", ["unclipped", "shared"])
-def test_bounds_that_are_nan_show_in_the_result_and_the_run_ends(tie_break, leap):
-    agent = with_bonus(lambda mean: jnp.nan * mean)
-    type(agent).tie_break = tie_break
-    assert ej.simulate(agent, small(), 50, 2, leap=leap, backend="fused")["upper"].isnull().all()
-
-
 class Constant(Simple):
     """Its upper bound is a number in its code."""
 

@@ -1,0 +1,90 @@
+"""What can be wrong with an agent, and what its user is told."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from euler_jax import checks
+from euler_jax.agents import Agent, CountAgent
+from euler_jax.agents.component import Component
+from euler_jax.agents.protocols import TIE_BREAKS
+from euler_jax.checks import InputError
+
+
+class Cause(IntEnum):
+    """Why a plan cannot be scored. 0 stands for a sound one."""
+
+    NAN = 1
+    ACTION = 2
+    PROBABILITIES = 3
+
+
+_TOLD = {
+    Cause.NAN: (
+        "an upper or lower bound was NaN; look for 0 / 0, 0 * infinity, or the root or logarithm of a negative number"
+    ),
+    Cause.ACTION: "its policy has an action that does not exist; give actions from 0 to {last_action}",
+    Cause.PROBABILITIES: "its policy is no distribution; give probabilities that sum to 1, with none negative or NaN",
+}
+
+
+class Failure(NamedTuple):
+    """Each run's first unsound plan. It ends the job as soon as the host sees it."""
+
+    cause: Int[Array, " lanes"]
+    episode: Int[Array, " lanes"]
+
+    def add(self, cause: Array, episode: Array) -> "Failure":
+        sound = self.cause == 0
+        return Failure(jnp.where(sound, cause, self.cause), jnp.where(sound, episode, self.episode))
+
+
+def if_nan(number: Array) -> Array:
+    return jnp.where(jnp.isnan(number), jnp.int32(Cause.NAN), 0)
+
+
+def refusal(label: str, when: str, cause: int, actions: int) -> InputError:
+    return InputError(f"{label} failed {when}: {_TOLD[Cause(cause)].format(last_action=actions - 1)}")
+
+
+def check_settings(agent: Agent, floats: Any) -> None:
+    """Refuse what is wrong before any formula is traced."""
+    _check_numbers(agent, np.finfo(floats))
+    if isinstance(agent, CountAgent):
+        checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
+        if agent.exploration is not None:
+            checks.real(f"{agent.name}'s exploration", agent.exploration, least=0, most=1)
+
+
+def _check_numbers(component: Component, kind: np.finfo) -> None:
+    """XLA counts a subnormal number as 0."""
+    for name, value in component.options.items():
+        if isinstance(value, Component):
+            _check_numbers(value, kind)
+        elif isinstance(value, float) and 0 < abs(value) < np.inf and not kind.tiny <= np.abs(value) <= kind.max:
+            raise InputError(
+                f"{component.name}'s {name} is {value:g}, and {kind.dtype} holds sizes from {kind.tiny:.2g} to "
+                f"{kind.max:.2g}; choose a value among those, or make its logarithm the option"
+            )
+
+
+@contextmanager
+def tracing(agent: Agent) -> Iterator[None]:
+    """Name the cure for Python that cannot run on traced arrays. The traceback still shows the line."""
+    try:
+        yield
+    except jax.errors.TracerArrayConversionError as error:
+        raise InputError(f"{agent.name} calls NumPy on a traced array; use jax.numpy (jnp) instead") from error
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError, ValueError) as error:
+        if isinstance(error, ValueError) and not str(error).startswith("The truth value of an array"):
+            raise
+        raise InputError(
+            f"{agent.name} needs the value of a traced array, as `if`, `max`, `math` and `range` do; "
+            "use jnp.where and jnp's other elementwise functions"
+        ) from error

@@ -1,0 +1,42 @@
+"""Tracing an agent once before any work: to refuse it early, and to know it by what it computes."""
+
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from euler_jax.agents import Agent, CountAgent, GeneralAgent, Pair, Setting
+from euler_jax.agents.catalogue import is_built_in
+from euler_jax.engine import faults
+from euler_jax.engine.scan import general
+from euler_jax.engine.scan.backward import plan_alone
+from euler_jax.engine.scan.estimates import Estimates, Steps
+
+
+def signature(agent: Agent, setting: Setting) -> str:
+    """What compiled programs are kept under, beside the agent's class and options.
+
+    JAX would know a user's agent by those alone, and go on running a constant or a method that has since changed.
+    """
+    return "" if is_built_in(agent) else hashlib.sha256(lowered(agent, setting).encode()).hexdigest()
+
+
+def lowered(agent: Agent, setting: Setting) -> str:
+    """The text of a program that calls each of the agent's methods once, with the constants that they read."""
+    with faults.tracing(agent):
+        # A new function each time, or JAX would hand back the trace that it has kept.
+        once = jax.jit(lambda *inputs: _once(*inputs))
+        return once.lower(agent, setting, jax.ShapeDtypeStruct((2,), jnp.uint32)).as_text()
+
+
+def _once(agent: Agent, setting: Setting, key: jax.Array) -> Any:
+    if isinstance(agent, GeneralAgent):
+        memory = agent.update(general.first_memory(agent, setting), general.blank_episode(setting), setting)
+        return memory, general.propose(agent, memory, setting, key)
+    assert isinstance(agent, CountAgent)
+    numbers = jnp.zeros((setting.states, setting.actions, 1), setting.planned_episodes.dtype)
+    pair, lists = Pair(visits=numbers, mean_reward=numbers, reward_variance=numbers), numbers[..., None]
+    estimates = Estimates(lists.astype(jnp.int32), lists, pair)
+    steps = Steps((), lambda _: estimates, jnp.zeros((setting.horizon, setting.states, 1), numbers.dtype))
+    return plan_alone(agent, estimates._replace(steps=steps if agent.per_step else None), setting, key)

@@ -1,13 +1,14 @@
-"""Check this machine's GPUs or TPU cores against its CPU, exact and leaping, and time them over batch sizes.
+"""Check this machine's GPUs or TPU cores against its CPU, and time them. It prints tables as it goes.
 
-With no accelerator, eight simulated CPU devices stand in. The exit status is 1 if a check fails.
+On NVIDIA cards it covers both backends. With no accelerator, eight simulated CPU devices stand in for the JAX backend.
+The exit status is 1 if a check fails.
 """
 
 import argparse
-import os
-import shutil
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from benchmarks import kernels, yardstick
-from benchmarks.measure import RUNS, header, rate, river_swim, row
+from benchmarks import cards, kernels
+from benchmarks.measure import CASES, RUNS, header, river_swim, row, seconds
 from jax.experimental import topologies
 
 import euler_jax as ej
@@ -24,23 +25,42 @@ import euler_jax as ej
 SIMULATED_DEVICES = 8
 MOST_ERRORS = 5  # standard errors, at any checkpoint of any curve
 ROUNDING = 1e-4
-TARGET = 50  # times vector C on two cores
+SECONDS = 260  # after which nothing more is begun
 _COUNTED_TILES = 2048
-_RUNS_A_SECOND = 200_000  # wide batches are timed for longer, since the host takes a while to set them up
+_SMALL_BATCHES, _LARGE_BATCHES = (RUNS, 2**14, 2**18), (RUNS, 2**14)  # by the size of the model
 
 
-def cases(quick: bool, leaps: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+class Clock:
+    """Each part may take what is left until its share of the whole time is over."""
+
+    def __init__(self) -> None:
+        self._began, self.skipped = time.monotonic(), 0
+
+    def within(self, share: float, items: Any) -> Iterator[Any]:
+        for item in items:
+            if time.monotonic() - self._began < share * SECONDS:
+                yield item
+            else:
+                self.skipped += 1
+
+
+def cases(quick: bool, backend: str, leaps: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     """Numbers of runs that do not fill the last tile or the last device."""
     euler, river = ej.agents.Euler(bonus_scale=0.02), river_swim()
-    yield "RiverSwim", {"agents": euler, "mdps": river, "episodes": 100 if quick else 2000, "seeds": 1000}
+    few = quick and backend == "cuda"
+    yield (
+        "RiverSwim",
+        {"agents": euler, "mdps": river, "episodes": 100 if quick else 2000, "seeds": 40 if few else 1000},
+    )
     if leaps:
         length = {"episodes": 300, "leap": 0.3} if quick else {"episodes": 1e9, "leap": 0.05}
-        yield "RiverSwim, leaping", {"agents": euler, "mdps": river, "seeds": 250} | length
+        yield "RiverSwim, leaping", {"agents": euler, "mdps": river, "seeds": 40 if few else 250} | length
     if not quick:
         garnets = ej.envs.instances("garnet", 100, states=12, actions=3, branching=4, horizon=8)
         yield "100 Garnets", {"agents": euler, "mdps": garnets, "episodes": 500, "seeds": 3}
         yield "dense S=32", {"agents": euler, "mdps": ej.envs.dirichlet(32, 4, 10), "episodes": 300, "seeds": 300}
-        for agent in (ej.agents.UBEV(), ej.agents.PSRL(), ej.agents.QLearning()):
+        general = (ej.agents.PSRL(), ej.agents.QLearning())
+        for agent in (ej.agents.UBEV(), *(general if backend == "jax" else (ej.agents.UCRL2(), ej.agents.RLSVI()))):
             yield agent.label, {"agents": agent, "mdps": river, "episodes": 300, "seeds": 300}
 
 
@@ -58,79 +78,162 @@ def errors_apart(one: xr.Dataset, other: xr.Dataset) -> float:
     return worst
 
 
-def check(quick: bool) -> bool:
-    """Rounding may flip a tie and so change a run, but not the mean. On the same devices, no bit may change."""
-    header("against one CPU core", "runs that agree", "standard errors apart", "same bits again", "in a smaller batch")
-    platform, passed = jax.default_backend(), True
-    for name, arguments in cases(quick, leaps=platform != "tpu"):
-        run = partial(ej.simulate, **arguments, backend="jax", progress=False)
-        here = run()
-        with jax.default_device(jax.devices("cpu")[0]):
-            there = run(workers=1)
+def on_cpu(run: Callable[..., xr.Dataset], **options: Any) -> xr.Dataset:
+    with jax.default_device(jax.devices("cpu")[0]):
+        return run(**options)
+
+
+def check(backend: str, listed: Iterator[tuple[str, dict[str, Any]]]) -> bool:
+    """On the same devices no bit may change. Beside a CPU, exact runs of the cuda backend must have the same bits too.
+
+    Otherwise rounding may flip a tie and so change a run, but not the mean.
+    """
+    header(
+        f"{backend} against a CPU",
+        "same bits",
+        "runs that agree",
+        "standard errors apart",
+        "same bits again",
+        "in a smaller batch",
+    )
+    passed = True
+    for name, arguments in listed:
+        run = partial(ej.simulate, **arguments, backend=backend, progress=False)
+        try:
+            here = run()
+        except (ej.InputError, OSError) as error:
+            row(name, f"FAILED: {error}")
+            return False
+        there = on_cpu(run, backend="fused") if backend == "cuda" else on_cpu(run, workers=1)
         few = here["seed"].values[-2:]
         same = here.equals(run()), run(seeds=few, workers=1)["upper"].equals(here["upper"].sel(seed=few))
+        bits = here.reset_coords(drop=True).equals(there.reset_coords(drop=True))
         agreeing = np.isclose(here["regret"], there["regret"], rtol=ROUNDING).all(axis=-1).mean()
         apart = errors_apart(here, there)
-        passed &= all(same) and apart <= MOST_ERRORS
-        row(name, f"{agreeing:.1%}", f"{apart:.1f}", *("yes" if each else "NO" for each in same))
+        passed &= all(same) and apart <= MOST_ERRORS and (bits or backend == "jax" or "leap" in arguments)
+        row(
+            name,
+            "yes" if bits else "no",
+            f"{agreeing:.1%}",
+            f"{apart:.1f}",
+            *("yes" if each else "NO" for each in same),
+        )
     return passed
 
 
 def count_kernels(device: Any) -> bool:
     launches = kernels.episode(river_swim(), device, 1 if device.platform == "cpu" else _COUNTED_TILES)
-    header("a RiverSwim episode, compiled for", "kernels", "waits for the host")
+    header("a RiverSwim episode of the jax backend, compiled for", "kernels", "waits for the host")
     row(device.device_kind, launches.kernels, launches.waits)
     return launches.waits == 0
 
 
-def benchmark(sizes: list[int], duration: float, peak: float | None) -> None:
-    """Whole calls of `simulate`, with one checkpoint, so that wide batches time the device and not the host."""
-    mdp, vector = river_swim(), None
-    if shutil.which("cc"):
-        os.environ["OMP_NUM_THREADS"] = "2"
-        vector = rate(yardstick.build(mdp, yardstick.vector_lanes(), RUNS), duration)
-    needed = None if peak is None else kernels.operations(mdp)
-    header("RiverSwim runs", "episodes a second", f"times vector C on two cores (target {TARGET})", "of the peak")
-    for runs in sizes:
+def pace(mdp: ej.MDP, backend: str, runs: int, duration: float) -> tuple[float, int, float]:
+    """Episodes a second over all runs, less the time to set them up; the episodes timed; and their mean regret."""
+    regrets = []
 
-        def run(episodes: int, runs: int = runs) -> None:
-            ej.simulate(ej.agents.Euler(), mdp, episodes, runs, checkpoints=[episodes], backend="jax", progress=False)
+    def run(episodes: int) -> None:
+        result = ej.simulate(
+            ej.agents.Euler(), mdp, episodes, runs, checkpoints=[episodes], backend=backend, progress=False
+        )
+        regrets.append(float(result["regret"].mean()))
 
-        run(1)
-        speed = rate(run, duration + runs / _RUNS_A_SECOND, runs)
-        ratio = "no C compiler" if vector is None else f"{speed / vector:.2f}"
-        share = "give --peak" if peak is None or needed is None else f"{speed * needed / (peak * 1e12):.2%}"
-        row(f"{runs:,}", f"{speed:,.0f}", ratio, share)
+    run(1)
+    setup, episodes = seconds(run, 1), 8
+    while (taken := seconds(run, episodes) - setup) < max(duration, setup):
+        episodes *= 4
+    return runs * (episodes - 1) / taken, episodes, regrets[-1]
+
+
+def benchmark(backends: list[str], quick: bool, peak: float | None, clock: Clock) -> None:
+    """Every case at 1,024 runs first, so that a slow machine loses only the widest batches."""
+    header(
+        "episodes a second",
+        "runs",
+        *backends,
+        "cuda / jax",
+        "cuda / best jax",
+        "hand-written CUDA",
+        "cuda / that",
+        "of the peak",
+    )
+    mdps = {name: build() for name, build in list(CASES.items())[: 1 if quick else None]}
+    sizes = {name: _SMALL_BATCHES if mdp.states <= 16 else _LARGE_BATCHES for name, mdp in mdps.items()}
+    trials = [(64, *mdps)] if quick else sorted((runs, name) for name in mdps for runs in sizes[name])
+    best_jax, yardsticks = dict.fromkeys(mdps, 0.0), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for runs, name in clock.within(1, trials):
+            mdp, cells = mdps[name], [""] * 4
+            paces = {backend: pace(mdp, backend, runs, 0.05 if quick else 0.4) for backend in backends}
+            best_jax[name] = max(best_jax[name], paces["jax"][0])
+            speed, episodes, regret = paces.get("cuda", paces["jax"])
+            if "cuda" in paces:
+                cells[:2] = f"{speed / paces['jax'][0]:.1f}", f"{speed / best_jax[name]:.1f}"
+                if name not in yardsticks:
+                    yardsticks[name] = [] if quick else cards.build_yardsticks(mdp, Path(folder))
+                if found := cards.best_yardstick(yardsticks[name], runs, episodes):
+                    cells[2:] = f"{found[0]:,.0f} (regret {found[1] / regret:.2f} of ours)", f"{speed / found[0]:.2f}"
+            share = "give --peak" if peak is None else f"{speed * kernels.operations(mdp) / (peak * 1e12):.2%}"
+            row(name, f"{runs:,}", *(f"{each[0]:,.0f}" for each in paces.values()), *cells, share)
+
+
+def time_a_sweep(runs: int) -> None:
+    header(f"{runs:,} RiverSwim runs of 1,000 episodes on cuda", "simulate", "sweep", "sweep / simulate")
+    shared = {"episodes": 1000, "seeds": runs, "checkpoints": [10, 100, 1000], "backend": "cuda"}
+    spec = shared | {"agents": [{"name": "euler"}], "envs": [{"name": "river_swim", "reward_noise": "bernoulli"}]}
+    whole = seconds(partial(ej.simulate, ej.agents.Euler(), river_swim(), **shared, progress=False))
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            swept = seconds(partial(ej.sweep.run, spec, folder, progress=False))
+    except ImportError as error:
+        return row("", f"{whole:.1f} s", f"needs {error.name}", "")
+    return row("", f"{whole:.1f} s", f"{swept:.1f} s", f"{swept / whole:.2f}")
+
+
+def check_and_time(backends: list[str], quick: bool, peak: float | None) -> bool:
+    clock, device, passed = Clock(), jax.local_devices()[0], {}
+    for backend, share in zip(backends, (0.2, 0.4)[-len(backends) :], strict=True):
+        passed[backend] = check(backend, clock.within(share, cases(quick, backend, leaps=device.platform != "tpu")))
+    if passed.get("cuda") and not quick:
+        time_a_sweep(10**6)
+    benchmark([backend for backend in backends if passed[backend] or backend == "jax"], quick, peak, clock)
+    never_waits = all(map(count_kernels, clock.within(1, [device])))
+    if clock.skipped:
+        print(f"\n{clock.skipped} rows were left out for want of time.")
+    return all(passed.values()) and never_waits
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer and smaller cases, as in the tests")
     parser.add_argument("--peak", type=float, metavar="TFLOPS", help="the float32 peak of all the devices together")
-    parser.add_argument(
+    absent = parser.add_mutually_exclusive_group()
+    absent.add_argument(
+        "--ptx", type=Path, metavar="DIR", help="only write the cuda backend's kernels, and assemble them"
+    )
+    absent.add_argument(
         "--compile-for",
         type=Path,
         metavar="FILE",
-        help="only count kernels, for the absent GPU that one of XLA's .txtpb target files describes",
+        help="only count the jax backend's kernels, for the absent GPU that one of XLA's .txtpb target files describes",
     )
     options = parser.parse_args()
+    if (options.ptx or options.compile_for) and (options.quick or options.peak is not None):
+        parser.error("--ptx and --compile-for run nothing; drop --quick and --peak")
+    if options.ptx:
+        return int(not cards.write_ptx(options.ptx))
     if options.compile_for:
-        if options.quick or options.peak is not None:
-            parser.error("--compile-for runs nothing; drop --quick and --peak")
         target = options.compile_for.read_text(encoding="utf-8")
-        absent = topologies.get_topology_desc("absent", "cuda", target_config=target, topology="1x1x1")
-        return int(not count_kernels(absent.devices[0]))
+        topology = topologies.get_topology_desc("absent", "cuda", target_config=target, topology="1x1x1")
+        return int(not count_kernels(topology.devices[0]))
     if options.peak is not None and not options.peak > 0:
         parser.error("--peak must be above 0")
     jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)
     devices = jax.local_devices()
-    simulated = devices[0].platform == "cpu"
-    print(
-        f"jax {jax.__version__}, {len(devices)} x {devices[0].device_kind}", "(NO ACCELERATOR: simulated)" * simulated
-    )
-    passed = check(options.quick) & count_kernels(devices[0])
-    powers = (10,) if options.quick else (10, 12, 14) if simulated else range(10, 22, 2)
-    benchmark([2**power for power in powers], 0.2 if options.quick else 3, options.peak)
+    simulated = "(NO ACCELERATOR: simulated)" * (devices[0].platform == "cpu")
+    print(f"jax {jax.__version__}, {len(devices)} x {devices[0].device_kind}", simulated, flush=True)
+    is_nvidia = "cuda" in devices[0].client.platform_version
+    passed = check_and_time(["cuda"] * is_nvidia + ["jax"], options.quick, options.peak)
     print("\nAll checks passed." if passed else "\nA check FAILED.")
     return int(not passed)
 

@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -35,7 +36,14 @@ class Buffer:
 
     def lane(self, lane: Index) -> "Buffer":
         """One lane's entries, as single numbers."""
-        return dataclasses.replace(self, only=lane) if self.width > 1 else self
+        return dataclasses.replace(self, only=lane) if self.width > 1 and self.only is None else self
+
+    def at(self, index: Value) -> "Buffer":
+        """The buffer of this form that lies `index` places further on."""
+        form = f"[{math.prod(self.shape) * self.width} x {TYPES[self.stored]}]"
+        return dataclasses.replace(
+            self, pointer=self.code.assign(f"getelementptr inbounds {form}, ptr {self.pointer}, {index}")
+        )
 
     def reshape(self, *shape: int) -> "Buffer":
         assert math.prod(shape) == math.prod(self.shape)
@@ -43,7 +51,7 @@ class Buffer:
 
     def fill(self, number: Operand) -> None:
         flat = self.reshape(math.prod(self.shape))
-        for index in self.code.loop(*flat.shape):
+        for index in self.code.across(*flat.shape):
             flat[index] = number
 
     @property
@@ -57,11 +65,11 @@ class Buffer:
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
         address, width, scattered = self._address(index)
-        kind = spelt(self._stored, width)
-        instruction = f"load {kind}, {address}, align 4"
+        kind = spelt(self.stored, width)
+        instruction = f"load {kind}, {address}, align {self._alignment(index)}"
         if scattered:
             instruction = f"call {kind} @llvm.masked.gather({address}, i32 4, {self._everywhere}, {kind} poison)"
-        loaded = self.code.emit(instruction, self._stored, width)
+        loaded = self.code.emit(instruction, self.stored, width)
         return loaded < 0 if self.dtype == BOOL else loaded
 
     def __setitem__(self, index: Index | tuple[Index, ...], number: Operand) -> None:
@@ -72,12 +80,15 @@ class Buffer:
         self.code.lines.append(
             f"call void @llvm.masked.scatter({value}, {address}, i32 4, {self._everywhere})"
             if scattered
-            else f"store {value}, {address}, align 4"
+            else f"store {value}, {address}, align {self._alignment(index)}"
         )
 
     @property
-    def _stored(self) -> np.dtype:
+    def stored(self) -> np.dtype:
         return INT if self.dtype == BOOL else self.dtype
+
+    def _alignment(self, index: Index | tuple[Index, ...]) -> int:
+        return self.stored.itemsize
 
     @property
     def _everywhere(self) -> Value:
@@ -86,7 +97,7 @@ class Buffer:
     def _address(self, index: Index | tuple[Index, ...]) -> tuple[str, int, bool]:
         """The typed pointer, the width of what lies there, and whether each lane has a pointer of its own."""
         indices, lanes = index if isinstance(index, tuple) else (index,), self.code.lanes
-        kind = TYPES[self._stored]
+        kind = TYPES[self.stored]
         for size in (self.width, *reversed(self.shape)):
             kind = f"[{size} x {kind}]"
         assert len(indices) == len(self.shape)
@@ -100,7 +111,11 @@ class Buffer:
 
 
 class Code(Listing):
-    """The body of a kernel that works on one tile."""
+    """The body of a kernel that works on one tile, as a CPU runs it.
+
+    On a GPU several threads share each run. So a kernel says which of its loops they may divide, and who uses each
+    array. Whatever they share may be written only within `across` or `alone`.
+    """
 
     def __init__(self, lanes: int) -> None:
         super().__init__()
@@ -116,7 +131,7 @@ class Code(Listing):
         """A number in each lane that can be assigned to. It lives in a register."""
         dtype = initial.dtype if isinstance(initial, Value) else np.dtype(dtype)
         variable = Buffer(self, f"%{self.fresh_name()}", dtype, (), width or self.lanes)
-        self.preamble.append(f"{variable.pointer} = alloca {spelt(variable._stored, variable.width)}")
+        self.preamble.append(f"{variable.pointer} = alloca {spelt(variable.stored, variable.width)}")
         variable.value = initial
         return variable
 
@@ -124,9 +139,47 @@ class Code(Listing):
         """An array of the kernel's own. It starts each tile holding anything."""
         buffer = Buffer(self, f"%{self.fresh_name()}", np.dtype(dtype), shape, width or self.lanes)
         self.preamble.append(f"{buffer.pointer} = getelementptr inbounds i8, ptr %scratch, i64 {self.scratch_bytes}")
-        size = math.prod(shape) * buffer.width * buffer._stored.itemsize
+        size = math.prod(shape) * buffer.width * buffer.stored.itemsize
         self.scratch_bytes += size + -size % ALIGNMENT
         return buffer
+
+    def records(self, dtype: DTypeLike, *shape: int) -> Buffer:
+        """Scratch whose last axis is always read whole."""
+        return self.scratch(dtype, *shape)
+
+    def private(self, dtype: DTypeLike, *shape: int) -> Buffer:
+        """Scratch that is used within one round of `across`, or within one `alone`."""
+        return self.scratch(dtype, *shape)
+
+    def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
+        """Scratch whose entries along `axis` are each used only in that round of `across`."""
+        return self.scratch(dtype, *shape, width=width)
+
+    def own_rows(self, table: Buffer) -> Buffer:
+        """A constant table, of which each round of `across` reads only its own row."""
+        return table
+
+    @contextmanager
+    def at_hand(self, tables: Any) -> Iterator[Any]:
+        """A pytree of arguments that are read and written often within the block."""
+        yield tables
+
+    def across(self, stop: int) -> Iterator[Value]:
+        """A loop whose rounds do not depend on each other. All are done when it ends."""
+        return self.loop(stop)
+
+    def within(self, stop: int) -> Iterator[Index]:
+        """A loop over another axis of what is `owned`."""
+        return self.loop(stop)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """A block that runs once for each run."""
+        yield
+
+    def largest(self, number: Value) -> Callable[[], Value]:
+        """The largest that any thread of a run holds, or NaN. Ask for it when `alone`, after the next `across`."""
+        return lambda: number
 
     @contextmanager
     def when(self, condition: Value | bool) -> Iterator[None]:
@@ -146,12 +199,12 @@ class Code(Listing):
             yield
             self.lines += [f"br label %{head}", f"{self.fresh_name()}:"]
 
-    def loop(self, stop: Index, *, start: Index = 0) -> Iterator[Value]:
+    def loop(self, stop: Index, *, start: Index = 0, stride: int = 1) -> Iterator[Value]:
         counter = self.variable(start, INT, width=1)
         with self.repeat_while(lambda: counter.value < stop):
             index = counter.value
             yield index
-            counter.value = self.emit(f"add nsw {index}, 1", INT, 1)
+            counter.value = self.emit(f"add nsw {index}, {stride}", INT, 1)
 
     def each(self, stop: Index) -> Iterator[Index]:
         """A loop that is written out in full if it is short."""

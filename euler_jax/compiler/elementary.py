@@ -20,7 +20,7 @@ def log(y: Array, less_one: Array | None = None) -> Array:
     fraction = lax.bitcast_convert_type(bits - (exponent << digits), y.dtype)  # from sqrt(1/2) to sqrt(2)
     excess = fraction - 1 if less_one is None else jnp.where(exponent == 0, less_one, fraction - 1)
     s = excess / (2 + excess)
-    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(digits // 5 + 1)])  # of 2 artanh(s) / s
+    series = polynomial(s * s, [2 / (2 * k + 1) for k in range(digits // 5 + 1)])  # of 2 artanh(s) / s
     return exponent.astype(jnp.int32).astype(y.dtype) * math.log(2) + s * series
 
 
@@ -38,9 +38,9 @@ def checked_log(y: Array, less_one: Array | None = None) -> Array:
 def cos_and_sin(angle: Array) -> tuple[Array, Array]:
     """To the precision of float32, for an angle within pi / 4 of 0."""
     terms = [(-1) ** (k // 2) / math.factorial(k) for k in range(10)]
-    return _polynomial(angle * angle, terms[::2]), angle * _polynomial(angle * angle, terms[1::2])
+    return polynomial(angle * angle, terms[::2]), angle * polynomial(angle * angle, terms[1::2])
 
 
-def _polynomial(x: Array, coefficients: list[float]) -> Array:
+def polynomial(x: Array, coefficients: list[float]) -> Array:
     *lower, leading = coefficients
     return functools.reduce(lambda inner, each: each + x * inner, reversed(lower), jnp.asarray(leading, x.dtype))

@@ -49,7 +49,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in _OPERATORS},
     **{name: functools.partial(call, name) for name in _INTRINSICS},
     "div": operator.truediv,
-    "rem": operator.mod,
+    "rem": functools.partial(call, "frem"),
     "and": operator.and_,
     "or": operator.or_,
     "not": Value.__invert__,

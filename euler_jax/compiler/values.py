@@ -38,6 +38,15 @@ class Listing:
     def emit(self, instruction: str, dtype: np.dtype, width: int) -> "Value":
         return Value(self, self.assign(instruction), dtype, width)
 
+    def function(self, name: str, values: Sequence["Value"], dtype: np.dtype) -> "Value":
+        """An elementwise function, as LLVM has it. A target may have its own."""
+        first = values[0]
+        if name == "frem":
+            return self.emit(f"frem {first}, {values[1].name}", dtype, first.width)
+        return self.emit(
+            f"call {spelt(dtype, first.width)} @llvm.{name}({', '.join(map(str, values))})", dtype, first.width
+        )
+
     def constant(self, number: Any, dtype: DTypeLike) -> "Value":
         dtype = np.dtype(dtype)
         number = dtype.type(number)
@@ -154,7 +163,7 @@ class Value:
 
     __radd__, __rmul__ = __add__, __mul__
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", reflected=True)
-    __mod__ = _operator("frem", "srem", "urem")
+    __mod__ = _operator("", "srem", "urem")
     __and__ = __rand__ = _operator("", "and")
     __or__ = __ror__ = _operator("", "or")
     __xor__ = _operator("", "xor")
@@ -179,9 +188,7 @@ def alike(*operands: Operand, width: int = 1) -> list[Value]:
 def call(intrinsic: str, *operands: Operand, dtype: np.dtype | None = None) -> Value:
     """An elementwise intrinsic of LLVM's."""
     first, *_ = values = alike(*operands)
-    dtype = first.dtype if dtype is None else dtype
-    arguments = ", ".join(map(str, values))
-    return first.code.emit(f"call {spelt(dtype, first.width)} @llvm.{intrinsic}({arguments})", dtype, first.width)
+    return first.code.function(intrinsic, values, first.dtype if dtype is None else dtype)
 
 
 def where(condition: Value | bool, yes: Operand, no: Operand) -> Value:

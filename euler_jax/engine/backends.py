@@ -13,6 +13,7 @@ from euler_jax.engine.interface import Backend, Program
 BACKENDS = {
     "jax": "euler_jax.engine.scan.engine:JaxBackend",
     "fused": "euler_jax.engine.fused.engine:FusedBackend",
+    "cuda": "euler_jax.engine.cuda.engine:CudaBackend",  # by name only, until it has passed and won on a real card
 }
 CHOICES = ("auto", *BACKENDS)
 

@@ -83,6 +83,13 @@ class Batch(NamedTuple):
         tables = jax.tree.map(lambda table: np.moveaxis(table[self.owner], 1, -1), self.constants.tables)
         return self.constants._replace(tables=tables)
 
+    def part(self, tiles: slice) -> "Batch":
+        """Some of the tiles, with only the tables that they need."""
+        owner = self.owner[tiles]
+        tables = jax.tree.map(lambda table: table[owner.min() : owner.max() + 1], self.constants.tables)
+        constants = jax.tree.map(lambda array: array[tiles], self.constants._replace(tables=None))
+        return Batch(constants._replace(tables=tables), owner - owner.min())
+
     def zeros(self, dtype: Any, *shape: int) -> Any:
         return np.zeros((len(self.owner), *shape, self.constants.lanes), dtype)
 
@@ -151,6 +158,9 @@ class State(NamedTuple):
     episode: Array
     runs: Runs
     plans: Int[Array, " lanes"] | None = None
+
+    def part(self, tiles: slice) -> "State":
+        return jax.tree.map(lambda array: array[tiles] if array.ndim else array, self)
 
 
 class Reading(NamedTuple):

@@ -65,6 +65,7 @@ def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
     return launches(programs.episode.lower(*jax.tree.map(placed, example([mdp]))).compile().as_text())
 
 
+@functools.cache
 def operations(mdp: ej.MDP) -> float:
     """The arithmetic of one run's episode, as XLA counts it before optimising. It would count a loop's body once."""
     tile, state = example([mdp])

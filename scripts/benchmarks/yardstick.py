@@ -22,11 +22,16 @@ def vector_lanes() -> int:
     return 16 if b"__AVX512F__" in macros.stdout else 8
 
 
-def build(mdp: ej.MDP, lanes: int, runs: int) -> Callable[[int], np.ndarray]:
-    """Compile for these sizes. The result takes a number of episodes and gives each run's total regret."""
+def outcome_lists(mdp: ej.MDP) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pair's successors, likeliest first, their probabilities, and its reward."""
     transitions, rewards = mdp.to_arrays()
     successors = np.argsort(-transitions, axis=-1, kind="stable")[..., : (transitions > 0).sum(-1).max()]
-    probabilities = np.take_along_axis(transitions, successors, -1)
+    return successors, np.take_along_axis(transitions, successors, -1), rewards
+
+
+def build(mdp: ej.MDP, lanes: int, runs: int) -> Callable[[int], np.ndarray]:
+    """Compile for these sizes. The result takes a number of episodes and gives each run's total regret."""
+    successors, probabilities, rewards = outcome_lists(mdp)
     sizes = zip("SAMHW", (*successors.shape, mdp.horizon, lanes), strict=True)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(__file__).with_suffix(".c"), f"{folder}/yardstick.so"

@@ -84,7 +84,7 @@ sys.argv = ["check_accelerator.py", "--quick"]
 runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
 """
     out = python(code, JAX_PLATFORMS="cpu")
-    assert "8 x cpu (NO ACCELERATOR" in out and "| RiverSwim, leaping | 100.0% | 0.0 | yes | yes |" in out
+    assert "8 x cpu (NO ACCELERATOR" in out and "| RiverSwim, leaping | yes | 100.0% | 0.0 | yes | yes |" in out
     assert "All checks passed." in out
 
 

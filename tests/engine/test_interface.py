@@ -12,6 +12,7 @@ from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine, pinned_settings
 from euler_jax.engine.state import blank_state
 from euler_jax.runtime.packing import Job, groups
+from tests.engine.cuda.emulator import cards
 from tests.released.pins import noisy
 from tests.sweep.specs import greedy
 
@@ -35,8 +36,7 @@ class Loaded:
 @pytest.fixture(params=[(name, leap) for name in BACKENDS for leap in (None, 0.2)], ids=str)
 def loaded(request):
     backend, leap = request.param
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(pinned_settings(x64=leap is not None))
+    with cards() if backend == "cuda" else contextlib.nullcontext(), pinned_settings(x64=leap is not None):
         yield Loaded(backend, leap)
 
 

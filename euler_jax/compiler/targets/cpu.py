@@ -1,26 +1,18 @@
-"""From a function that writes a kernel to machine code for this processor, which is cached between processes."""
+"""From a function that writes a kernel to machine code for this processor."""
 
-import contextlib
 import ctypes
 import functools
-import hashlib
-import os
-import threading
-import zlib
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import Any
 
 import jax
 import llvmlite.binding as llvm
 import numpy as np
-import platformdirs
 
-from euler_jax import files
 from euler_jax.compiler.code import ALIGNMENT, Buffer, Code
+from euler_jax.compiler.targets import building
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # a call through it releases Python's lock
-_LOCK = threading.Lock()
 Writer = Callable[..., None]
 
 
@@ -31,7 +23,7 @@ def run(write: Writer, constants: Hashable, lanes: int, *arguments: Any) -> None
     `write` gets each as the `Buffer` of one tile.
     """
     arrays, structure = jax.tree.flatten(arguments)
-    with _LOCK:
+    with building.LOCK:
         kernel = _kernel(write, constants, lanes, structure, tuple((each.dtype, each.shape[1:]) for each in arrays))
     kernel(arrays)
 
@@ -40,7 +32,7 @@ class _Kernel:
     def __init__(self, source: str, scratch_bytes: int) -> None:
         self._scratch_bytes = scratch_bytes
         self._library = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())  # it owns the machine code
-        self._library.add_object_file(llvm.ObjectFileRef.from_data(_cached(source)))
+        self._library.add_object_file(llvm.ObjectFileRef.from_data(building.cached(_compile, source, _processor())))
         self._library.finalize_object()
         self._function = _SIGNATURE(self._library.get_function_address("kernel"))
 
@@ -79,27 +71,5 @@ def _target() -> Any:
 
 
 def _compile(source: str) -> bytes:
-    target, module = _target(), llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    tuning: Any = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # the source has done these
-    builder = llvm.create_pass_builder(target, tuning)
-    builder.getModulePassManager().run(module, builder)
-    return target.emit_object(module)
-
-
-def _cached(source: str) -> bytes:
-    """A file's name is the hash of all that went into it, so none is ever stale. zlib's checksum tells of damage."""
-    folder = Path(os.environ.get("EULER_JAX_CACHE") or platformdirs.user_cache_path("euler-jax", appauthor=False))
-    name = hashlib.sha256(repr((source, _processor(), llvm.llvm_version_info)).encode()).hexdigest()
-    path = folder / "kernels-v1" / name
-    with contextlib.suppress(OSError, zlib.error):
-        return zlib.decompress(path.read_bytes())
-    compiled = _compile(source)
-    with (
-        contextlib.suppress(OSError),
-        files.atomic(path, overwrite=True) as scratch,
-    ):  # a read-only home only costs time
-        scratch.write_bytes(zlib.compress(compiled))
-    return compiled
+    target = _target()
+    return target.emit_object(building.optimised(source, target))

@@ -1,6 +1,7 @@
 """The backward pass: the agent plans each step, and the true model scores it at once."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.rows import Row, Rows
 from euler_jax.engine.noise import Stream
 
+_SUMMARIES = ("highest", "lowest", "average", "total_gap", "fewest_visits")
+
 
 class Planner:
-    """Plans for a tile of runs. `tile` and `runs` are the JAX engine's, with a `Buffer` for each array.
+    """Plans for a tile of runs. `tile` and `runs` are the shared records, with a `Buffer` for each array.
 
     Attributes:
         policy: Actions [horizon, states], or their probabilities [horizon, states, actions].
@@ -27,35 +30,37 @@ class Planner:
     """
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
-        self._code, self._formulas, self._tables, self._runs = code, formulas, tile.tables, runs
+        self._code, self._formulas, self._runs = code, formulas, runs
         self._key, self._floats = key_of(tile, Stream.AGENT), tile.tables.probability.dtype
         self._horizon, self._states, self._actions = shape = tile.tables.gaps.shape
         options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
         self.estimates = Estimates(code, formulas, tile.tables, runs.counts, self._constants)
-        self._rows = Rows.of(code, tile.tables.successor, self._floats)
+        own = {name: code.own_rows(getattr(tile.tables, name)) for name in ("successor", "probability")}
+        self._tables = tile.tables._replace(**own)
+        self._rows = Rows.of(code, self._tables.successor, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
 
-    def plan_and_score(self, episode: Value, moving: Value | bool = True) -> Value:
-        """Plan an episode, and give the most by which the bounds miss V*, or NaN if any was NaN.
+    def plan_and_score(self, episode: Value, moving: Value | bool = True) -> Callable[[], Value]:
+        """Plan an episode. What it gives tells the most by which the bounds miss V*, or NaN if any was NaN.
 
         Only `moving` lanes record the plan.
         """
         code, floats = self._code, self._floats
         scope = self._constants.given(episode=episode).hoisted()
         self.estimates.refresh(scope)
-        self._rows.clear()
-        summary, worst = _Summary(code, floats, self._states), code.variable(0, floats)
+        self._rows.clear(self._horizon)
+        summary, worst = _Summary(code, self._formulas, self._rows, self._states, floats), code.variable(0, floats)
         unsound = code.variable(False, bool)
         for done in code.loop(self._horizon):
             step, steps_left = self._horizon - 1 - done, (done + 1).astype(floats)
-            now = scope.given(steps_left=steps_left, **summary.take()).hoisted()
+            now = scope.given(steps_left=steps_left, **summary.after(step)).hoisted()
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
-            for state in code.loop(self._states):
+            for state in code.across(self._states):
                 row = self._state(now, episode, step, state, summary)
                 self._rows.store(step, state, row)
                 bounds, optimal = self._declared(row), self._tables.optimal[step, state]
@@ -63,11 +68,12 @@ class Planner:
                 unsound.value |= inline(rules.any_nan, row.upper, row.lower, now["floor"], now["cap"])
                 if self._runs.plan is not None:
                     self._record(row, (step, state), moving)
-        for state in code.loop(self._states):
+        violation = code.largest(where(unsound.value, math.nan, worst.value))
+        for state in code.across(self._states):
             row = self._rows.load(0, state)
             self.regret[state] = row.regret
             self._record_bounds(self._runs.first, (state,), row, moving)
-        return where(unsound.value, math.nan, worst.value)
+        return violation
 
     def _state(self, scope: Scope, episode: Value, step: Value, state: Value, summary: "_Summary") -> Row:
         def draw(action: Index) -> Value:
@@ -75,15 +81,15 @@ class Planner:
             return noise.tie_draw(self._key, episode, step, pair, self._states * self._actions)
 
         def worth(action: Index) -> Worth:
-            return self._pair(scope, step, (state, action), summary.highest)
+            return self._pair(scope, step, (state, action))
 
         best = self._choice.decide((step, state), scope, worth, draw)
         lower = best.lower if self._formulas.has_lower else self._code.constant(0, self._floats)
         distance = best.upper - lower
-        summary.add(best._replace(lower=lower))
+        summary.note(step, state, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
 
-    def _pair(self, scope: Scope, step: Value, pair: tuple[Value, Index], highest: Value) -> Worth:
+    def _pair(self, scope: Scope, step: Value, pair: tuple[Value, Index]) -> Worth:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
         place, length = (estimates.layer(step), *pair), estimates.length[pair]
@@ -96,7 +102,7 @@ class Planner:
             inner = scope.given(
                 estimates.prepared(place),
                 **moments,
-                best_mean=lambda radius: successors.best_mean(radius(), highest),
+                best_mean=lambda radius, highest: successors.best_mean(radius(), highest()),
                 noise=lambda: noises[pair[0] * self._actions + pair[1]],
             )
             upper.value, lower.value = inner["upper"], inner["lower"]
@@ -110,7 +116,7 @@ class Planner:
         return Worth(upper.value, lower.value, regret.value, estimates.visits[place])
 
     def _draw_noise(self, episode: Value, step: Value) -> None:
-        for counter in self._code.loop(self._noise.shape[1]):
+        for counter in self._code.across(self._noise.shape[1]):
             words = noise.normal_words(self._key, episode, step, counter, self._states * self._actions)
             for half, normal in enumerate(inline(noise.normals, *words)):
                 self._noise[half, counter] = normal.astype(self._floats)
@@ -132,32 +138,32 @@ class Planner:
 
 
 class _Summary:
-    """Running totals over the states of one step, for the step before it."""
+    """The extras that are the same for all the pairs of a step. Every thread of a run adds them up in one order."""
 
-    def __init__(self, code: Code, floats: np.dtype, states: int) -> None:
-        self._states = states
-        self._highest, self._lowest, self._upper, self._gap = (code.variable(0, floats) for _ in range(4))
+    def __init__(self, code: Code, formulas: Formulas, rows: Rows, states: int, floats: np.dtype) -> None:
+        self._code, self._rows, self._states, self._floats = code, rows, states, floats
+        self._wanted = any(map(formulas.graph.uses, _SUMMARIES))
         self._fewest = code.variable(math.inf, floats)
+        self._visits = code.scratch(floats, 2, states) if formulas.graph.uses("fewest_visits") else None
+        if self._visits:
+            self._visits.fill(math.inf)
 
-    def take(self) -> dict[str, Any]:
-        """The extras that are the same for all pairs. Totals then start again, save the fewest visits."""
-        self.highest = self._highest.value
-        extras = {
-            "highest": self.highest,
-            "lowest": self._lowest.value,
-            "average": self._upper.value / self._states,
-            "total_gap": self._gap.value,
-            "fewest_visits": self._fewest.value,
-        }
-        self._highest.value, self._lowest.value, self._upper.value, self._gap.value = -math.inf, math.inf, 0, 0
-        return extras
+    def note(self, step: Value, state: Value, visits: Value) -> None:
+        if self._visits:
+            self._visits[step & 1, state] = visits
 
-    def add(self, state: Worth) -> None:
-        self._highest.value = maximum(self._highest.value, state.upper)
-        self._lowest.value = minimum(self._lowest.value, state.upper)
-        self._upper.value += state.upper
-        self._gap.value += state.upper - state.lower
-        self._fewest.value = minimum(self._fewest.value, state.visits)
+    def after(self, step: Value) -> dict[str, Value]:
+        if not self._wanted:
+            return {}
+        highest, lowest, upper, gap = (self._code.variable(x, self._floats) for x in (-math.inf, math.inf, 0, 0))
+        for state in self._code.loop(self._states):
+            row = self._rows.load(step + 1, state)
+            highest.value, lowest.value = maximum(highest.value, row.upper), minimum(lowest.value, row.upper)
+            upper.value, gap.value = upper.value + row.upper, gap.value + (row.upper - row.lower)
+            if self._visits:
+                self._fewest.value = minimum(self._fewest.value, self._visits[(step + 1) & 1, state])
+        totals = highest.value, lowest.value, upper.value / self._states, gap.value, self._fewest.value
+        return dict(zip(_SUMMARIES, totals, strict=True))
 
 
 def key_of(tile: Any, stream: Stream) -> tuple[Value, Value]:

@@ -37,7 +37,7 @@ class Choice:
     def __init__(self, code: Code, formulas: Formulas, floats: np.dtype, shape: tuple[int, int, int]) -> None:
         self._code, self._formulas, self._floats, self._actions = code, formulas, floats, shape[2]
         self.policy = code.scratch(floats, *shape) if formulas.is_random else code.scratch(INT, *shape[:2])
-        self._worths = [code.scratch(floats, self._actions) for _ in Worth._fields]
+        self._worths = [code.private(floats, self._actions) for _ in Worth._fields]
 
     def decide(self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers) -> Worth:
         """Set the policy at a (step, state). `worth` is asked once for each action, and `draw` breaks ties."""

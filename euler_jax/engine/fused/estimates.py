@@ -33,12 +33,12 @@ class Estimates:
             self._used_outcomes = code.scratch(whole, *pairs, outcomes)
             self._used_wins = counts.wins and code.scratch(whole, *pairs)
         self.arrivals = code.scratch(whole, horizon, states) if graph.uses("arrivals") else None
-        self.length = code.scratch(INT, states, actions, width=1)
-        self.frequency, self.visits = code.scratch(floats, *pairs, outcomes), code.scratch(floats, *pairs)
+        self.length = code.owned(INT, states, actions, axis=0, width=1)
+        self.frequency, self.visits = code.owned(floats, *pairs, outcomes, axis=1), code.owned(floats, *pairs, axis=1)
 
         # What also changes with the episode is worth keeping only if all steps share it.
         kept = graph.frontier([*constants.known, *PAIR, *["episode"] * (not self._layered)], having=PAIR)
-        self._prepared = {node: code.scratch(graph.nodes[node].dtype, *pairs) for node in kept}
+        self._prepared = {node: code.owned(graph.nodes[node].dtype, *pairs, axis=1) for node in kept}
         self._played = None if graph.uses("episode", kept) else code.scratch(bool, *pairs, width=1)
         self._recount()
 
@@ -68,15 +68,17 @@ class Estimates:
 
     def refresh(self, scope: Scope) -> None:
         """Bring the model up to date with the counts."""
-        for pair in self._code.grid(*self._pairs):
-            with self._code.when(self._played[pair] if self._played else True):
+        code, (layers, states, actions) = self._code, self._pairs
+        steps = code.loop(layers) if layers > 1 else [0]
+        for pair in ((t, s, a) for t in steps for s in code.across(states) for a in code.within(actions)):
+            with code.when(self._played[pair] if self._played else True):
                 inner = scope.given(**dict(zip(PAIR, self._estimate(pair), strict=True)))
                 for node, table in self._prepared.items():
                     table[pair] = inner.node(node)
                 if self._played:
                     self._played[pair] = False
 
-    def _estimate(self, pair: tuple[Value, ...]) -> tuple[Value, Value, Value]:
+    def _estimate(self, pair: tuple[Index, ...]) -> tuple[Value, Value, Value]:
         """The same sums as `scan.estimates.estimate`."""
         code, tables, floats = self._code, self._tables, self.frequency.dtype
         slots, counts = tables.successor.shape[-1], self._used_outcomes
@@ -110,20 +112,23 @@ class Estimates:
     def _recount(self) -> None:
         """Start from the counts alone, so that where a call ends changes no number."""
         code, probability = self._code, self._tables.probability
-        self.length.fill(1)
-        for *pair, slot in code.grid(*probability.shape):
-            with code.when(probability[*pair, slot] > 0):
-                self.length[*pair] = slot + 1
+        states, actions, slots = probability.shape
+        for pair in ((state, action) for state in code.across(states) for action in code.within(actions)):
+            self.length[pair] = 1
+            for slot in code.loop(slots):
+                with code.when(probability[*pair, slot] > 0):
+                    self.length[pair] = slot + 1
         if self._played:
             self._played.fill(True)
         for table in filter(None, [self.arrivals, *[self._used_outcomes, self._used_wins] * self._pools]):
             table.fill(0)
-        if self._pools or self.arrivals:
-            for step, *outcome in code.grid(*self._outcomes.shape):
-                self._note(step, tuple(outcome), self._outcomes[step, *outcome], None)
-        if self._pools and self._wins:
-            for step, *pair in code.grid(*self._wins.shape):
-                _add(self._used_wins, (0, *pair), self._wins[step, *pair], None)
+        with code.alone():
+            if self._pools or self.arrivals:
+                for step, *outcome in code.grid(*self._outcomes.shape):
+                    self._note(step, tuple(outcome), self._outcomes[step, *outcome], None)
+            if self._pools and self._wins:
+                for step, *pair in code.grid(*self._wins.shape):
+                    _add(self._used_wins, (0, *pair), self._wins[step, *pair], None)
 
 
 def _add(table: Buffer, index: tuple[Index, ...], amount: Operand, lane: Index | None) -> None:

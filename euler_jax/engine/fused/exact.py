@@ -10,7 +10,7 @@ from euler_jax.compiler.values import Value, where
 from euler_jax.engine import faults
 from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.rollout import play
+from euler_jax.engine.fused.rollout import draw, play
 
 
 class Limits(NamedTuple):
@@ -35,17 +35,22 @@ class Changing(NamedTuple):
 def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: Changing) -> None:
     """Play to each of the stops in turn, and read at each."""
     runs, stops = changing.runs, limits.stops
-    planner = Planner(code, formulas, tile, runs)
-    for row in code.loop(stops.shape[0] - 1):
-        for played in code.loop(stops[row + 1], start=stops[row]):
-            play_episode(code, tile, runs, planner, played + 1)
-        read(tile, runs, changing.readings, row, stops[row + 1])
+    with code.at_hand(runs._replace(plan=None)) as near:
+        runs = near._replace(plan=runs.plan)
+        planner = Planner(code, formulas, tile, runs)
+        for row in code.loop(stops.shape[0] - 1):
+            for played in code.loop(stops[row + 1], start=stops[row]):
+                play_episode(code, tile, runs, planner, played + 1)
+            with code.alone():
+                read(tile, runs, changing.readings, row, stops[row + 1])
 
 
 def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Value) -> None:
     violation = planner.plan_and_score(episode)
-    start = play(code, tile, planner, episode)
-    enter(runs, planner.regret[start], violation, episode)
+    drawn = draw(code, tile, planner, episode)
+    with code.alone():
+        start = play(code, tile, planner, episode, drawn)
+        enter(runs, planner.regret[start], violation(), episode)
 
 
 def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:

@@ -85,7 +85,7 @@ class _Extras(Extras):
         return self._of_step("average")
 
     def best_mean(self, radius: Array) -> Array:
-        return self._of_pair("best_mean", radius)
+        return self._of_pair("best_mean", radius, self.highest())
 
     def total_gap(self) -> Array:
         return self._of_step("total_gap")

@@ -24,7 +24,7 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
     with code.repeat_while(lambda: (left.value > 0) & (episode.value < stops[window]).any()):
         played, stop = episode.value, stops[passed.value]
         moving = played < stop
-        violation = planner.plan_and_score(played + 1, moving)
+        violation = planner.plan_and_score(played + 1, moving)()
         length = inline(rules.leap_length, flows.fastest_growth(), tile.tolerance.value, stop - played)
         episodes = where(moving, length, 0)
         key = subkey(key_of(tile, Stream.LEAPS), plans.value, plans.value >> 32)

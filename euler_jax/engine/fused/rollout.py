@@ -10,25 +10,29 @@ from euler_jax.engine.fused.backward import Planner, key_of
 from euler_jax.engine.noise import Stream
 
 
-def play(code: Code, tile: Any, planner: Planner, episode: Value) -> Value:
+def draw(code: Code, tile: Any, planner: Planner, episode: Value) -> list[Buffer]:
+    """An episode's random numbers: for moves, for coins and, if the policy is random, for actions."""
+    horizon, is_random = tile.tables.gaps.shape[0], len(planner.policy.shape) == 3
+    drawn = moves, coins, *choices = [code.scratch(UINT, horizon + 1) for _ in range(2 + is_random)]
+    for step in code.across(horizon + 1):
+        moves[step], coins[step] = noise.draws(key_of(tile, Stream.ENVIRONMENT), episode, step)
+        for table in choices:
+            table[step] = noise.draws(key_of(tile, Stream.ACTIONS), episode, step)[0]
+    return drawn
+
+
+def play(code: Code, tile: Any, planner: Planner, episode: Value, drawn: list[Buffer]) -> Value:
     """Count an episode of the planner's policy, and give its first state.
 
-    Numbers are drawn in vectors. Lanes then step one by one, since each looks up its own entries.
+    Lanes step one by one, since each looks up its own entries.
     """
-    tables, estimates, horizon = tile.tables, planner.estimates, tile.tables.gaps.shape[0]
-    is_random, slots = len(planner.policy.shape) == 3, tables.successor.shape[-1]
-    moves, coins, choices = (code.scratch(UINT, horizon + 1) for _ in range(3))
-    for step in code.loop(horizon + 1):
-        moves[step], coins[step] = noise.draws(key_of(tile, Stream.ENVIRONMENT), episode, step)
-        if is_random:
-            choices[step] = noise.draws(key_of(tile, Stream.ACTIONS), episode, step)[0]
-
-    here = code.scratch(INT)
+    tables, estimates, (moves, coins, *choices) = tile.tables, planner.estimates, drawn
+    horizon, slots, here = tables.gaps.shape[0], tables.successor.shape[-1], code.private(INT)
     here.value = start = _first_state(code, tables, episode, moves[horizon])
     for step in code.loop(horizon):
         for lane in code.loop(code.lanes):
             state, policy = here.lane(lane).value, planner.policy.lane(lane)
-            action = _sample(policy, (step, state), choices.lane(lane)[step]) if is_random else policy[step, state]
+            action = _sample(policy, (step, state), choices[0].lane(lane)[step]) if choices else policy[step, state]
             slot = _passed(tables.threshold.lane(lane), (state, action), slots - 1, moves.lane(lane)[step])
             estimates.count(step, (state, action, slot), 1, lane)
             if tables.coin is not None:

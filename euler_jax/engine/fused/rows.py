@@ -23,14 +23,16 @@ class Rows:
 
     def __init__(self, code: Code, successor: Buffer, floats: np.dtype) -> None:
         self._code, self._successor = code, successor
-        self._table = code.scratch(floats, 2, successor.shape[0], len(Row._fields))
+        self._table = code.records(floats, 2, successor.shape[0], len(Row._fields))
 
     @staticmethod
     def of(code: Code, successor: Buffer, floats: np.dtype) -> "Rows":
-        return (Rows if successor.width == 1 else _RowsByLane)(code, successor, floats)
+        return (Rows if 1 in (successor.width, code.lanes) else _RowsByLane)(code, successor, floats)
 
-    def clear(self) -> None:
-        self._table.fill(0)
+    def clear(self, step: int) -> None:
+        for state in self._code.across(self._table.shape[1]):
+            for field in range(len(Row._fields)):
+                self._table[step & 1, state, field] = 0
 
     def store(self, step: Index, state: Index, row: Sequence[Value]) -> None:
         for field, value in enumerate(row):

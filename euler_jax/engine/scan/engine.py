@@ -70,7 +70,8 @@ class JaxRunner:
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget)
-        return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings)
+        episode, failure = jax.device_get((self._state.episode, self._state.runs.failure))
+        return Report(episode, failure, readings)
 
     def state(self) -> State:
         return jax.device_get(self._state)

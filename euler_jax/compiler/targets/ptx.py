@@ -1,0 +1,101 @@
+"""From a function that writes a kernel to PTX, which NVIDIA's driver compiles for the card. It needs no card."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import llvmlite.binding as llvm
+
+from euler_jax.compiler.code import ALIGNMENT, Buffer
+from euler_jax.compiler.targets import building
+from euler_jax.compiler.targets.team import Block, Team
+
+OLDEST_CARD = 7, 5  # the compute capability that the PTX asks for; newer cards take it too
+SHARED = f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"
+_TRIPLE, _PROCESSOR = "nvptx64-nvidia-cuda", "sm_{}{}".format(*OLDEST_CARD)
+_WARP, _MOST_THREADS = 32, 512  # with more threads, each would have under 128 registers
+
+
+class Kernel(NamedTuple):
+    """It takes a pointer for each array, and last one to `global_bytes` for each block.
+
+    Attributes:
+        approximates: Whether it calls a function whose last bit may differ from a CPU's.
+    """
+
+    source: str
+    block: Block
+    scratch_bytes: int
+    approximates: bool
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.scratch_bytes if self.block.shared else 0
+
+    @property
+    def global_bytes(self) -> int:
+        return self.scratch_bytes - self.shared_bytes
+
+    @property
+    def ptx(self) -> bytes:
+        with building.LOCK:
+            return building.cached(_compile, self.source, (_TRIPLE, _PROCESSOR))
+
+
+def write(
+    writer: Callable[..., None], constants: Hashable, read: Any, changed: Any, *, lanes: int, rounds: int, room: int
+) -> Kernel:
+    """The kernel that `writer(code, constants, read, changed)` writes.
+
+    Args:
+        read, changed: Pytrees of arrays [any, ..., lanes or 1]. The writer gets each as the `Buffer` of its first
+            entry in this thread's lane, and finds the others with `at`.
+        lanes: In a tile. It is a power of two.
+        rounds: Of the kernel's main `across` loop, which is how many threads a run can keep busy.
+        room: The shared memory that a block may have.
+    """
+    arrays, structure = jax.tree.flatten((read, changed))
+    forms = tuple((array.dtype, array.shape[1:]) for array in arrays)
+    with building.LOCK:
+        return _fitted(writer, constants, structure, forms, lanes, rounds, room)
+
+
+@functools.lru_cache(256)
+def _fitted(
+    writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, rounds: int, room: int
+) -> Kernel:
+    """As many runs in a block as its threads and shared memory allow. Less than a warp is worse than global memory."""
+    written = functools.partial(_written, writer, constants, structure, forms, lanes)
+    members = min(rounds, _MOST_THREADS)
+    most = runs = min(lanes, _WARP, 1 << (_MOST_THREADS // members).bit_length() - 1)
+    while members > 1 and runs * members >= min(_WARP, most * members):
+        if (kernel := written(Block(runs, members, shared=True))).shared_bytes <= room:
+            return kernel
+        runs //= 2
+    return written(Block(most, members, shared=False))
+
+
+def _written(
+    writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, block: Block
+) -> Kernel:
+    code, read = Team(block, lanes), structure.children()[0].num_leaves
+    buffers = [Buffer(code, f"%a{i}", dtype, shape[:-1], shape[-1]) for i, (dtype, shape) in enumerate(forms)]
+    writer(code, constants, *jax.tree.unflatten(structure, [buffer.lane(code.lane) for buffer in buffers]))
+    # Only what is never written may be `noalias`: LLVM would move other such loads across barriers.
+    parameters = [f"ptr {'noalias readonly ' * (index < read)}%a{index}" for index in range(len(forms))]
+    parameters.append(f"ptr align {ALIGNMENT} %global")
+    scratch = ["%scratch = addrspacecast ptr addrspace(3) @shared to ptr"]
+    if not block.shared:
+        scratch = [f"%scratch = getelementptr [{code.scratch_bytes} x i8], ptr %global, {code.block_number}"]
+    bounds = f'"nvvm.maxntid"="{block.threads}" "nvvm.minctasm"="1"'  # a thread may have its whole share of registers
+    head = f"define ptx_kernel void @kernel({', '.join(parameters)}) convergent nounwind {bounds} {{"
+    lines = [SHARED, head, *code.opening, *scratch, *code.preamble, *code.lines, "ret void", "}"]
+    return Kernel("\n".join(lines), block, code.scratch_bytes, code.approximates)
+
+
+def _compile(source: str) -> bytes:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=_PROCESSOR, opt=3)
+    return target.emit_assembly(building.optimised(source, target)).encode()

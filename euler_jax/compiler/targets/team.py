@@ -1,0 +1,175 @@
+"""The kernel's language on an NVIDIA GPU, where a team of threads shares each run.
+
+Thread i of a block is member i // runs of run i % runs, so with 32 runs a warp is one round of `across` in 32 runs.
+Every `across` and `alone` ends at a barrier, so no team may reach one that the others in its block do not.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.targets.functions import FUNCTIONS
+from euler_jax.compiler.values import INT, TYPES, Value, where
+
+BARRIER = 'call void asm sideeffect "bar.sync 0;", "~{memory}"() convergent'
+THREAD, BLOCK = (f"call i32 @llvm.nvvm.read.ptx.sreg.{register}.x()" for register in ("tid", "ctaid"))
+_MOST_PRIVATE = 256  # entries of a table that one thread keeps for itself
+_MOST_COPIED = 40  # entries of a constant table that are worth a thread's registers
+
+
+class Block(NamedTuple):
+    """The runs in a block, the threads for each, and whether their scratch is in shared memory or else in global."""
+
+    runs: int
+    members: int
+    shared: bool
+
+    @property
+    def threads(self) -> int:
+        return self.runs * self.members
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Slice(Buffer):
+    """Only this thread's entries along `axis` exist, so constant indices put it in registers."""
+
+    axis: int
+
+    def _address(self, index: Any) -> tuple[str, int, bool]:
+        shape, index = (each[: self.axis] + each[self.axis + 1 :] for each in (self.shape, index))
+        return Buffer(self.code, self.pointer, self.dtype, shape, 1)._address(index)
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Records(Buffer):
+    """Each run's entries along the last axis lie together, and LLVM merges their loads into one."""
+
+    run: Value
+    runs: int
+
+    def _address(self, index: Any) -> tuple[str, int, bool]:
+        shape = (*self.shape[:-1], self.runs, self.shape[-1])
+        return Buffer(self.code, self.pointer, self.dtype, shape, 1)._address((*index[:-1], self.run, index[-1]))
+
+    def _alignment(self, index: Any) -> int:
+        return self.stored.itemsize * math.gcd(index[-1], self.shape[-1] & -self.shape[-1])
+
+
+class Team(Code):
+    """The body of a kernel as one thread sees it. Its values are single numbers.
+
+    Attributes:
+        tile, lane: Where this thread's run lies, in tiles of `tile_lanes`.
+        approximates: Whether it calls a function whose last bit may differ from a CPU's.
+    """
+
+    def __init__(self, block: Block, tile_lanes: int) -> None:
+        super().__init__(lanes=1)
+        self.block, self.approximates, self._divided = block, False, False
+        thread, self.block_number = (self.emit(register, INT, 1) for register in (THREAD, BLOCK))
+        self._member, self._run = self._divmod(thread, block.runs)
+        self.tile, part = self._divmod(self.block_number, tile_lanes // block.runs)
+        self.lane = part * block.runs + self._run
+        self.opening, self.lines = self.lines, []  # scratch is found from these, so they come before the preamble
+
+    def function(self, name: str, values: Sequence[Value], dtype: np.dtype) -> Value:
+        if name in FUNCTIONS:
+            self.approximates = True
+            with jax.enable_x64(True):
+                return inline(FUNCTIONS[name], *(each.astype(np.float64) for each in values)).astype(dtype).rounded()
+        if name == "sqrt":  # a correctly rounded root of 0 takes a slow subroutine, and variances are often 0
+            zero = values[0] == 0
+            return where(zero, values[0], super().function(name, [where(zero, 1, values[0])], dtype))
+        return super().function(name, values, dtype)
+
+    def scratch(self, dtype: DTypeLike, *shape: int, width: int | None = None) -> Buffer:
+        return super().scratch(dtype, *shape, width=self.block.runs).lane(self._run)
+
+    def records(self, dtype: DTypeLike, *shape: int) -> Buffer:
+        room = self.scratch(dtype, *shape)
+        return _Records(self, room.pointer, room.dtype, shape, 1, run=self._run, runs=self.block.runs)
+
+    def private(self, dtype: DTypeLike, *shape: int) -> Buffer:
+        buffer = Buffer(self, f"%{self.fresh_name()}", np.dtype(dtype), shape, 1)
+        self.preamble.append(f"{buffer.pointer} = alloca [{math.prod(shape)} x {TYPES[buffer.stored]}]")
+        return buffer
+
+    def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
+        entries = math.prod(shape) // shape[axis]
+        if self.block.members != shape[axis] or entries > _MOST_PRIVATE:
+            return self.scratch(dtype, *shape)
+        return _Slice(self, self.private(dtype, entries).pointer, np.dtype(dtype), shape, 1, axis=axis)
+
+    def own_rows(self, table: Buffer) -> Buffer:
+        rows, *rest = table.shape
+        if self.block.members != rows or math.prod(rest) > _MOST_COPIED:
+            return table
+        mine = self.owned(table.dtype, *table.shape, axis=0)
+        for index in np.ndindex(*rest):
+            mine[self._member, *index] = table[self._member, *index]
+        return mine
+
+    @contextmanager
+    def at_hand(self, tables: Any) -> Iterator[Any]:
+        if not self.block.shared:
+            yield tables
+            return
+        copies = jax.tree.map(lambda table: self.scratch(table.dtype, *table.shape), tables)
+        jax.tree.map(self._copy, tables, copies)
+        yield copies
+        jax.tree.map(self._copy, copies, tables)
+
+    def across(self, stop: int) -> Iterator[Value]:
+        members = self.block.members
+        with self._until_barrier():
+            yield from [self._member] if members == stop else self.loop(stop, start=self._member, stride=members)
+
+    def within(self, stop: int) -> Iterator[Index]:
+        return self.each(stop)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._until_barrier(), self.when(self._member == 0):
+            yield
+
+    def largest(self, number: Value) -> Callable[[], Value]:
+        if self.block.members == 1:
+            return super().largest(number)
+        table = self.scratch(number.dtype, self.block.members)
+        table[self._member] = number
+
+        def reduce() -> Value:
+            most = self.variable(number)
+            for member in self.each(self.block.members):
+                most.value = inline(jnp.maximum, table[member], most.value)
+            return most.value
+
+        return reduce
+
+    @contextmanager
+    def _until_barrier(self) -> Iterator[None]:
+        if self.block.members == 1:
+            yield
+            return
+        assert not self._divided, "a barrier that only some threads reach would hang"
+        self._divided = True
+        yield
+        self._divided = False
+        self.lines.append(BARRIER)
+
+    def _copy(self, source: Buffer, target: Buffer) -> None:
+        size = math.prod(source.shape)
+        for index in self.across(size):
+            target.reshape(size)[index] = source.reshape(size)[index]
+
+    def _divmod(self, number: Value, divisor: int) -> tuple[Value, Value]:
+        return self.emit(f"udiv {number}, {divisor}", INT, 1), self.emit(f"urem {number}, {divisor}", INT, 1)

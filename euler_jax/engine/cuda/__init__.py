@@ -1,0 +1,1 @@
+"""The fused kernels on NVIDIA cards. They are written once, in `fused`; only the target differs."""

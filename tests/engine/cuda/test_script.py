@@ -1,0 +1,50 @@
+"""The command that checks a card, and the kernels as NVIDIA's assembler takes them."""
+
+import re
+
+import check_accelerator
+import jax
+import pytest
+from benchmarks import cards as assembler
+
+import euler_jax as ej
+from tests.engine.cuda.emulator import cards
+
+
+def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
+    """ptxas may fuse a product and a sum that have no rounding mode. The other two words mean an inexact result."""
+    assert assembler.write_ptx(tmp_path)
+    texts = [path.read_text() for path in tmp_path.glob("*.ptx")]
+    assert len(set(texts)) == 6
+    for text in texts:
+        assert "fma.rn.f" in text and not re.search(
+            r"\b(add|sub|mul|div)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", text
+        )
+    if "no ptxas" in (printed := capsys.readouterr().out):
+        pytest.skip("ptxas is not installed")
+    assert len(re.findall(r"\| \d+, \d+ B", printed)) == 6 * 3
+    (broken := tmp_path / "broken.ptx").write_text(texts[0].replace("fma.rn", "fma.no"))
+    assert assembler._assembled(assembler._program("ptxas"), broken, "sm_90").startswith("FAILED")
+
+
+def test_the_check_of_a_card_passes_on_a_sound_one_and_fails_on_another(capsys):
+    def check(**machine):
+        with cards(2, **machine):
+            return check_accelerator.check("cuda", check_accelerator.cases(True, "cuda", leaps=False))
+
+    def halved(source):
+        return source.replace("fdiv", "fmul", 1)
+
+    assert check() and "| RiverSwim | yes | 100.0% | 0.0 | yes | yes |" in capsys.readouterr().out
+    assert not check(edit=halved) and "FAILED: the cuda backend gave other numbers" in capsys.readouterr().out
+
+
+def test_both_backends_are_timed(capsys, monkeypatch):
+    def simulate(*arguments, backend, real=ej.simulate, **options):
+        with jax.default_device(jax.devices("cpu")[0] if backend == "jax" else None):
+            return real(*arguments, backend=backend, **options)
+
+    monkeypatch.setattr(ej, "simulate", simulate)
+    with cards():
+        check_accelerator.benchmark(["cuda", "jax"], True, None, check_accelerator.Clock())
+    assert re.search(r"\| RiverSwim S=6 H=20 \| 64 \| [\d,]+ \| [\d,]+ \| [\d.]+ \| [\d.]+ \|", capsys.readouterr().out)

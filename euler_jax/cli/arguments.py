@@ -1,6 +1,7 @@
 """From the words on a command line to agents and environments."""
 
 import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,9 +70,23 @@ def build_envs(name: str, settings: Sequence[str] | None) -> list[MDP]:
 
 
 def _env_value(key: str, given: Any) -> Any:
-    """Lists are written with commas, as reward_range=-1,1."""
-    if key == "name":
-        return str(given)
-    if key == "start_sequence" or (key in LIST_OPTIONS and "," in str(given)):
-        return [value(item.strip()) for item in str(given).strip("[]()").split(",")]
+    """Lists are written as reward_range=-1,1, mappings as columns=state:from,reward:pay, and tables as in JSON."""
+    text = str(given)
+    items = [item.strip() for item in text.strip("[](){}").split(",")]
+    if key in ("name", "rewards"):
+        return text
+    if key == "available":
+        try:
+            return json.loads(text.lower())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"available is {text!r:.60}; write a row for each state, as [[1,0],[1,1]]") from error
+    if key == "columns" or (key == "terminal_reward" and ":" in text):
+        if not all(":" in item for item in items):
+            raise InputError(f"{key} is {text!r:.60}; write pairs, as columns=state:from or terminal_reward=home:5")
+        pairs = [[part.strip() for part in item.split(":", 1)] for item in items]
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(f"{key} is {text!r:.60}, which has a key twice; give each once")
+        return {name: entry if key == "columns" else value(entry) for name, entry in pairs}
+    if key in ("start_sequence", "terminal_reward") or (key in LIST_OPTIONS and "," in text):
+        return list(map(value, items))
     return given

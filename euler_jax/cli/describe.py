@@ -15,11 +15,12 @@ from euler_jax import checks, plots
 from euler_jax.checks import InputError
 from euler_jax.cli import arguments, output
 from euler_jax.mdp import MDP, Hardness, hardness, solve
-from euler_jax.mdp.measures import TERMS
+from euler_jax.mdp.measures import TERMS, learnt_by_step
+from euler_jax.mdp.model import traits
+from euler_jax.mdp.names import word_states
 
 _FIGURE = "model.png"
 _MOST_MODELS = 8
-_SHOWN_STARTS = 4
 _MEASURES = {
     "q_star": "Q*, the largest one-step variance (eq. 1)",
     "reward_variance": "largest reward variance",
@@ -60,21 +61,21 @@ def describe(
         console.print(Text(mdp.label, "bold"), *_facts(mdp), "", sep="\n", soft_wrap=True)
         measured = hardness(mdp)
         console.print(_measures(measured), "", _terms(measured, count))
-        console.print("These terms leave out constants and logarithms; T = K H.\n")
+        by_step = " Agents learn each step apart, so S A stands for H S A." * learnt_by_step(mdp)
+        console.print(f"These terms leave out constants and logarithms; T = K H.{by_step}\n")
     if folder is not None:
         output.save_figure(_figure(mdps), folder / _FIGURE, overwrite)
         console.print(f"Wrote {folder / _FIGURE}", soft_wrap=True)
 
 
 def _facts(mdp: MDP) -> list[str]:
-    starts = np.flatnonzero(mdp.start)
-    listed = ", ".join(mdp.state_names[state] if mdp.state_names else str(state) for state in starts[:_SHOWN_STARTS])
-    where = f"state {listed}" if len(starts) == 1 else f"{len(starts):,} states: {listed}"
     low, high = mdp.reward_range
+    noises = {"bernoulli": ", with Bernoulli noise", "gaussian": f", plus Gaussian noise of sd {mdp.reward_sd}"}
     return [
         f"S = {mdp.states:,}, A = {mdp.actions:,}, H = {mdp.horizon:,}, and {len(mdp.outcomes.reward):,} outcomes",
-        f"Rewards are from {low:g} to {high:g}{', with Bernoulli noise' * (mdp.reward_noise == 'bernoulli')}.",
-        f"Episodes start in {where}{', ...' if len(starts) > _SHOWN_STARTS else '.'}",
+        *(f"- {trait}" for trait in traits(mdp)),
+        f"Rewards are from {low:g} to {high:g}{noises.get(mdp.reward_noise, '')}.",
+        f"Episodes start in {word_states(mdp.state_names, np.flatnonzero(mdp.start)).removesuffix('.')}.",
         f"V* = {solve(mdp).start_value:.10g}",
     ]
 

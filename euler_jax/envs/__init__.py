@@ -4,7 +4,7 @@ from euler_jax.envs.catalogue import instances, make, names
 from euler_jax.envs.chains import chain, river_swim, river_swim_original
 from euler_jax.envs.exploration import deep_sea, six_arms
 from euler_jax.envs.extremes import contextual_bandit, deterministic
-from euler_jax.envs.goals import fork, single_goal, tree, two_state
+from euler_jax.envs.goals import fork, hard_stage_dependent, single_goal, tree, two_state
 from euler_jax.envs.grids import bottleneck, four_rooms, gridworld, open_grid, red_herring
 from euler_jax.envs.logistics import inventory, taxi
 from euler_jax.envs.physics import mountain_car, pinball
@@ -21,6 +21,7 @@ __all__ = [
     "four_rooms",
     "garnet",
     "gridworld",
+    "hard_stage_dependent",
     "instances",
     "inventory",
     "make",

@@ -17,7 +17,9 @@ _MOST_STATES = MOST_OUTCOMES // 6
 
 
 @family
-def river_swim(states: int = 6, horizon: int = 20, *, reward_noise: str = "none") -> MDP:
+def river_swim(
+    states: int = 6, horizon: int = 20, *, reward_noise: str = "none", reward_sd: float | None = None
+) -> MDP:
     """RiverSwim as in Osband, Russo and Van Roy (2013): swim against the current for a reward of 1.
 
     Left always succeeds, and pays 0.005 in the first state. Right goes back, stays or goes forward with probability
@@ -25,7 +27,8 @@ def river_swim(states: int = 6, horizon: int = 20, *, reward_noise: str = "none"
     """
     right = np.tile([0.05, 0.6, 0.35], (checks.whole("states", states, least=2, most=_MOST_STATES), 1))
     right[0], right[-1] = (0, 0.4, 0.6), (0.4, 0.6, 0)
-    return assemble(_line(right, left_reward=0.005), horizon=horizon, reward_noise=reward_noise, action_names=_ACTIONS)
+    outcomes = _line(right, left_reward=0.005)
+    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd, action_names=_ACTIONS)
 
 
 @family
@@ -51,6 +54,7 @@ def chain(
     reward_noise: str = "none",
     slip: float | None = None,
     failure: str = "back",
+    reward_sd: float | None = None,
 ) -> MDP:
     """The chain of the EULER paper (section 6.2): only N moves to the right in a row earn the reward of 1.
 
@@ -64,7 +68,7 @@ def chain(
     right = np.tile([slip * back, slip * (not back), 1 - slip], (states, 1))
     outcomes = _line(right, checks.real("left_reward", left_reward, least=0, most=1))
     horizon = states if horizon is None else horizon
-    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, action_names=_ACTIONS)
+    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd, action_names=_ACTIONS)
 
 
 def _line(right: Float[np.ndarray, "states 3"], left_reward: float, right_reward: ArrayLike = 1) -> Outcomes:

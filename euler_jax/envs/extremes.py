@@ -36,6 +36,7 @@ def contextual_bandit(
     spread: float = 0.0,
     trap: bool = False,
     reward_noise: str = "bernoulli",
+    reward_sd: float | None = None,
     seed: int = 0,
 ) -> MDP:
     """A contextual bandit as an MDP (appendix A.2): the next context is uniform, whatever the action.
@@ -59,7 +60,7 @@ def contextual_bandit(
     probability = np.where(successor < contexts, 1 / contexts, np.arange(contexts) == 0)
     outcomes = tabled(successor, probability, np.pad(means, (0, extra))[..., None])
     start = np.pad(np.full(contexts, 1 / contexts), (0, extra))
-    return assemble(outcomes, horizon=horizon, start=start, reward_noise=reward_noise)
+    return assemble(outcomes, horizon=horizon, start=start, reward_noise=reward_noise, reward_sd=reward_sd)
 
 
 def _arms(rng: np.random.Generator, states: int, actions: int, gap: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from euler_jax import checks
+from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import family
 from euler_jax.envs.parts import one_better, tabled
 from euler_jax.mdp import MDP
@@ -111,6 +112,47 @@ def tree(
     wins[inner:nodes] = one_better(actions**depth, 0.5, gap, best).reshape(-1, actions)
     outcomes = tabled(successor, _coins(wins), (np.arange(nodes + 2) == good)[:, None, None])
     return assemble(outcomes, horizon=3 * depth if horizon is None else horizon)
+
+
+@family
+def hard_stage_dependent(
+    states: int = 10, actions: int = 2, horizon: int = 12, gap: float = 0.1, *, best: int | None = None
+) -> MDP:
+    """The stage-dependent lower bound of Domingues, Menard, Kaufmann and Valko (2021): when to go matters too.
+
+    In the start, action 0 waits, for at most W = floor(H / 3) steps; any other leads to the root of a `tree` of
+    S - 3 nodes and d levels. From a leaf, each action reaches the good state or the bad one with probability 1/2.
+    Of the X choices of when to leave (steps 0 to W - 1), a leaf and an action, number `best` has 1/2 + `gap`.
+    The good state pays 1 from step W + d on, so that leaving early gains nothing. Steps count from 0.
+
+    The paper's bound takes a full tree, H >= 3 d, and for K episodes a gap of (1 - 1/X) sqrt(X / 8K). In a tree that
+    is not full, the actions of a node share the children that it has.
+    """
+    states = checks.whole("states", states, least=4, most=MOST_OUTCOMES)
+    actions = checks.whole("actions", actions, least=2, most=_MOST_ACTIONS)
+    horizon = checks.whole("horizon", horizon, least=3, most=LONGEST_HORIZON)
+    check_size(2 * horizon * states * actions)
+    nodes, waits = states - 3, horizon // 3
+    root, good, bad = 1, states - 2, states - 1
+    node = np.arange(nodes)
+    level = np.searchsorted(np.cumsum(float(actions) ** np.arange(32)), node, side="right")
+    depth = int(level[-1]) + 1
+    if horizon <= waits + depth:
+        raise InputError(f"horizon is {horizon}, which leaves no step to pay after {depth} levels; use {3 * depth}")
+    children = np.clip(nodes - (actions * node + 1), 0, actions)
+    inner, leaves = node[children > 0, None], node[children == 0]
+
+    successor = np.empty((horizon, states, actions, 2), np.int64)
+    successor[:, 0], successor[:, good], successor[:, bad] = root, good, bad
+    successor[:waits, 0, 0] = 0
+    successor[:, root + inner[:, 0]] = (root + actions * inner + 1 + np.arange(actions) % children[inner])[..., None]
+    successor[:, root + leaves] = good, bad
+    wins = np.ones((horizon, states, actions))
+    wins[:, root + leaves] = 0.5
+    arrivals = np.arange(waits)[:, None] + 1 + level[leaves]
+    wins[arrivals, root + leaves] = one_better(arrivals.size * actions, 0.5, gap, best).reshape(waits, -1, actions)
+    pays = (np.arange(horizon) >= waits + depth)[:, None] & (np.arange(states) == good)
+    return assemble(tabled(successor, _coins(wins), pays[..., None, None]), horizon=horizon)
 
 
 def _coins(heads: np.ndarray) -> np.ndarray:

@@ -13,11 +13,20 @@ def generator(seed: int) -> np.random.Generator:
 
 
 def tabled(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike) -> Outcomes:
-    """Outcomes from three arrays that broadcast to [states, actions, outcomes]."""
-    states, actions, _ = np.broadcast_shapes(*map(np.shape, (successor, probability, reward)))
-    state, action, _ = np.ogrid[:states, :actions, :1]
+    """Outcomes from three arrays that broadcast to [states, actions, outcomes], after any axis of steps."""
+    *steps, states, actions, _ = np.broadcast_shapes(*map(np.shape, (successor, probability, reward)))
+    layers = steps[0] if steps else 1
+    step, state, action, _ = np.ogrid[:layers, :states, :actions, :1]
     return Outcomes.gather(
-        states, actions, state=state, action=action, successor=successor, probability=probability, reward=reward
+        states,
+        actions,
+        layers,
+        step=step,
+        state=state,
+        action=action,
+        successor=successor,
+        probability=probability,
+        reward=reward,
     )
 
 

@@ -20,6 +20,7 @@ def garnet(
     *,
     rewarded: float = 1.0,
     reward_noise: str = "none",
+    reward_sd: float | None = None,
     seed: int = 0,
 ) -> MDP:
     """A Garnet (Archibald, McKinnon and Thomas, 1995): each pair leads to `branching` random states.
@@ -36,7 +37,7 @@ def garnet(
         probability=np.diff(np.sort(rng.random((states, actions, branching - 1))), prepend=0, append=1),
         reward=_rewards(rng, states, actions, rewarded),
     )
-    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise)
+    return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd)
 
 
 @family
@@ -49,6 +50,7 @@ def dirichlet(
     rewarded: float = 1.0,
     random_start: bool = False,
     reward_noise: str = "none",
+    reward_sd: float | None = None,
     seed: int = 0,
 ) -> MDP:
     """A dense random MDP, whose rows are Dirichlet: a small `concentration` makes them nearly deterministic.
@@ -65,7 +67,7 @@ def dirichlet(
         reward=_rewards(rng, states, actions, rewarded),
     )
     start = rng.dirichlet(weights) if checks.flag("random_start", random_start) else 0
-    return assemble(outcomes, horizon=horizon, start=start, reward_noise=reward_noise)
+    return assemble(outcomes, horizon=horizon, start=start, reward_noise=reward_noise, reward_sd=reward_sd)
 
 
 def _rewards(rng: np.random.Generator, states: int, actions: int, rewarded: float) -> np.ndarray:

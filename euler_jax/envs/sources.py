@@ -1,6 +1,5 @@
 """An environment from one word: a name in the catalogue, a file or a Gymnasium id."""
 
-import inspect
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +9,12 @@ from euler_jax import checks, envs, files
 from euler_jax.checks import InputError
 from euler_jax.envs.maps import MOST_CELLS
 from euler_jax.mdp import MDP
+from euler_jax.mdp.formats.source import SETTINGS
 from euler_jax.mdp.formats.storage import SUFFIXES
 
-LIST_OPTIONS = ("reward_range", "start", "start_sequence", "reward_schedule", "desc")  # of files and Gymnasium
+# Those of files and Gymnasium whose value is a list.
+LIST_OPTIONS = ("reward_range", "start", "start_sequence", "terminal_reward", "available", "reward_schedule", "desc")
+_FILE_OPTIONS = (*SETTINGS, "name", "layout", "decimal", "columns", "rewards")
 _MOST_MAP_BYTES = 10 * MOST_CELLS
 
 
@@ -33,8 +35,10 @@ def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP
             raise InputError(f"{name} has no option 'env'; leave it out")
         return MDP.from_gymnasium(name, **options)
     if Path(name).suffix or (base / name).is_file():
-        checks.options(name, options, list(inspect.signature(MDP.from_file).parameters)[1:])
-        return MDP.from_file(base / name, **options)
+        checks.options(name, options, _FILE_OPTIONS)
+        if isinstance(second := options.get("rewards"), str | Path):
+            options = {**options, "rewards": base / Path(second).expanduser()}
+        return MDP.from_file(base / Path(name).expanduser(), **options)
     raise InputError(
         f"unknown environment {name!r}; {checks.suggest(identifier(name), envs.names())}, or give a file "
         f"({', '.join(SUFFIXES)}) or a Gymnasium id with its version, such as FrozenLake-v1"

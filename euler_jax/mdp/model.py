@@ -1,30 +1,32 @@
-"""A finite-horizon, stationary, tabular MDP."""
+"""A finite-horizon, tabular MDP."""
 
 import hashlib
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.mdp import names
-from euler_jax.mdp.formats import gymnasium_table, storage
-from euler_jax.mdp.formats.arrays import outcomes_from_arrays
-from euler_jax.mdp.formats.source import Source
+from euler_jax.mdp import names, played
+from euler_jax.mdp.formats import arrays, gymnasium_table, storage
+from euler_jax.mdp.formats.source import Options, Source, chosen, departures, placed
 from euler_jax.mdp.outcomes import Outcomes
-from euler_jax.mdp.starts import Start, Starts, by_label
+from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, by_step_if_needed, checked_fields
+from euler_jax.mdp.starts import ByState
 from euler_jax.mdp.units import RewardRange
 
-REWARD_NOISES = ("none", "bernoulli")
-LONGEST_HORIZON = 1_000_000
-_REPLACEABLE = ("horizon", "start", "start_sequence", "reward_noise", "reward_range")
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["LONGEST_HORIZON", "MDP", "REWARD_NOISES", "assemble", "digest", "require_mdp", "traits"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,8 +37,10 @@ class MDP:
         horizon: The number of steps in an episode, H.
         start: The distribution of the first state. For a `start_sequence`, its frequencies.
         start_sequence: The first states of episodes 1, 2, ..., repeated when it runs out; or None.
-        reward_noise: "none" or "bernoulli".
-        reward_range: The least and the most that one step can pay.
+        reward_noise: "none", "bernoulli", or "gaussian" with the standard deviation `reward_sd`.
+        reward_range: The least and the most that one step can pay, before any discount or Gaussian noise.
+        available: Which actions each state has, by step if that matters; None if it has them all.
+        discount, terminal_reward, known_end: As in `from_arrays`.
         state_names, action_names: Tuples of text, or None where they are only numbered.
     """
 
@@ -46,6 +50,11 @@ class MDP:
     start_sequence: Int[np.ndarray, " length"] | None
     reward_noise: str
     reward_range: RewardRange
+    reward_sd: float | Float[np.ndarray, " horizon"] | None = None
+    available: Bool[np.ndarray, "*steps states actions"] | None = None
+    discount: float = 1.0
+    terminal_reward: Float[np.ndarray, " states"] | None = None
+    known_end: bool = False
     name: str | None = None
     state_names: names.Names | None = None
     action_names: names.Names | None = None
@@ -57,9 +66,9 @@ class MDP:
         cls,
         P: Any,
         R: Any,
-        horizon: int,
+        horizon: int | None = None,
         *,
-        start: Start | None = None,
+        start: ByState | None = None,
         start_sequence: ArrayLike | None = None,
         reward_noise: str = "none",
         reward_range: tuple[float, float] | None = (0, 1),
@@ -67,34 +76,34 @@ class MDP:
         layout: str | None = None,
         state_names: Iterable[str] | None = None,
         action_names: Iterable[str] | None = None,
+        **options: Unpack[Options],
     ) -> "MDP":
         """Build a model from its tables. Either may be a SciPy sparse array, and is then never made dense.
 
         Args:
-            P: Transition probabilities [S, A, S], a sparse [S * A, S], or a list with a sparse [S, S] for each
-                action. Rows within 1e-5 of summing to 1 are normalised.
-            R: Mean rewards: [S], [S, A], or shaped as P.
-            horizon: The number of steps in an episode.
+            P: Transition probabilities [S, A, S], a sparse [S * A, S], or a list with a sparse [S, S] for each action.
+            R: Mean rewards: [S], [S, A], [H, S, A] in the layout "HSAS", or shaped as P.
+            horizon: The number of steps in an episode. The layout "HSAS" supplies it.
             start: The first state, a distribution [S] over it, or {state: probability}. State 0 by default.
             start_sequence: Instead of `start`, the first states of episodes 1, 2, ..., repeated when it runs out.
             reward_noise: "none" pays R itself. "bernoulli" pays one end of `reward_range` or the other, with mean R.
+                "gaussian" adds noise whose standard deviation is `reward_sd`.
             reward_range: Bounds on one step's reward, or None to read them from R. Agents see rewards rescaled from
                 it to [0, 1]; results come back in the units of R.
             name: The model's label in results. By default it is made from a hash of the content.
-            layout: "SAS", or "ASS" for pymdptoolbox's [A, S, S], which is the default for a list of sparse matrices.
+            layout: "SAS"; "ASS" for pymdptoolbox's [A, S, S], the default for a list of sparse matrices; "SSA" for
+                MATLAB's [S, S, A]; or "HSAS" for [H, S, A, S], a model that changes with the step.
             state_names, action_names: For files, figures and `start`.
+            available: Booleans [S, A] or [H, S, A]. What P and R hold for an unavailable pair is not read.
+            tolerance: How far a row of P may be from summing to 1 and still be normalised. By default 1e-5.
+            discount: The reward of step t, from 0, is weighed by discount^t.
+            terminal_reward: [S] or {state: reward}, paid on the state after the last step and weighed by discount^H.
+            known_end: Whether agents are told which states end an episode: see `ends`.
         """
-        return assemble(
-            outcomes_from_arrays(P, R, layout),
-            horizon=horizon,
-            start=start,
-            start_sequence=start_sequence,
-            reward_noise=reward_noise,
-            reward_range=reward_range,
-            name=name,
-            state_names=state_names,
-            action_names=action_names,
-        )
+        given = chosen(cls.from_arrays, options, horizon, start, start_sequence, reward_noise, reward_range)
+        source = arrays.read(P, R, layout, given.get("available"))
+        settings = {"state_names": state_names, "action_names": action_names}
+        return _adopt(source._replace(settings=settings), name, given)
 
     @classmethod
     def from_file(
@@ -102,29 +111,52 @@ class MDP:
         path: PathLike,
         horizon: int | None = None,
         *,
-        start: Start | None = None,
+        start: ByState | None = None,
         start_sequence: ArrayLike | None = None,
         reward_noise: str | None = None,
         reward_range: tuple[float, float] | None = None,
         name: str | None = None,
         layout: str | None = None,
         decimal: str | None = None,
+        columns: Mapping[str, str | None] | None = None,
+        rewards: "PathLike | DataFrame | None" = None,
+        **options: Unpack[Options],
     ) -> "MDP":
-        """Read a CSV table (state, action, next_state, probability, reward) or a .npz archive.
+        """Read a CSV table (state, action, next_state, probability, reward, and any step) or a .npz archive.
 
         Options are as in `from_arrays`, and replace what the file says. Where neither says, episodes start in the
-        first state, and the reward range is (0, 1) or, if rewards fall outside that, their own least and most.
+        first state that has rows, and the reward range is (0, 1) or, if rewards fall outside that, their own least
+        and most. A pair with no rows is unavailable, and a state with no rows ends the episode.
 
         Args:
             layout: For an archive of arrays P and R.
             decimal: "," for a table whose numbers have decimal commas.
+            columns: The file's names for ours, as {"state": "from"} or {"P": "T"}. None says that it has no such one.
+            rewards: A second table that holds the rewards, by state, by pair or by transition.
         """
-        try:
-            source = storage.read(Path(path), layout, decimal)
-            start, start_sequence = by_label(start, start_sequence, source.settings.get("state_names"))
-            return _adopt(source, name, horizon, start, start_sequence, reward_noise, reward_range)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+        given = chosen(cls.from_file, options, horizon, start, start_sequence, reward_noise, reward_range)
+        with placed(path):
+            return _adopt(storage.read(Path(path).expanduser(), given, columns, rewards, layout, decimal), name, given)
+
+    @classmethod
+    def from_table(
+        cls,
+        frame: "DataFrame",
+        horizon: int | None = None,
+        *,
+        start: ByState | None = None,
+        start_sequence: ArrayLike | None = None,
+        reward_noise: str | None = None,
+        reward_range: tuple[float, float] | None = None,
+        name: str | None = None,
+        decimal: str | None = None,
+        columns: Mapping[str, str | None] | None = None,
+        rewards: "PathLike | DataFrame | None" = None,
+        **options: Unpack[Options],
+    ) -> "MDP":
+        """Read a pandas DataFrame as `from_file` reads a CSV table. Named levels of its index count as columns."""
+        given = chosen(cls.from_table, options, horizon, start, start_sequence, reward_noise, reward_range)
+        return _adopt(storage.read_frame(frame, given, columns, rewards, decimal), name, given)
 
     @classmethod
     def from_gymnasium(
@@ -132,31 +164,30 @@ class MDP:
         env: Any,
         horizon: int | None = None,
         *,
-        start: Start | None = None,
+        start: ByState | None = None,
         start_sequence: ArrayLike | None = None,
         reward_noise: str | None = None,
         reward_range: tuple[float, float] | None = None,
         name: str | None = None,
         **options: Any,
     ) -> "MDP":
-        """Read the table `env.unwrapped.P` of a Gymnasium environment, in its own reward units.
+        """Read the table `P` of a Gymnasium environment or of one of its wrappers, in its own reward units.
 
         States keep their numbers. Transitions that are marked as terminated lead to one more, which pays 0 for ever.
 
         Args:
             env: The environment, or its id.
-            horizon: By default its time limit.
-            start: By default its `initial_state_distrib`. This and the rest are as in `from_file`.
-            options: For `gymnasium.make`, when `env` is an id.
+            horizon: By default its shortest time limit.
+            start: By default its `initial_state_distrib` or `isd`. This and the rest are as in `from_file`.
+            options: The other options of `from_arrays`, and those of `gymnasium.make` when `env` is an id.
         """
-        source = gymnasium_table.read(env, options)
-        if start is None and start_sequence is None and source.settings["start"] is None:
-            raise InputError(f"{source.settings['name']} has no initial_state_distrib; pass start")
-        return _adopt(source, name, horizon, start, start_sequence, reward_noise, reward_range)
+        ours = {key: options.pop(key) for key in Options.__annotations__ if key in options}
+        given = chosen(cls.from_gymnasium, ours, horizon, start, start_sequence, reward_noise, reward_range)
+        return _adopt(gymnasium_table.read(env, options, given), name, given)
 
     def to_file(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a .csv, .tsv or .npz file that `from_file` reads back as this model, bit for bit."""
-        storage.write(self, Path(path), overwrite)
+        storage.write(self, Path(path).expanduser(), overwrite)
 
     @property
     def states(self) -> int:
@@ -169,6 +200,23 @@ class MDP:
         return self.outcomes.actions
 
     @property
+    def stage_dependent(self) -> bool:
+        """Whether each step has transitions and rewards of its own."""
+        return self.outcomes.layers > 1
+
+    @cached_property
+    def ends(self) -> Bool[np.ndarray, "*steps states"] | None:
+        """The states that end an episode, by step if that matters; None if there are none.
+
+        From such a state every action stays put and pays 0 to the last, and there is no terminal reward.
+        """
+        outcomes = self.outcomes
+        rests = (outcomes.successor == outcomes.pair // self.actions % self.states) & (outcomes.reward == 0)
+        resting = outcomes.reduce(np.minimum, rests).all(axis=-1).reshape(outcomes.layers, self.states)
+        ends = np.logical_and.accumulate(resting[::-1])[::-1] & (played.final_values(self) == 0)
+        return by_step_if_needed(ends) if ends.any() else None
+
+    @property
     def label(self) -> str:
         """What results call this model."""
         return self.name or f"mdp-{self.fingerprint[:8]}"
@@ -176,26 +224,51 @@ class MDP:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that defines the model. Its name is no part of it."""
-        return digest(self, self.outcomes.probability, self.outcomes.reward, self.start, self.reward_range).hex()
-
-    def to_arrays(self) -> tuple[Float[np.ndarray, "states actions states"], Float[np.ndarray, "states actions"]]:
-        """Dense transition probabilities and mean rewards."""
-        checks.memory("the dense transition table", 8 * self.states**2 * self.actions, "use a smaller model")
+        exact = [each for each in (self.reward_sd, self.terminal_reward) if each is not None]
         outcomes = self.outcomes
-        transitions = np.zeros((self.states * self.actions, self.states))
-        np.add.at(transitions, (outcomes.pair, outcomes.successor), outcomes.probability)
-        return transitions.reshape(self.states, self.actions, self.states), outcomes.expect(outcomes.reward)
+        return digest(self, outcomes.probability, outcomes.reward, self.start, self.reward_range, *exact).hex()
+
+    @cached_property
+    def _folded(self) -> "MDP":
+        return played.fold(self)
+
+    def to_arrays(self) -> tuple[Float[np.ndarray, "*pairs states"], Float[np.ndarray, "*pairs"]]:
+        """Dense P [S, A, S] and mean rewards [S, A], after any axis of steps. Both are 0 for an unavailable pair."""
+        outcomes, pairs = self.outcomes, len(self.outcomes.offsets) - 1
+        checks.memory("the dense transition table", 8 * pairs * self.states, "use a smaller model")
+        real = np.broadcast_to(True if self.available is None else self.available, outcomes.shape)
+        transitions = np.zeros((pairs, self.states))
+        np.add.at(transitions, (outcomes.pair, outcomes.successor), outcomes.probability * real.ravel()[outcomes.pair])
+        return transitions.reshape(*real.shape, self.states), np.where(real, outcomes.expect(outcomes.reward), 0)
 
     def __repr__(self) -> str:
-        return f"<MDP {self.label}: {self.states} states, {self.actions} actions, horizon {self.horizon}>"
+        sizes = f"{self.states} states, {self.actions} actions, horizon {self.horizon}"
+        return f"<MDP {self.label}: {'; '.join([sizes, *traits(self)])}>"
+
+
+def traits(mdp: MDP) -> list[str]:
+    """What sets a model apart from a plain one, in a phrase each."""
+    found = ["stage-dependent"] * mdp.stage_dependent + [f"discount {mdp.discount:.10g}"] * (mdp.discount < 1)
+    found += ["a terminal reward"] * (mdp.terminal_reward is not None)
+    if mdp.available is not None:
+        steps = " over all steps" * (mdp.available.ndim == 3)
+        found.append(f"{(~mdp.available).sum():,} of {mdp.available.size:,} pairs unavailable{steps}")
+    if mdp.ends is not None:
+        ends = names.word_states(mdp.state_names, np.flatnonzero(mdp.ends.reshape(-1, mdp.states)[-1]))
+        found.append(f"ends in {ends}{' (at some steps)' * (mdp.ends.ndim == 2)}{', as agents know' * mdp.known_end}")
+    return found
 
 
 def digest(mdp: MDP, *numbers: ArrayLike) -> bytes:
-    """SHA-256 of a model's structure and the given numbers."""
+    """SHA-256 of a model's structure and the given numbers. It adds no number that depends on the reward's units."""
     sequence = () if mdp.start_sequence is None else mdp.start_sequence
     sizes = (mdp.states, mdp.actions, mdp.horizon, REWARD_NOISES.index(mdp.reward_noise), len(sequence))
     parts = (sizes, mdp.outcomes.offsets, mdp.outcomes.successor, sequence, *numbers)
-    return hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts)).digest()
+    hashed = hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts))
+    for key, value in departures(mdp).items():
+        unitless = np.round(value / mdp.reward_range.span, 9) if "reward" in key else value
+        hashed.update(key.encode() + np.asarray(unitless, "<f8").tobytes())
+    return hashed.digest()
 
 
 def require_mdp(caller: str, given: Any) -> None:
@@ -203,77 +276,18 @@ def require_mdp(caller: str, given: Any) -> None:
         raise InputError(f"{caller} got a {type(given).__name__}; it needs an MDP, such as envs.river_swim()")
 
 
-def assemble(
-    outcomes: Outcomes,
-    *,
-    horizon: int,
-    start: Start | None = None,
-    start_sequence: ArrayLike | None = None,
-    reward_noise: str = "none",
-    reward_range: tuple[float, float] | None = (0, 1),
-    name: str | None = None,
-    state_names: Iterable[str] | None = None,
-    action_names: Iterable[str] | None = None,
-    grid: names.Grid | None = None,
-) -> MDP:
-    """Check the rest of a model against its outcomes. Every loader and environment ends here."""
-    state_names = names.checked("state_names", state_names, outcomes.states)
-    action_names = names.checked("action_names", action_names, outcomes.actions)
-    bounds = RewardRange.around(outcomes.reward) if reward_range is None else RewardRange.checked(reward_range)
-    if not (covered := bounds.covers(outcomes.reward)).all():
-        at = np.argmin(covered)
-        pair = divmod(int(outcomes.pair[at]), outcomes.actions)
-        place = checks.place("rewards", pair)
-        if state_names or action_names:
-            place = f"the reward of {names.word_pair(state_names, action_names, *pair)}"
-        raise InputError(f"{place} is {outcomes.reward[at]:.10g}; {bounds.cure}")
-    if name is not None and not isinstance(name, str):
-        raise InputError(f"name is {name!r}; it must be text")
-    starts = Starts(outcomes.states, state_names)
-    if start_sequence is None:
-        sequence, distribution = None, starts.distribution(0 if start is None else start)
-    elif start is not None:
-        raise InputError("both start and start_sequence were given; pass only one")
-    else:
-        sequence = starts.sequence(start_sequence)
-        sequence.flags.writeable = False
-        distribution = np.bincount(sequence, minlength=outcomes.states) / len(sequence)
-    distribution.flags.writeable = False
-    return MDP(
-        outcomes=outcomes,
-        horizon=checks.whole("horizon", horizon, most=LONGEST_HORIZON),
-        start=distribution,
-        start_sequence=sequence,
-        reward_noise=checks.choice("reward_noise", reward_noise, REWARD_NOISES),
-        reward_range=bounds,
-        name=name,
-        state_names=state_names,
-        action_names=action_names,
-        grid=grid,
-    )
+def assemble(outcomes: Outcomes, recipe: Mapping[str, Any] | None = None, **settings: Any) -> MDP:
+    """A model from its outcomes and the arguments of `checked_fields`. Every loader and environment ends here."""
+    mdp = MDP(**checked_fields(outcomes, **settings), recipe=recipe or {})
+    if mdp.known_end and mdp.ends is None:
+        raise InputError(
+            "known_end is true, but no state ends the episode by staying put and paying 0 under every action, "
+            "with no terminal reward; leave that option out"
+        )
+    return mdp
 
 
-def _adopt(source: Source, name: str | None, *given: Any) -> MDP:
-    """A loader's model under the caller's settings, which are in the order of `_REPLACEABLE` and go in its label."""
-    chosen = {key: value for key, value in zip(_REPLACEABLE, given, strict=True) if value is not None}
-    settings: dict[str, Any] = {"reward_range": None} | source.settings
-    if chosen.keys() & {"start", "start_sequence"}:
-        settings |= {"start": None, "start_sequence": None}
-    options = source.recipe["options"] | chosen
-    if name is None and settings["name"] is not None:
-        shown, implied = ({key: names.brief(value) for key, value in each.items()} for each in (options, settings))
-        name = naming.label(settings["name"], shown, implied)
-    settings |= chosen | {"name": name}
-    if source.ends and np.asarray(settings.get("start"), object).shape == (source.outcomes.states - 1,):
-        settings["start"] = [*settings["start"], 0]
-    if settings.get("horizon") is None:
-        raise InputError("this model sets no horizon; pass one, as horizon=20 or, in a command, -e horizon=20")
-    recorded = {key: _plain(value) for key, value in options.items()}
-    return replace(assemble(source.outcomes, **settings), recipe=source.recipe | {"options": recorded})
-
-
-def _plain(option: Any) -> Any:
-    """An option in a form that JSON can hold."""
-    if isinstance(option, Mapping):
-        return {str(key): _plain(value) for key, value in option.items()}
-    return option.tolist() if isinstance(option, np.ndarray | np.generic) else option
+def _adopt(source: Source, name: str | None, given: Mapping[str, Any]) -> MDP:
+    if source.doubt:
+        warnings.warn(source.doubt, stacklevel=3)
+    return assemble(**source.under(name, given))

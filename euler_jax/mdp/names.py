@@ -14,6 +14,7 @@ Names = tuple[str, ...]
 TERMINAL = "terminal"
 MOVES = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
 _LONGEST_SETTING = 32
+_SHOWN_STATES = 4
 
 
 class Grid(NamedTuple):
@@ -50,9 +51,29 @@ def with_terminal(names: Sequence[str]) -> Names:
     return (*names, name)
 
 
-def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, state: int, action: int) -> str:
-    """A pair in an error message: `state 'low', action 2`."""
-    return f"state {states[state] if states else int(state)!r}, action {actions[action] if actions else int(action)!r}"
+def unless_numbers(names: list[str]) -> list[str] | None:
+    """The names, unless they are just 0, 1, 2, ..."""
+    return names if any(name != str(index) for index, name in enumerate(names)) else None
+
+
+def spelt(key: Any) -> str:
+    """The name of a state or an action that its source keys by any value, such as a tuple."""
+    return f"({', '.join(map(spelt, key))})" if isinstance(key, tuple) else tidy(str(key))
+
+
+def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, *pair: int) -> str:
+    """A pair, after any step, in an error message: `step 3, state 'low', action 2`."""
+    *step, state, action = pair
+    words = f"state {states[state] if states else state!r}, action {actions[action] if actions else action!r}"
+    return f"step {step[0]}, {words}" if step else words
+
+
+def word_states(names: Sequence[str] | None, states: Int[np.ndarray, " some"]) -> str:
+    """`state low`, or `7 states: 0, 1, 2, 3, ...`."""
+    listed = ", ".join(names[state] if names else str(state) for state in states[:_SHOWN_STATES])
+    if len(states) == 1:
+        return f"state {listed}"
+    return f"{len(states):,} states: {listed}{', ...' * (len(states) > _SHOWN_STATES)}"
 
 
 def brief(value: Any) -> str:

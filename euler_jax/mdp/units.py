@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 
+_ROUNDING = float(np.finfo(np.float32).eps)
+_NEGLIGIBLE = 1e-5  # of the span: what `rescale` may clip
+
 
 class RewardRange(NamedTuple):
     """The least and the most that one step can pay."""
@@ -38,12 +41,13 @@ class RewardRange(NamedTuple):
     @property
     def cure(self) -> str:
         """What to tell a user whose reward is not in the range."""
-        return f"that is outside reward_range ({self.low:g}, {self.high:g}), so pass a reward_range that covers it"
+        ends = f"{self.low:.10g}, {self.high:.10g}"
+        return f"that is outside reward_range ({ends}), so pass a reward_range that covers it"
 
     def covers(self, rewards: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Which rewards are in range. An end that was rounded to float32 counts as in."""
-        slack = float(np.finfo(np.float32).eps)
-        return (rewards >= self.low - slack * abs(self.low)) & (rewards <= self.high + slack * abs(self.high))
+        """Which rewards are in range. An end that was rounded to float32 counts as in, unless the span would notice."""
+        below, above = (min(_ROUNDING * abs(end), _NEGLIGIBLE * self.span) for end in self)
+        return (rewards >= self.low - below) & (rewards <= self.high + above)
 
     def rescale(self, rewards: ArrayLike) -> NDArray[np.float64]:
         """Rewards as agents see them."""

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, hardness, solve
-from euler_jax.mdp.measures import TERMS
+from euler_jax.mdp.measures import TERMS, learnt_by_step
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import MOVES, Grid
 from euler_jax.mdp.solution import induction
@@ -40,21 +40,21 @@ def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     else:
         image = _on_map(ax, mdp.grid, table[step], colormaps["viridis"])
     ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE), format=ScalarFormatter(useOffset=False))
-    return _titled(ax, mdp, "optimal value", step)
+    return _titled(ax, mdp, "optimal value" + ", discounted to step 0," * (mdp.discount < 1), step)
 
 
 def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
     """The optimal actions: all of them as arrows for a gridworld, at `step`; otherwise the lowest, by step and state.
 
-    Where every action is optimal, none is drawn.
+    Where there is a choice and every available action is optimal, none is drawn.
     """
     step, ax = _step("policy", mdp, step), axes(ax)
-    optimal = ((at, gaps == 0) for at, _, gaps in induction(mdp, mdp.outcomes.reward))
+    optimal = ((at, _worth_drawing(gaps)) for at, _, gaps in induction(mdp, mdp.outcomes.reward))
     if mdp.grid is not None:
         _arrows(ax, mdp, mdp.grid, next(best for at, best in optimal if at == step))
         return _titled(ax, mdp, "optimal actions", step)
     checks.memory("the figure", 16 * mdp.horizon * mdp.states, "use a shorter horizon or fewer states")
-    table = np.array([np.where(best.all(axis=1), np.nan, best.argmax(axis=1)) for _, best in optimal])[::-1]
+    table = np.array([np.where(best.any(axis=1), best.argmax(axis=1), np.nan) for _, best in optimal])[::-1]
     few = mdp.actions <= len(_ACTION_COLOURS)
     colours = ListedColormap(_ACTION_COLOURS[: mdp.actions]) if few else colormaps["turbo"].resampled(mdp.actions)
     image = _by_step_and_state(ax, mdp, table, cmap=colours.with_extremes(bad=_TIE), vmin=-0.5, vmax=mdp.actions - 0.5)
@@ -95,7 +95,9 @@ def theory(
         if point.shape != (2,) or not (point > 0).all():
             raise InputError(f"through is {through!r}; it must be two positive numbers (episode, regret)")
         heights = measures.terms(point[0])
-        curves = {name: curves[name] * (point[1] / heights[name] if heights[name] else 1) for name in chosen}
+        curves = {
+            name: curves[name] * (point[1] / heights[name] if 0 < heights[name] < np.inf else 1) for name in chosen
+        }
 
     ax = axes(ax)
     before = ax.get_legend()
@@ -103,14 +105,23 @@ def theory(
     legend: dict[str, Any] = {text.get_text(): handle for handle, text in entries}
     for name, dashes in zip(chosen, itertools.cycle(_DASHES)):
         note = "which is 0" if not curves[name].any() else "no constants" if through is None else "scaled"
+        note = "which is infinite" if np.isinf(curves[name]).any() else note
+        formula = TERMS[name][1] + ", with H S A for S A" * learnt_by_step(mdp)
         (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
-        legend[f"{TERMS[name][1]}, {'reachable, ' * reachable}{note}"] = line
+        legend[f"{formula}, {'reachable, ' * reachable}{note}"] = line
     title = None if before is None else before.get_title().get_text()
     for text in ax.legend(legend.values(), legend, title=title, fontsize="small", title_fontsize="small").get_texts():
         text.set_parse_math(False)
     ax.set_xlabel(ax.get_xlabel() or "episode")
     ax.set_ylabel(ax.get_ylabel() or "cumulative regret")
     return ax
+
+
+def _worth_drawing(gaps: np.ndarray) -> np.ndarray:
+    """The optimal actions of the states in which some action loses, or in which one is forced."""
+    offered, optimal = np.isfinite(gaps), gaps == 0
+    forced = (offered.sum(axis=1) == 1) & (gaps.shape[1] > 1)
+    return optimal & ((offered & ~optimal).any(axis=1) | forced)[:, None]
 
 
 def _span(ax: Axes | None) -> np.ndarray:
@@ -130,7 +141,7 @@ def _step(caller: str, mdp: MDP, step: int | None) -> int:
 def _titled(ax: Axes, mdp: MDP, what: str, step: int) -> Axes:
     when = "" if mdp.grid is None else f" at step {step}"
     label = textwrap.fill(mdp.label, 50, max_lines=3)  # Matplotlib's own wrapping parses maths even when told not to
-    ax.set_title(f"{label}\n{what}{when}", parse_math=False, fontsize="medium")
+    ax.set_title(f"{label}\n{what}{when}".removesuffix(","), parse_math=False, fontsize="medium")
     return ax
 
 
@@ -168,7 +179,7 @@ def _on_map(ax: Axes, grid: Grid, by_state: np.ndarray, colours: Any) -> AxesIma
 def _arrows(ax: Axes, mdp: MDP, grid: Grid, optimal: np.ndarray) -> None:
     """Starts are ringed."""
     _on_map(ax, grid, np.zeros(mdp.states), ListedColormap([_TIE]))
-    state, action = np.nonzero((optimal & ~optimal.all(axis=1, keepdims=True))[: len(grid.cells)])
+    state, action = np.nonzero(optimal[: len(grid.cells)])
     moves = 0.45 * np.array([MOVES[name] for name in mdp.action_names or ()])[action]
     size = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.05}
     ax.quiver(*grid.cells[state].T[::-1], *moves.T[::-1], headwidth=4.5, headlength=4, headaxislength=3.6, **size)

@@ -26,11 +26,14 @@ OTHER = {
     "horizon": 7,
     "left_reward": 0.01,
     "map": "SG",
+    "reward_sd": 0.5,
     "spread": 0.5,
     "step_reward": -1,
     ("chain", "slip"): 0.3,
     ("gridworld", "slip"): "any",
 }
+NEEDS = {"hole_reward": {"map": "S.H/..G"}, "reward_sd": {"reward_noise": "gaussian", "reward_sd": 0.1}}
+STATIONARY = [name for name in envs.names() if name != "hard_stage_dependent"]
 RUNS = 2**14
 
 
@@ -45,8 +48,8 @@ def another(name, option):
 
 @pytest.mark.parametrize(("name", "option"), OPTIONS)
 def test_each_option_changes_the_model_and_its_label(name, option):
-    base = {"map": "S.H/..G"} if option == "hole_reward" else {}
-    before, after = envs.make(name, **base), envs.make(name, **base, **{option: another(name, option)})
+    base = NEEDS.get(option, {})
+    before, after = envs.make(name, **base), envs.make(name, **base | {option: another(name, option)})
     assert after.fingerprint != before.fingerprint and f"{option}=" in after.label
     recipe = json.loads(json.dumps(after.recipe))
     assert envs.make(recipe["name"], **recipe["options"]).fingerprint == after.fingerprint
@@ -54,11 +57,11 @@ def test_each_option_changes_the_model_and_its_label(name, option):
 
 @pytest.mark.parametrize(("name", "option"), OPTIONS)
 def test_each_option_refuses_nonsense_and_absurd_sizes(name, option):
-    base = {"map": "S.H/..G"} if option == "hole_reward" else {}
+    base = NEEDS.get(option, {})
     sizes = [10**12] if type(another(name, option)) is int and "reward" not in option else []
     for nonsense in ["many", float("nan"), *(sizes if option not in ("seed", "duration") else [])]:
         with pytest.raises(ej.InputError):
-            envs.make(name, **base, **{option: nonsense})
+            envs.make(name, **base | {option: nonsense})
 
 
 def assert_binomial(hits, trials, chance):
@@ -67,7 +70,7 @@ def assert_binomial(hits, trials, chance):
     assert tails.min() > 1e-6 / (2 * tails.size)
 
 
-@pytest.mark.parametrize("name", [*envs.names(), "FrozenLake-v1", "CliffWalkingSlippery-v1"])
+@pytest.mark.parametrize("name", [*STATIONARY, "FrozenLake-v1", "CliffWalkingSlippery-v1"])
 def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
     """Random actions, from the model's own start and then from everywhere."""
     mdp = ej.MDP.from_gymnasium(name, 3) if "-v" in name else dataclasses.replace(envs.make(name), horizon=3)

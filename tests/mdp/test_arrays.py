@@ -36,13 +36,14 @@ def test_the_forest_has_the_values_worked_by_hand():
 def test_dense_sparse_and_file_forms_are_one_model(tmp_path_factory, table):
     P, R, options = table
     states, folder = len(P), tmp_path_factory.mktemp("forms")
-    dense = build(P, R, **options)
+    dense = build(P, R, layout="SAS", **options)
     by_action = P.transpose(1, 0, 2), R.transpose(1, 0, 2)
     forms = [
         build(*by_action, layout="ASS", **options),
-        build(sp.coo_array(P), sp.coo_array(R), **options),
-        build(sp.csr_matrix(P.reshape(-1, states)), sp.csc_array(R.reshape(-1, states)), **options),
-        build(sp.csr_array(P.reshape(-1, states)), R, **options),
+        build(P.transpose(0, 2, 1), R.transpose(0, 2, 1), layout="SSA", **options),
+        build(sp.coo_array(P), sp.coo_array(R), layout="SAS", **options),
+        build(sp.csr_matrix(P.reshape(-1, states)), sp.csc_array(R.reshape(-1, states)), layout="SAS", **options),
+        build(sp.csr_array(P.reshape(-1, states)), R, layout="SAS", **options),
         build(*([sp.lil_array(each) for each in array] for array in by_action), **options),
         build(sp.vstack([sp.csr_array(each) for each in by_action[0]]), by_action[1], layout="ASS", **options),
     ]
@@ -152,7 +153,7 @@ def test_the_fingerprint_follows_every_setting_but_names():
         ({"R": FOREST_R}, r"rewards\[2, 0\] is 4; .* pass a reward_range"),
         ({"R": FOREST_R, "action_names": ["wait", "cut"]}, "state 2, action 'wait' is 4"),
         ({"reward_range": (1, 0)}, "low < high"),
-        ({"reward_noise": "gaussian"}, "unknown reward_noise"),
+        ({"reward_noise": "cauchy"}, "unknown reward_noise"),
         ({"horizon": 0}, "horizon is 0"),
         ({"start": 3}, "start is 3; .* from 0 to 2"),
         ({"start": [0, 1]}, "use start_sequence"),

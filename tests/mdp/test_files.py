@@ -17,7 +17,7 @@ ODD_NAMES = ["=A1", "-1", "2", "1", "a,b", 'x;"y"', "#z", "'q'", "@me", "+1", "Ã
 
 
 def machine(**options):
-    return ej.MDP.from_arrays(P, R, **{"horizon": 5, "reward_range": (-2, 4)} | options)
+    return ej.MDP.from_arrays(P, R, **{"horizon": 5, "reward_range": (-2, 4), "layout": "SAS"} | options)
 
 
 def each_line(change, text=CLEAN):
@@ -112,8 +112,7 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN.replace("worn,repair,good,1,-2\n", ""), {}, "state 'worn', action 'repair' has no row"),
-        (CLEAN.replace("worn,run", "worn,rnu"), {}, "action 'rnu' has no row .* that action on line 5"),
+        (CLEAN.replace("worn,run", "worn,rnu"), {}, "line 5: action 'rnu' .* did you mean 'run'"),
         (CLEAN.replace("0.1", "0.05"), {}, r"state 'good', action 'run' \(from line 2\) sums to 0.95, not 1"),
         (CLEAN.replace("0.9", "90"), {}, "line 2: probability is 90; it must be from 0 to 1"),
         ("title\n\n" + CLEAN.replace("0.1", "a bit"), {}, "line 5: probability is 'a bit'"),
@@ -121,7 +120,7 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
         (CLEAN.replace("1,1\n", "1\n"), {}, "line 5: reward is empty"),
         (CLEAN.replace("worn,run", ",run"), {}, "line 5: state is empty"),
         (CLEAN.replace("run,worn,1", "run,wonr,1"), {}, "line 5: next_state 'wonr' has no rows .* did you mean 'worn'"),
-        (NUMBERED.replace("1,0,1,1,1", "1,0,2,1,1"), {}, "line 5: next_state '2' has no rows .* terminated"),
+        (NUMBERED.replace("1,0,1,1,1", "1,0,11,1,1"), {}, "line 5: next_state '11' has no rows .* terminated"),
         (CLEAN.replace(",", ";").replace(".", ","), {}, "line 2: probability is '0,9', with a decimal comma"),
         (CLEAN.replace(".", ","), {}, "line 2 has 6 cells .* decimal comma"),
         (HEADER.replace("\n", ",note\n") + "a,b,a,1,0,5,\n", {}, "line 2 has 7 cells .* decimal comma"),
@@ -139,7 +138,7 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
         (CLEAN, {"reward_range": (0, 4)}, "state 'good', action 'repair' is -2"),
         ("# horizon,2.5\n" + CLEAN, {}, "horizon is '2.5'"),
         ("# horizon,2\n# horizon,3\n" + CLEAN, {}, "the setting horizon has the values"),
-        ("# euler_jax model format,2\n" + CLEAN, {}, "format version is 2.*upgrade"),
+        ("# euler_jax model format,3\n" + CLEAN, {}, "format version is 3.*upgrade"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -187,7 +186,7 @@ def test_a_file_is_replaced_only_when_asked(tmp_path):
 
 
 def test_an_archive_of_plain_arrays_is_read_in_either_layout(tmp_path):
-    np.savez(tmp_path / "a.npz", P=P, R=R, horizon=5, start=1)
+    np.savez(tmp_path / "a.npz", P=P, R=R, horizon=5, start=1, layout="SAS")
     np.savez_compressed(tmp_path / "b.npz", transitions=P.transpose(1, 0, 2), rewards=R)
     assert ej.MDP.from_file(tmp_path / "a.npz").fingerprint == machine(start=1).fingerprint
     assert ej.MDP.from_file(tmp_path / "b.npz", 5, layout="ASS").fingerprint == machine().fingerprint
@@ -203,10 +202,10 @@ LISTED = {"state": [0], "action": [0], "next_state": [0], "probability": [1], "r
         ({"P": P}, {}, "it holds P; it needs P and R"),
         ({"P": P, "R": R}, {"decimal": ","}, "decimal is for CSV"),
         (LISTED, {"layout": "SAS"}, "no layout"),
-        (LISTED | {"next_state": [1]}, {}, r"next_state\[0\] is 1"),
+        (LISTED | {"next_state": [0.5]}, {}, "row 0: next_state '0.5' has no rows"),
         (LISTED | {"reward": [0, 1]}, {}, "lists of one length"),
-        (LISTED | {"action": [1]}, {}, "state 0, action 0 sums to 0"),
-        (LISTED | {"format": "euler_jax model", "format_version": 2}, {}, "upgrade euler-jax"),
+        (LISTED | {"action": [1], "action_names": ["a"]}, {}, "number them from 0"),
+        (LISTED | {"format": "euler_jax model", "format_version": 3}, {}, "upgrade euler-jax"),
     ],
 )
 def test_a_bad_archive_is_refused(tmp_path, arrays, options, message):

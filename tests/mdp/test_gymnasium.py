@@ -87,8 +87,8 @@ def test_no_state_is_added_where_nothing_terminates():
         (Coin, {"is_slippery": False}, "pass its id"),
         (Coin, {"horizon": 2}, "no initial_state_distrib; pass start"),
         (lambda: Coin([[[(1, 2, 0, False)]]] * 2), {}, r"P\[0\]\[0\] leads to 2"),
-        (lambda: Coin([[[(1, 0, 0)]]] * 2), {}, r"P\[0\]\[0\] is missing or malformed"),
-        (lambda: Coin([[[(1, 0, 0, False)]], [[(0.9, 0, 0, True)]]]), {}, r"P\[1\]\[0\] sums to 0.9"),
+        (lambda: Coin([[[(1, 0)]]] * 2), {}, r"P\[0\]\[0\] is missing or malformed"),
+        (lambda: Coin([[[(1, 0, 0, False)]], [[(0.9, 0, 0, True)]]]), {"horizon": 2, "start": 0}, r"P\[1\]\[0\] sums to 0.9"),
         (lambda: 3, {}, "must be a Gymnasium environment"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Outcome lists from a user's transition and reward arrays, dense or sparse."""
+"""Moves from a user's transition and reward arrays, dense or sparse."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.outcomes import Outcomes, check_size
+from euler_jax.mdp.formats.source import Source, checked_mask, unmasked
+from euler_jax.mdp.moves import Moves
+from euler_jax.mdp.outcomes import DUST, TO_FORBID, check_size
 
-LAYOUTS = {"SAS": "[S, A, S]", "ASS": "[A, S, S]"}
+# The axes of each layout. N is the next state.
+LAYOUTS = {"SAS": "SAN", "ASS": "ASN", "SSA": "SNA", "HSAS": "HSAN"}
 
 
 class _Entries(NamedTuple):
@@ -32,57 +35,78 @@ class _Entries(NamedTuple):
         return np.where(np.append(self.positions, -1)[slot] == positions, np.append(self.values, 0)[slot], 0)
 
 
-def outcomes_from_arrays(transitions: Any, rewards: Any, layout: str | None = None) -> Outcomes:
+def read(transitions: Any, rewards: Any, layout: str | None, available: Any) -> Source:
     """Read the arrays that `MDP.from_arrays` describes."""
-    if layout is None:
-        layout = "ASS" if _is_sparse_list(transitions) else "SAS"
-    by_action = checks.choice("layout", layout, LAYOUTS) == "ASS"
+    assumed = layout is None and not _is_sparse_list(transitions)
+    layout = checks.choice("layout", ("SAS" if assumed else "ASS") if layout is None else layout, LAYOUTS)
     chances, pays = _entries("transitions", transitions), _entries("rewards", rewards)
-    shape = _cube(chances.shape, layout, flat=scipy.sparse.issparse(transitions))
-    states, actions = shape[2], shape[0 if by_action else 1]
-    chances.refuse("transitions", chances.values >= 0, "a probability must be a number from 0 to 1")
-    pays.refuse("rewards", np.isfinite(pays.values), "a reward must be a finite number")
-    first, second, successor = np.unravel_index(chances.positions, shape)
-    state, action = (second, first) if by_action else (first, second)
-    if pays.shape == (states, actions):
-        paid_at = state * actions + action
-    elif pays.shape in (shape, chances.shape):
+    axes, shape = LAYOUTS[layout], _shape(chances.shape, layout, flat=scipy.sparse.issparse(transitions))
+    size, index = (dict(zip(axes, each, strict=True)) for each in (shape, np.unravel_index(chances.positions, shape)))
+    layers, states, actions = size.get("H", 1), size["S"], size["A"]
+    check_size(layers * states * actions)
+
+    def name_pair(*pair: int) -> str:
+        at = dict(zip("HSA", pair, strict=True))
+        return f"transitions[{', '.join(str(at.get(axis, ':')) for axis in axes).removesuffix(', :')}]"
+
+    forms = {tuple(size[axis] for axis in form): form for form in ("S", "SA", "HSA", axes) if set(form) <= set(axes)}
+    if pays.shape in forms:
+        paid_at = np.ravel_multi_index([index[axis] for axis in forms[pays.shape]], pays.shape)
+    elif pays.shape == chances.shape:
         paid_at = chances.positions
-    elif pays.shape == (states,):
-        paid_at = state
     else:
-        raise InputError(
-            f"rewards has shape {pays.shape}; it must be [S] = ({states},), [S, A] = {states, actions} "
-            f"or {LAYOUTS[layout]} = {shape}"
-        )
-    return Outcomes.gather(
-        states,
-        actions,
-        state=state,
-        action=action,
-        successor=successor,
+        allowed = " or ".join(f"{_written(form)} = {each}" for each, form in forms.items())
+        raise InputError(f"rewards has shape {pays.shape}; it must be {allowed}")
+    moves = Moves(
+        steps=size.get("H"),
+        offered=np.ones((layers, states, actions), bool),
+        step=index.get("H", np.zeros_like(index["S"])),
+        state=index["S"],
+        action=index["A"],
+        successor=index["N"],
         probability=chances.values,
         reward=pays.at(paid_at),
-        name_pair=lambda *pair: checks.place("transitions", pair[::-1] if by_action else pair),
+        terminated=np.zeros(len(paid_at), bool),
+        name_pair=name_pair,
     )
+    # These entries would be refused later too, but only here can they be named as the caller holds them.
+    read = np.ones(len(paid_at), bool)
+    if available is not None:
+        mask = checked_mask(available, moves).reshape(-1, states, actions)
+        mask = mask if len(mask) == layers else mask.any(axis=0, keepdims=True)
+        read = mask[moves.step % len(mask), moves.state, moves.action]
+    chances.refuse("transitions", ~read | (chances.values >= -DUST), "a probability must be a number from 0 to 1")
+    finite = ~read | (chances.values <= 0) | np.isfinite(moves.reward)
+    _Entries(pays.shape, paid_at, moves.reward).refuse("rewards", finite, f"it must be a finite number, {TO_FORBID}")
+    doubt = (
+        f"transitions has shape {shape}, which fits several layouts, and is read as [state, action, next state]; "
+        "pass layout='SAS' to confirm that, or layout='ASS' or 'SSA'"
+    )
+    return Source(moves, {}, doubt=doubt * (assumed and states == actions > 1))
 
 
-def _cube(shape: tuple[int, ...], layout: str, flat: bool) -> tuple[int, ...]:
-    """The three axes of the transitions. A `flat` matrix has the first two joined."""
-    if flat and len(shape) == 2 and all(shape) and shape[0] % shape[1] == 0:
+def _written(axes: str) -> str:
+    return f"[{', '.join(axes.replace('N', 'S'))}]"
+
+
+def _shape(shape: tuple[int, ...], layout: str, flat: bool) -> tuple[int, ...]:
+    """The axes of the transitions. A `flat` matrix has the first two joined."""
+    if flat and layout in ("SAS", "ASS") and len(shape) == 2 and all(shape) and shape[0] % shape[1] == 0:
         states, actions = shape[1], shape[0] // shape[1]
         return (states, actions, states) if layout == "SAS" else (actions, states, states)
-    fitting = [name for name in LAYOUTS if len(shape) == 3 and all(shape) and shape[name.index("S")] == shape[2]]
+    fitting = [
+        name
+        for name, axes in LAYOUTS.items()
+        if len(shape) == len(axes) and all(shape) and shape[axes.index("S")] == shape[axes.index("N")]
+    ]
     if layout in fitting:
         return shape
     if fitting:
         raise InputError(
-            f"transitions has shape {shape}, which looks like {LAYOUTS[fitting[0]]}; pass layout={fitting[0]!r}"
+            f"transitions has shape {shape}, which looks like {_written(fitting[0])}; pass layout={fitting[0]!r}"
         )
-    raise InputError(
-        f"transitions has shape {shape}; it must be {LAYOUTS[layout]}, or a sparse [S * A, S], "
-        "with at least one state and action"
-    )
+    sparse = ", or a sparse [S * A, S]" * (layout in ("SAS", "ASS"))
+    raise InputError(f"transitions has shape {shape}; it must be {_written(layout)}{sparse}, with no empty axis")
 
 
 def _is_sparse_list(given: Any) -> bool:
@@ -106,7 +130,7 @@ def _entries(name: str, given: Any) -> _Entries:
         positions, slot = np.unique(np.ravel_multi_index(stored.coords, stored.shape), return_inverse=True)
         values = np.bincount(slot, checks.floats(name, stored.data))  # SciPy reads repeated entries as their sum
         return _Entries(stored.shape, positions, values.astype(np.float64, copy=False))
-    dense = checks.floats(name, given)
+    dense = checks.floats(name, unmasked(name, given))
     check_size(int(np.count_nonzero(dense)))
     positions = np.flatnonzero(dense)
     return _Entries(dense.shape, positions, dense.flat[positions])

@@ -1,31 +1,29 @@
-"""A model as a CSV table of transitions, below rows of settings that begin with #."""
+"""A model as a CSV file: a table of transitions, and rows of settings that begin with #."""
 
-import difflib
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.formats.csv_rows import COLUMNS, Rows, Spellings, number, read_rows
-from euler_jax.mdp.formats.source import FORMAT, FORMAT_VERSION, Source, check_version, gather_episodic
+from euler_jax.mdp.formats import columns, table
+from euler_jax.mdp.formats.csv_rows import read_rows
+from euler_jax.mdp.formats.rows import Rows, number, truth
+from euler_jax.mdp.formats.source import FORMAT, SETTINGS, Source, check_version, listing
 
 if TYPE_CHECKING:
     from euler_jax.mdp.model import MDP
 
 MOST_BYTES = 500_000_000
 _ROWS_AT_ONCE = 100_000
-_NUMERAL = re.compile(r"[-+]?\d{1,15}(\.\d*([eE][-+]?\d{1,2})?)?")
-_SETTING = re.compile(
-    rf"#\s*({FORMAT} format|name|horizon|reward_noise|reward_range|start|start_sequence) *(?:([:=,;\t])(.*))?",
-    re.IGNORECASE,
-)
+_VERSION = f"{FORMAT} format"
+_READ = (_VERSION, "name", *(key for key in SETTINGS if key != "available"))
+# A name, and then any separator and values; or a name, a space and one number.
+_SETTING = re.compile(r"(#?)\s*([^\W\d][\w -]{0,40}?) *(?:([:=,;\t])(.*)| ([-+.\d]+))?")
+_DISCOUNT = re.compile(r"(discount|gamma|\N{GREEK SMALL LETTER GAMMA})\D{0,20}[.,]\d", re.IGNORECASE)
 
 
 def write(mdp: "MDP", path: Path) -> None:
@@ -35,26 +33,24 @@ def write(mdp: "MDP", path: Path) -> None:
     _check_bytes(path)
 
 
-def read(path: Path, decimal: str) -> Source:
+def load(path: Path, reading: table.Reading) -> tuple[Rows, dict[str, list[list[str]]]]:
+    """A file's rows, and the values on its rows of settings."""
     _check_bytes(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = read_rows(file, decimal)
+            rows, remarks = read_rows(file, reading)
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text; save it as CSV UTF-8") from error
-    given = _setting_rows(rows.preamble)
-    ours = given.pop(f"{FORMAT} format", None)
-    if ours:
-        check_version(_whole("the format version", ours[0][0], decimal))
-    clean = _unescaped if ours else names.tidy
-    try:
-        source = _table(rows, clean, str)
-    except InputError as error:  # names such as "Low" and "low" are two only if the table is complete that way
-        try:
-            source = _table(rows, clean, lambda name: unicodedata.normalize("NFKC", name).casefold())
-        except InputError:
-            raise error from None
-    settings = _settings(given, source.settings["state_names"], clean, decimal)
+    return rows, _setting_rows(remarks, reading.columns)
+
+
+def read(path: Path, reading: table.Reading) -> Source:
+    rows, given = load(path, reading)
+    if ours := given.pop(_VERSION, None):
+        check_version(_whole("the format version", ours[0][0], reading.decimal))
+        rows.clean = _unescaped
+    source = table.read(rows, reading)
+    settings = _settings(given, source.settings["state_names"], rows.clean, reading.decimal)
     return source._replace(settings={"name": None if ours else path.stem} | source.settings | settings)
 
 
@@ -66,23 +62,29 @@ def _check_bytes(path: Path) -> None:
 def _lines(mdp: "MDP") -> Iterator[Sequence[Any]]:
     states = list(map(_escaped, mdp.state_names)) if mdp.state_names else range(mdp.states)
     actions = list(map(_escaped, mdp.action_names)) if mdp.action_names else range(mdp.actions)
-    yield f"# {FORMAT} format", FORMAT_VERSION
+    version, extra, listed = listing(mdp)
+
+    def by_state(key: str, amounts: np.ndarray) -> Iterator[Sequence[Any]]:
+        return ((f"# {key}", states[state], float(amounts[state])) for state in np.flatnonzero(amounts))
+
+    yield f"# {_VERSION}", version
     if mdp.name:
         yield "# name", _escaped(names.tidy(mdp.name))
     yield "# horizon", mdp.horizon
     yield "# reward_noise", mdp.reward_noise
     yield "# reward_range", *mdp.reward_range
+    for key, value in extra.items():
+        yield from by_state(key, value) if key == "terminal_reward" else [(f"# {key}", value)]
     if mdp.start_sequence is None:
-        yield from (("# start", states[state], float(mdp.start[state])) for state in np.flatnonzero(mdp.start))
+        yield from by_state("start", mdp.start)
     else:
         yield from (("# start_sequence", states[state]) for state in mdp.start_sequence)
-    yield COLUMNS
-    outcomes = mdp.outcomes
-    columns = *np.divmod(outcomes.pair, mdp.actions), outcomes.successor, outcomes.probability, outcomes.reward
-    for first in range(0, len(outcomes.pair), _ROWS_AT_ONCE):
-        block = (column[first : first + _ROWS_AT_ONCE].tolist() for column in columns)
-        for state, action, successor, probability, reward in zip(*block, strict=True):
-            yield states[state], actions[action], states[successor], probability, reward
+    yield tuple(listed)
+    spelt = {"state": states, "action": actions, "next_state": states}
+    for first in range(0, len(listed["state"]), _ROWS_AT_ONCE):
+        block = {role: column[first : first + _ROWS_AT_ONCE].tolist() for role, column in listed.items()}
+        cells = (map(spelt[role].__getitem__, block[role]) if role in spelt else block[role] for role in block)
+        yield from zip(*cells, strict=True)
 
 
 def _escaped(name: str) -> str:
@@ -95,132 +97,72 @@ def _unescaped(cell: str) -> str:
     return names.tidy(cell).removeprefix("'")
 
 
-class _Labels(NamedTuple):
-    """The states or actions in order, and the place of each spelling among them, or -1."""
+def _setting_rows(remarks: list[list[str]], option: columns.Columns) -> dict[str, list[list[str]]]:
+    """The values on each row such as `# horizon,20` or `# horizon: 20`, by setting.
 
-    names: list[str]
-    places: NDArray[np.int64]
-
-    @classmethod
-    def of(
-        cls, spellings: Spellings, used: NDArray[np.int64], clean: Callable[[str], str], fold: Callable[[str], str]
-    ) -> "_Labels":
-        """Whole numbers are put in their own order, and names in the order of their first use."""
-        texts, (distinct, first) = list(spellings), np.unique(used, return_index=True)
-        listed = distinct[np.argsort(first)].tolist()
-        numbers = list(map(_numeral, texts))
-        keys: list[Any]
-        if all(numbers[at] is not None for at in listed):
-            keys, shown = numbers, {key: str(key) for key in sorted({numbers[at] or 0 for at in listed})}
-        else:
-            keys, shown = [fold(clean(text)) for text in texts], {}
-            for at in listed:
-                shown.setdefault(keys[at], clean(texts[at]))
-        place = {key: index for index, key in enumerate(shown)}
-        return cls(list(shown.values()), np.array([place.get(key, -1) for key in keys]))
-
-    @property
-    def own(self) -> list[str] | None:
-        """The names, unless they are just 0, 1, 2, ..."""
-        return self.names if any(name != str(index) for index, name in enumerate(self.names)) else None
-
-
-def _numeral(text: str) -> int | None:
-    """The whole number in a cell such as 3, 3.0 or 3.000e+00."""
-    return int(float(text)) if _NUMERAL.fullmatch(text.strip()) and float(text).is_integer() else None
-
-
-def _table(rows: Rows, clean: Callable[[str], str], fold: Callable[[str], str]) -> Source:
-    line, probability = np.asarray(rows.line), np.asarray(rows.probability)
-    spelt = {key: np.asarray(getattr(rows, key)) for key in ("state", "action", "successor")}
-    terminated = np.asarray(rows.terminated, bool) if rows.terminated else np.zeros(len(line), bool)
-    for key, spellings in (("state", rows.states), ("action", rows.actions)):
-        if (blank := np.array([not clean(text) for text in spellings])[spelt[key]]).any():
-            raise InputError(f"line {line[blank.argmax()]}: {key} is empty; fill it in on every row")
-    if (wrong := (probability < 0) | (probability > 1.001)).any():
-        at = wrong.argmax()
-        raise InputError(f"line {line[at]}: probability is {probability[at]:.10g}; it must be from 0 to 1")
-    states = _Labels.of(rows.states, spelt["state"], clean, fold)
-    actions = _Labels.of(rows.actions, spelt["action"], clean, fold)
-    state, successor = states.places[spelt["state"]], states.places[spelt["successor"]]
-    action = actions.places[spelt["action"]]
-    if (unknown := (successor < 0) & ~terminated).any():
-        at = unknown.argmax()
-        raise InputError(f"line {line[at]}: {_no_rows(clean(list(rows.states)[spelt['successor'][at]]), states.names)}")
-
-    word = partial(names.word_pair, states.own, actions.own)
-    pairs = np.unique(state * len(actions.names) + action)
-    if len(pairs) < len(states.names) * len(actions.names):
-        s, a = divmod(int(np.argmax(np.append(pairs != np.arange(len(pairs)), True))), len(actions.names))
-        raise InputError(
-            f"{word(s, a)} has no row (that state is first on line {line[np.argmax(state == s)]} and that action on "
-            f"line {line[np.argmax(action == a)]}); every state needs every action, so add a row or correct a name"
-        )
-    outcomes = gather_episodic(
-        len(states.names),
-        len(actions.names),
-        state=state,
-        action=action,
-        successor=successor,
-        probability=probability,
-        reward=np.asarray(rows.reward),
-        terminated=terminated,
-        name_pair=lambda s, a: f"{word(s, a)} (from line {line[np.argmax((state == s) & (action == a))]})",
-    )
-    state_names = names.with_terminal(states.names) if states.own and terminated.any() else states.own
-    return Source(outcomes, {"state_names": state_names, "action_names": actions.own}, {}, ends=terminated.any().item())
-
-
-def _no_rows(name: str, known: list[str]) -> str:
-    if not name:
-        return "next_state is empty; fill it in, or mark the row in a column named terminated"
-    near = [] if name.isdigit() else difflib.get_close_matches(name, known[:10_000], n=1)
-    cure = f"did you mean {near[0]!r}?" if near else "give it rows, or mark this row in a column named terminated"
-    return f"next_state {name!r} has no rows of its own; {cure}"
-
-
-def _setting_rows(preamble: list[list[str]]) -> dict[str, list[list[str]]]:
-    """The values on each row such as `# horizon,20` or `# horizon: 20`, by setting. Other rows are titles."""
+    Other rows are titles, unless they seem to set something that the caller has said nothing of.
+    """
     found: dict[str, list[list[str]]] = {}
-    for cells in preamble:
-        if len(cells) > 1 and cells[0] == "#":  # in a table whose delimiter is a space
-            cells = [f"#{cells[1]}", *cells[2:]]
-        if cells and (match := _SETTING.fullmatch(cells[0].strip())):
-            inline = match[3].split(match[2]) if match[2] else []
-            if not (values := [cell for cell in (*inline, *cells[1:]) if cell.strip()]):
+    for cells in remarks:
+        marked, name, values = _named_values(cells)
+        if marked and (key := columns.usual(name, _READ)):
+            if not values:
                 raise InputError(f"the row {cells[0]!r} has no value; put one in the next cell")
-            found.setdefault(match[1].lower(), []).append(values)
+            if key not in option.given:
+                found.setdefault(key, []).append(values)
+            continue
+        text = ",".join(cells)
+        key = "discount" if _DISCOUNT.search(text) else columns.doubtful(name, by_row=False) if values else None
+        if key in (*SETTINGS, "terminated") and key not in (*option.given, *option.replaced):
+            cure = f"write it as '# {key},...', or pass that option" if key in _READ else "put it in a column"
+            raise InputError(
+                f"the row {text!r:.60} may give the model's {key!r}; if it does, {cure}, and if it does not, pass "
+                f"columns={{{key!r}: None}}"
+            )
     return found
+
+
+def _named_values(cells: list[str]) -> tuple[bool, str, list[str]]:
+    """For a row that has the form of a setting: whether it begins with #, its name and its values."""
+    if len(cells) > 1 and cells[0] == "#":  # in a table whose delimiter is a space
+        cells = [f"#{cells[1]}", *cells[2:]]
+    if not cells or not (match := _SETTING.fullmatch(cells[0].strip())):
+        return False, "", []
+    marked, name, separator, inline, lone = match.groups()
+    rest = [*(inline.split(separator) if separator else [lone or ""]), *cells[1:]]
+    return bool(marked), name, [cell for cell in rest if cell.strip() not in ("", ":", "=")]
 
 
 def _settings(
     given: dict[str, list[list[str]]], state_names: Sequence[str] | None, clean: Callable[[str], str], decimal: str
 ) -> dict[str, Any]:
     def state(cell: str) -> str | int:
-        return clean(cell) if state_names else _whole("the start state", _unescaped(cell), decimal)
+        return clean(cell) if state_names else _whole("a state in the settings", _unescaped(cell), decimal)
 
     def only(key: str, count: int) -> list[str]:
         if len(cells := [cell for row in given[key] for cell in row]) != count:
             raise InputError(f"the setting {key} has the values {cells!r:.60}; it takes {count}")
         return cells
 
-    def start() -> dict[str | int, float]:
-        chances = {state(row[0]): number("start", row[1], decimal) if row[1:] else 1.0 for row in given["start"]}
-        if len(chances) < len(given["start"]) or any(row[2:] for row in given["start"]):
+    def by_state(key: str) -> dict[str | int, float]:
+        rows = [[*row, "1"] if key == "start" and len(row) == 1 else row for row in given[key]]
+        if any(len(row) != 2 for row in rows) or len({state(row[0]) for row in rows}) < len(rows):
             raise InputError(
-                "the rows of start repeat a state or have spare cells; give each a state and a probability"
+                f"the rows of {key} repeat a state or are the wrong length; give each a state and a number"
             )
-        return chances
+        return {state(cell): number(key, amount, decimal) for cell, amount in rows}
 
-    readers = {
-        "name": lambda: clean(", ".join(given["name"][-1])),
-        "horizon": lambda: _whole("horizon", only("horizon", 1)[0], decimal),
-        "reward_noise": lambda: only("reward_noise", 1)[0].strip().lower(),
-        "reward_range": lambda: tuple(number("reward_range", cell, decimal) for cell in only("reward_range", 2)),
-        "start": start,
-        "start_sequence": lambda: [state(cell) for row in given["start_sequence"] for cell in row],
+    readers: dict[str, Callable[[str], Any]] = {
+        "name": lambda key: clean(", ".join(given[key][-1])),
+        "horizon": lambda key: _whole(key, only(key, 1)[0], decimal),
+        "reward_noise": lambda key: only(key, 1)[0].strip().lower(),
+        "reward_range": lambda key: tuple(number(key, cell, decimal) for cell in only(key, 2)),
+        "known_end": lambda key: truth(key, only(key, 1)[0]),
+        "start": by_state,
+        "terminal_reward": by_state,
+        "start_sequence": lambda key: [state(cell) for row in given[key] for cell in row],
     }
-    return {key: readers[key]() for key in given}
+    return {key: readers[key](key) if key in readers else number(key, only(key, 1)[0], decimal) for key in given}
 
 
 def _whole(what: str, text: str, decimal: str) -> int:

@@ -1,7 +1,8 @@
 """Models from Gymnasium environments that publish their transition table."""
 
 import inspect
-from collections.abc import Mapping
+import numbers
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ import numpy as np
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.formats.source import Source, gather_episodic
+from euler_jax.mdp.formats.labels import Lookalikes
+from euler_jax.mdp.formats.source import SETTINGS, Source, unmasked
+from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import check_size
+from euler_jax.mdp.starts import by_label
 
 # These leave states, actions and rewards as the table gives them.
 _HARMLESS_WRAPPERS = {
@@ -28,17 +32,42 @@ _ACTION_NAMES = {
     "TaxiEnv": ("south", "north", "east", "west", "pick up", "drop off"),
 }
 _WITHOUT_MODEL = "to learn from the live environment instead, use euler_jax.Learner"
-_OWN_OPTIONS = ("horizon", "start", "start_sequence", "reward_noise", "reward_range", "name")
+_OWN_OPTIONS = (*SETTINGS, "name", "max_episode_steps", "disable_env_checker")
+_STARTS = ("initial_state_distrib", "isd")
 
 
-def read(env: Any, options: Mapping[str, Any]) -> Source:
-    """The table of an environment, or of the one that an id and its options make."""
-    if not isinstance(env, str):
-        if options:
-            raise checks.OptionError(f"{next(iter(options))} cannot change an environment that is made; pass its id")
-        return _read(env)
-    with _make(env, options) as made:
-        return _read(made)
+def read(env: Any, options: Mapping[str, Any], given: Mapping[str, Any]) -> Source:
+    """The table of an environment, or of the one that an id and its options make. `given` are the caller's settings."""
+    if isinstance(env, str):
+        source = _read_made(env, options, given)
+    elif options:
+        raise checks.OptionError(
+            f"{next(iter(options))} cannot change an environment that is made; pass its id, or, for one of our "
+            f"options, {checks.suggest(next(iter(options)), SETTINGS)}"
+        )
+    else:
+        source = _read(env, {})
+    if not given.keys() & {"start", "start_sequence"} and source.settings["start"] is None:
+        raise InputError(f"{source.settings['name']} has no isd and no initial_state_distrib; pass start")
+    return source
+
+
+def _read_made(identity: str, options: Mapping[str, Any], given: Mapping[str, Any]) -> Source:
+    """It is made twice, since an id and its options must stand for one model."""
+    limit = {}
+    if options.get("max_episode_steps") is not None:
+        limit["max_episode_steps"] = steps = checks.whole("max_episode_steps", options["max_episode_steps"])
+        if given.get("horizon", steps) != steps:
+            raise InputError(f"max_episode_steps is {steps} and horizon is {given['horizon']!r}; pass only one")
+    with _make(identity, {**options, **limit}) as first, _make(identity, {**options, **limit}) as second:
+        source, again = _read(first, limit), _read(second, limit)
+    for key in ("state", "action", "successor", "probability", "reward", "terminated"):
+        if getattr(source.moves, key).tobytes() != getattr(again.moves, key).tobytes():
+            raise InputError(
+                f"{naming.label(identity, options, {})} has another table each time it is made; fix it with an "
+                "option such as desc, or make the environment yourself and pass that"
+            )
+    return source
 
 
 def _make(identity: str, options: Mapping[str, Any]) -> Any:
@@ -72,34 +101,26 @@ def _check_options(identity: str, creator: Any, options: Mapping[str, Any]) -> N
             checks.flag(key, options[key])
 
 
-def _read(env: Any) -> Source:
-    if not hasattr(env, "unwrapped"):
+def _read(env: Any, options: Mapping[str, Any]) -> Source:
+    if not (hasattr(env, "unwrapped") or hasattr(env, "P")):
         raise InputError(f"env is {env!r:.60}; it must be a Gymnasium environment or its id, such as 'FrozenLake-v1'")
-    core, spec = env.unwrapped, getattr(env, "spec", None)
-    identity = spec.id if spec else type(core).__name__
-    _check_table_is_whole(env, identity)
-    states, actions = int(core.observation_space.n), int(core.action_space.n)
-    check_size(states * actions)
-    state, action, probability, successor, reward, terminated = _rows(core.P, states, actions).T
-    outcomes = gather_episodic(
-        states,
-        actions,
-        state=state.astype(np.int64),
-        action=action.astype(np.int64),
-        successor=successor,
-        probability=probability,
-        reward=reward,
-        terminated=terminated != 0,
-        name_pair="P[{}][{}]".format,
-    )
+    layers, spec = [env], getattr(env, "spec", None)
+    while layers[-1] is not getattr(env, "unwrapped", env):
+        layers.append(layers[-1].env)
+    identity = spec.id if spec else type(layers[-1]).__name__
+    owner = _owner(layers, identity)
+    moves, state_names, action_names = _moves(owner)
+    limits = [layer._max_episode_steps for layer in layers if type(layer).__name__ == "TimeLimit"]
     settings = {
-        "horizon": spec.max_episode_steps if spec else None,
-        "start": getattr(core, "initial_state_distrib", None),
+        "horizon": min(limits, default=spec.max_episode_steps if spec else None),
+        **by_label({"start": _start(layers, owner)}, state_names),
         "name": identity,
-        **_appearance(core),
+        "state_names": state_names,
+        "action_names": action_names,
+        **_appearance(owner),
     }
-    recipe = {"gymnasium": identity, "options": _changed_options(spec) if spec else {}}
-    return Source(outcomes, settings, recipe, ends=outcomes.states > states)
+    changed = _changed_options(spec) if spec else {}
+    return Source(moves, settings, {"gymnasium": identity, "options": changed | dict(options)})
 
 
 def _changed_options(spec: Any) -> dict[str, Any]:
@@ -114,42 +135,125 @@ def _changed_options(spec: Any) -> dict[str, Any]:
     }
 
 
-def _check_table_is_whole(env: Any, identity: str) -> None:
-    core = env.unwrapped
-    spaces = [getattr(core, space, None) for space in ("observation_space", "action_space")]
-    if not hasattr(core, "P") or any(type(space).__name__ != "Discrete" for space in spaces):
+def _owner(layers: list[Any], identity: str) -> Any:
+    """The outermost layer that has a table of its own, if that table shows all that the environment does."""
+    tabled = (at for at, layer in enumerate(layers) if inspect.getattr_static(layer, "P", None) is not None)
+    depth = next(tabled, len(layers) - 1)
+    if not isinstance(getattr(layers[depth], "P", None), Mapping | list | tuple | np.ndarray):
         raise InputError(f"{identity} has no transition table P over discrete states and actions; {_WITHOUT_MODEL}")
-    if any(getattr(space, "start", 0) for space in spaces):
-        raise InputError(f"{identity} does not number its states and actions from 0; renumber its spaces and table")
-    if getattr(core, "fickle_passenger", False):
+    if getattr(layers[depth], "fickle_passenger", False):
         raise InputError(f"fickle_passenger acts outside the table of {identity}; turn it off, or, {_WITHOUT_MODEL}")
-    while env is not core:
-        if type(env).__name__ not in _HARMLESS_WRAPPERS:
+    for wrapper in (type(layer).__name__ for layer in layers[:depth]):
+        if wrapper not in _HARMLESS_WRAPPERS:
             raise InputError(
-                f"the table of {identity} does not show what the wrapper {type(env).__name__} does; "
+                f"the table of {identity} does not show what the wrapper {wrapper} does; "
                 f"pass env.unwrapped to leave it out, or, {_WITHOUT_MODEL}"
             )
-        env = env.env
+    return layers[depth]
 
 
-def _rows(table: Any, states: int, actions: int) -> np.ndarray:
-    """A row (state, action, probability, successor, reward, terminated) for each outcome."""
-    rows = []
-    for state, action in np.ndindex(states, actions):
-        try:
-            listed = [
-                (state, action, float(p), float(to), float(r), bool(end)) for p, to, r, end in table[state][action]
-            ]
-        except (LookupError, TypeError, ValueError) as error:
+def _start(layers: list[Any], owner: Any) -> Any:
+    """The outermost start distribution that is over the table's states."""
+    for layer in layers:
+        if getattr(layer, "observation_space", None) is getattr(owner, "observation_space", None):
+            for key in _STARTS:
+                if getattr(layer, key, None) is not None:
+                    return unmasked(key, getattr(layer, key))
+    return None
+
+
+def _entries(place: str, holder: Any) -> dict[Any, Any]:
+    if not isinstance(holder, Mapping | list | tuple | np.ndarray):
+        raise InputError(f"{place} is {holder!r:.40}; it must be a dict or a list")
+    return dict(holder.items() if isinstance(holder, Mapping) else enumerate(holder))
+
+
+def _declared(owner: Any, space: str, count: str) -> range | None:
+    """The numbers of the states or the actions, where the environment declares them."""
+    if type(declared := getattr(owner, space, None)).__name__ == "Discrete":
+        first = int(getattr(declared, "start", 0))
+        return range(first, first + int(getattr(declared, "n", 0)))
+    return range(checks.whole(count, getattr(owner, count))) if hasattr(owner, count) else None
+
+
+def _index(what: str, keys: Iterable[Any], declared: range | None) -> tuple[dict[Any, int], bool]:
+    """The place of each key, and whether there can be no others. Whole numbers keep their order."""
+    keys = list(dict.fromkeys(keys))
+    numbered = all(isinstance(key, numbers.Integral) for key in keys)
+    if numbered and declared is not None:
+        check_size(len(declared))
+        if spare := [int(key) for key in keys if int(key) not in declared]:
+            raise InputError(f"P has the {what} {spare[0]}, but they are from {declared.start} to {declared.stop - 1}")
+        return {key: at for at, key in enumerate(declared)}, True
+    return {key: at for at, key in enumerate(sorted(map(int, keys)) if numbered else keys)}, numbered
+
+
+def _moves(owner: Any) -> tuple[Moves, list[str] | None, list[str] | None]:
+    """The moves in a table, and the names of its states and actions unless they are 0, 1, 2, ..."""
+    table = {key: _entries(f"P[{key!r}]", choices) for key, choices in _entries("P", owner.P).items()}
+    states, closed = _index("state", table, _declared(owner, "observation_space", "nS"))
+    offers = (key for choices in table.values() for key in choices)
+    actions, _ = _index("action", offers, _declared(owner, "action_space", "nA"))
+    check_size(len(states) * len(actions))
+    if not isinstance(owner.P, Mapping) and len(table) < len(states):
+        raise InputError(f"P[{len(table)}] is missing; a list must have an entry for each of {len(states)} states")
+    rows, listed = [], len(states)
+    for state, choices in table.items():
+        for action, outcomes in choices.items():
+            place = f"P[{names.spelt(state)}][{names.spelt(action)}]"
+            for chance, to, pay, ended in _outcomes(place, outcomes):
+                if closed and not ended and to not in states:
+                    raise InputError(f"{place} leads to {to}; a state is from {min(states)} to {max(states)}")
+                successor = 0 if ended else states.setdefault(to, len(states))
+                rows.append((states[state], actions[action], successor, chance, pay, ended))
+    if not rows:
+        raise InputError(f"P lists no outcome; fill it in, or, {_WITHOUT_MODEL}")
+    check_size(len(states) * len(actions))
+    state_names, action_names = ([names.spelt(key) for key in index] for index in (states, actions))
+    alike = Lookalikes(state_names, range(listed)) if len(states) > listed else None
+    for at in range(listed, len(states)):
+        if alike and (meant := next((other for other in alike.near(at) if other < listed), None)) is not None:
             raise InputError(
-                f"P[{state}][{action}] is missing or malformed; it must list tuples "
-                "(probability, next state, reward, terminated)"
-            ) from error
-        for _, _, _, successor, _, ended in listed:
-            if not ended and not (successor.is_integer() and 0 <= successor < states):
-                raise InputError(f"P[{state}][{action}] leads to {successor:g}; a state is from 0 to {states - 1}")
-        rows += listed
-    return np.array(rows, np.float64).reshape(-1, 6)
+                f"P leads to {state_names[at]!r}, which has no entry; did you mean {state_names[meant]!r}? "
+                "If it ends the episode, give it an empty entry"
+            )
+    columns = np.array(rows, np.float64).T
+    state, action, successor = columns[:3].astype(np.int64)
+    offered = np.zeros((1, len(states), len(actions)), bool)
+    offered[0, state, action] = True
+    moves = Moves(
+        steps=None,
+        offered=offered,
+        step=np.zeros_like(state),
+        state=state,
+        action=action,
+        successor=successor,
+        probability=columns[3],
+        reward=columns[4],
+        terminated=columns[5] != 0,
+        name_pair=lambda _, state, action: f"P[{state_names[state]}][{action_names[action]}]",
+    )
+    return moves, names.unless_numbers(state_names), names.unless_numbers(action_names)
+
+
+def _outcomes(place: str, given: Any) -> list[tuple[float, Any, float, bool]]:
+    try:
+        listed = [(*each, False) if len(each) == 3 else tuple(each) for each in map(tuple, given)]
+        if any(part is np.ma.masked for each in listed for part in each):
+            raise ValueError("masked")
+        keyed = [(float(chance), _key(to), float(pay), bool(ended)) for chance, to, pay, ended in listed]
+        hash(tuple(keyed))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{place} is missing or malformed; it must list tuples (probability, next state, reward, terminated), "
+            "with or without the last"
+        ) from error
+    return keyed
+
+
+def _key(state: Any) -> Any:
+    state = state.tolist() if isinstance(state, np.ndarray) else state
+    return tuple(state) if isinstance(state, list) else state
 
 
 def _appearance(core: Any) -> dict[str, Any]:

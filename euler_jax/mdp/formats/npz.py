@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,55 +10,66 @@ import numpy as np
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.arrays import outcomes_from_arrays
-from euler_jax.mdp.formats.csv_rows import COLUMNS
-from euler_jax.mdp.formats.source import FORMAT, FORMAT_VERSION, Source, check_version
-from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes
+from euler_jax.mdp.formats import arrays, table
+from euler_jax.mdp.formats.columns import COLUMNS, STORED
+from euler_jax.mdp.formats.rows import Rows
+from euler_jax.mdp.formats.source import FORMAT, REPLACEABLE, Source, check_version, listing
+from euler_jax.mdp.starts import by_label
 
 if TYPE_CHECKING:
     from euler_jax.mdp.model import MDP
 
 MOST_BYTES = 4_000_000_000
-_SETTINGS = (
-    "horizon",
-    "start",
-    "start_sequence",
-    "reward_noise",
-    "reward_range",
-    "name",
-    "state_names",
-    "action_names",
-)
-_DENSE = (("P", "R"), ("transitions", "rewards"))
+_WRITTEN = (*REPLACEABLE, "name", "state_names", "action_names")
+_DENSE = ("P", "R", "layout", *STORED)
+_LISTED = tuple(dict.fromkeys((*table.ROLES, *STORED)))
 
 
 def write(mdp: "MDP", path: Path) -> None:
-    outcomes = mdp.outcomes
-    columns = *np.divmod(outcomes.pair, mdp.actions), outcomes.successor, outcomes.probability, outcomes.reward
-    settings = {key: value for key in _SETTINGS if (value := getattr(mdp, key)) is not None}
+    version, extra, columns = listing(mdp)
+    settings = {key: value for key in _WRITTEN if (value := getattr(mdp, key)) is not None}
     if "start_sequence" in settings:
         del settings["start"]
-    arrays: dict[str, Any] = dict(zip(COLUMNS, columns, strict=True)) | settings
+    stored: dict[str, Any] = columns | settings | extra
     with path.open("wb") as file:  # given a path, NumPy would add ".npz" to a name that ends in ".NPZ"
-        np.savez(file, format=FORMAT, format_version=FORMAT_VERSION, **arrays)
+        np.savez(file, format=FORMAT, format_version=version, **stored)
 
 
-def read(path: Path, layout: str | None) -> Source:
-    arrays = _load(path)
-    ours = str(arrays.get("format")) == FORMAT
-    if ours:
-        check_version(np.asarray(arrays.get("format_version")).tolist())
-    settings = {key: arrays[key].tolist() for key in _SETTINGS if key in arrays}
-    dense = next((keys for keys in _DENSE if arrays.keys() >= set(keys)), None)
-    if dense:
-        outcomes = outcomes_from_arrays(arrays[dense[0]], arrays[dense[1]], layout)
-    elif not arrays.keys() >= set(COLUMNS):
-        raise InputError(f"it holds {', '.join(arrays) or 'nothing':.200}; it needs P and R, or {', '.join(COLUMNS)}")
+def read(path: Path, reading: table.Reading, layout: str | None, given: Mapping[str, Any]) -> Source:
+    """`given` are the caller's settings, which replace the archive's."""
+    held = _load(path)
+    if ours := str(held.get("format")) == FORMAT:
+        check_version(np.asarray(held.get("format_version")).tolist())
+    keys, columns = list(held), reading.columns
+    dense, listed = columns.candidates(keys, _DENSE), columns.candidates(keys, _LISTED)
+    is_dense = "P" in dense and "R" in dense and (held[keys[dense["P"][0]]].ndim > 1 or bool(reading.missing(listed)))
+    if not is_dense and reading.missing(listed):
+        raise InputError(
+            f"it holds {', '.join(held) or 'nothing':.200}; it needs P and R, or {', '.join(COLUMNS)}. "
+            "Name yours as in columns={'P': 'T', 'R': 'rew'}"
+        )
+    found = {role: held[keys[at]] for role, at in columns.assign(keys, _DENSE if is_dense else _LISTED, "key").items()}
+    by_row = () if is_dense else [role for role in table.ROLES if role in found]
+    by_row = [role for role in by_row if role != "available" or found[role].ndim == 1]
+    settings = {key: _setting(key, found[key]) for key in STORED if key in found and key not in by_row}
+    if is_dense:
+        if reading.rewards is not None:
+            raise InputError("it holds the array R, and rewards is for tables; leave that option out")
+        columns.check_used()
+        layout = _setting("layout", found["layout"]) if layout is None and "layout" in found else layout
+        source = arrays.read(found["P"], found["R"], layout, given.get("available", settings.get("available")))
     elif layout is not None:
         raise InputError("it lists outcomes, which have no layout; leave that option out")
     else:
-        outcomes = _listed(arrays)
-    return Source(outcomes, {"name": None if ours else path.stem} | settings, {})
+        source = _listed({role: found[role] for role in by_row}, reading, settings)
+        settings = by_label(settings, source.settings["state_names"])
+    return source._replace(settings={"name": None if ours else path.stem} | source.settings | settings)
+
+
+def _setting(key: str, array: np.ndarray) -> Any:
+    """MATLAB and R have no scalars, so one value may come in an array."""
+    scalar = key in ("horizon", "discount", "tolerance", "reward_sd", "reward_noise", "known_end", "name", "layout")
+    return array.item() if scalar and array.size == 1 else array.tolist()
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -81,19 +93,16 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             ) from error
 
 
-def _listed(arrays: dict[str, np.ndarray]) -> Outcomes:
-    shapes = {arrays[column].shape for column in COLUMNS}
-    if len(shapes) > 1 or arrays["state"].ndim != 1 or not arrays["state"].size:
-        raise InputError(f"{', '.join(COLUMNS)} have shapes {sorted(shapes)}; they must be lists of one length")
-    state, action = (checks.wholes(column, arrays[column], most=MOST_OUTCOMES) for column in ("state", "action"))
-    states = int(state.max()) + 1
-    return Outcomes.gather(
-        states,
-        int(action.max()) + 1,
-        state=state,
-        action=action,
-        successor=checks.wholes("next_state", arrays["next_state"], most=states - 1),
-        probability=checks.floats("probability", arrays["probability"]),
-        reward=checks.floats("reward", arrays["reward"]),
-        name_pair="state {}, action {}".format,
-    )
+def _listed(cells: dict[str, Any], reading: table.Reading, settings: Mapping[str, Any]) -> Source:
+    shapes = {column.shape for column in cells.values()}
+    if len(shapes) > 1 or cells["state"].ndim != 1 or not cells["state"].size:
+        raise InputError(f"{', '.join(cells)} have shapes {sorted(shapes)}; they must be lists of one length")
+    if reading.rewards is not None and "reward" in cells:
+        raise InputError("it holds the column reward, and rewards is given too; keep one")
+    rows = Rows("row", reading.decimal)
+    rows.extend(np.arange(len(cells["state"])), cells)
+    source = table.read(rows, reading)
+    for key in ("state_names", "action_names"):
+        if key in settings and (own := source.settings[key]):
+            raise InputError(f"it has {key}, but its rows use {', '.join(own):.60}; number them from 0, with no gaps")
+    return source

@@ -55,7 +55,7 @@ class Moves:
         """
         layers, states, actions = self.offered.shape
         columns = {key: getattr(self, key) for key in _COLUMNS}
-        idle = ~self.offered.any(axis=2)
+        idle = ~np.logical_or.reduce(self.offered, axis=2)
         paused = idle & ~np.logical_and.accumulate(idle[::-1])[::-1]
         allowed = self.offered if available is None else self.offered & available
         if (stuck := ~idle & ~allowed.any(axis=2)).any():

@@ -53,7 +53,7 @@ def with_terminal(names: Sequence[str]) -> Names:
 
 def unless_numbers(names: list[str]) -> list[str] | None:
     """The names, unless they are just 0, 1, 2, ..."""
-    return names if any(name != str(index) for index, name in enumerate(names)) else None
+    return None if names == list(map(str, range(len(names)))) else names
 
 
 def spelt(key: Any) -> str:
@@ -70,7 +70,7 @@ def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, *pair
 
 def word_states(names: Sequence[str] | None, states: Int[np.ndarray, " some"]) -> str:
     """`state low`, or `7 states: 0, 1, 2, 3, ...`."""
-    listed = ", ".join(names[state] if names else str(state) for state in states[:_SHOWN_STATES])
+    listed = ", ".join(names[state] if names else str(state) for state in map(int, states[:_SHOWN_STATES]))
     if len(states) == 1:
         return f"state {listed}"
     return f"{len(states):,} states: {listed}{', ...' * (len(states) > _SHOWN_STATES)}"

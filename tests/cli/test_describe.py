@@ -57,3 +57,9 @@ def test_an_existing_figure_is_replaced_only_when_asked(command):
 def test_a_bad_command_ends_in_one_sentence(command, line, message):
     status, out, error = command(f"describe {line}")
     assert (status, out, error.count("\n")) == (2, "", 1) and message in error
+
+
+def test_describe_says_what_is_unavailable_and_what_ends(command):
+    Path("m.csv").write_text("s,a,to,p,r\nlost,ask,town,1,-1\ntown,walk,home,1,-2\n")
+    _, out, _ = command("describe m.csv -e horizon=3 -e discount=0.5 --no-figure")
+    assert "- 2 of 6 pairs unavailable\n- ends in state home\n" in out and "V* = -2\n" in out

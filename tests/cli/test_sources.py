@@ -7,8 +7,9 @@ import pytest
 
 import euler_jax as ej
 from euler_jax.cli.arguments import build_envs
+from euler_jax.envs.sources import build_env
 from tests.cli import test_run
-from tests.mdp.test_files import CLEAN, machine
+from tests.mdp.test_files import CLEAN, each_line, machine
 
 command = test_run.command
 
@@ -17,6 +18,11 @@ command = test_run.command
 def files(command):
     Path("My-Machine.csv").write_text(CLEAN)
     Path("commas.csv").write_text(CLEAN.replace(",", ";").replace(".", ","))
+    Path("models").mkdir()
+    Path("models/moves.csv").write_text(
+        each_line(lambda line: line.rpartition(",")[0], CLEAN.replace("action", "lever"))
+    )
+    Path("models/pay.csv").write_text("state,lever,pay\ngood,run,4\nworn,run,1\ngood,repair,-2\nworn,repair,-2\n")
     Path("maze.txt").write_text("S.#\n..G\n", encoding="utf-8-sig")
     Path("wide.txt").write_text("S.G", encoding="utf-16")
 
@@ -36,6 +42,18 @@ def test_run_takes_a_file_and_records_where_it_came_from(command):
         ("My-Machine.csv", "horizon=5 start=[0.25,0.75]", lambda: machine(start=[0.25, 0.75])),
         ("My-Machine.csv", "horizon=5 start_sequence=worn,good", lambda: machine(start_sequence=[1, 0])),
         ("commas.csv", "horizon=5 decimal=, name=7", machine),
+        ("My-Machine.csv", "horizon=5 terminal_reward=worn:-3", lambda: machine(terminal_reward=[0, -3])),
+        (
+            "My-Machine.csv",
+            "horizon=5 terminal_reward=1,2 discount=0.5",
+            lambda: machine(terminal_reward=[1, 2], discount=0.5),
+        ),
+        (
+            "My-Machine.csv",
+            "horizon=5 available=[[1,0],[true,true]] reward_range=-2,4",
+            lambda: machine(available=[[1, 0], [1, 1]]),
+        ),
+        ("models/moves.csv", "horizon=5 columns=action:lever,reward:pay rewards=models/pay.csv", machine),
         ("gridworld", "map=maze.txt", lambda: ej.envs.gridworld("S.#/..G")),
         ("Taxi-v4", "", ej.envs.taxi),
         ("FrozenLake-v1", "map_name=8x8 horizon=200", lambda: ej.MDP.from_gymnasium("FrozenLake8x8-v1")),
@@ -54,6 +72,8 @@ def test_options_reach_the_source(name, settings, expected):
         ("My-Machine.csv", "-e horizon=20"),
         ("My-Machine.csv -e horizn=3", "did you mean 'horizon'"),
         ("commas.csv -e horizon=3", "commas.csv: line 2: probability is '0,9'"),
+        ("My-Machine.csv -e columns=state", "write pairs"),
+        ("My-Machine.csv -e available=yes", "a row for each state"),
         ("absent.csv", "No such file or directory: 'absent.csv'"),
         ("model.xlsx", "must be one of .csv"),
         ("maze.txt", "no header was found"),
@@ -69,3 +89,8 @@ def test_options_reach_the_source(name, settings, expected):
 def test_a_bad_source_ends_in_one_sentence(command, line, message):
     status, _, error = command(f"describe {line}")
     assert status != 0 and message in error and error.count("\n") == 1
+
+
+def test_a_second_table_is_found_from_the_folder_of_the_spec():
+    options = {"horizon": 5, "rewards": "pay.csv", "columns": {"action": "lever", "reward": "pay"}}
+    assert build_env("moves.csv", options, Path("models")).fingerprint == machine().fingerprint

@@ -163,3 +163,18 @@ def test_the_pinball_needs_thrust_and_cannot_beat_its_top_speed():
     mdp = envs.pinball()
     assert ej.hardness(mdp).reachable.max_return <= mdp.horizon - 9
     assert value(mdp) > 70 > 2 * value(envs.pinball(thrust=0))
+
+
+@pytest.mark.parametrize(("states", "actions", "depth"), [(4, 2, 1), (6, 2, 2), (10, 2, 3), (8, 2, 3), (9, 3, 3)])
+@pytest.mark.parametrize("best", [None, 0])
+def test_the_stage_dependent_lower_bound_pays_after_the_wait_and_the_tree(states, actions, depth, best):
+    mdp = envs.hard_stage_dependent(states, actions, 12, 0.125, best=best)
+    assert mdp.states == states and value(mdp) == (12 - 4 - depth) * 0.625
+
+
+def test_the_stage_dependent_lower_bound_has_one_good_step_leaf_and_action():
+    """Leave at step 2, the last of three; then the root at step 3, and the second leaf at step 4."""
+    mdp = envs.hard_stage_dependent(6, 2, 9, 0.25)
+    to_good, policy = mdp.to_arrays()[0][..., 4], ej.solve(mdp).policy
+    assert np.argwhere(to_good == 0.75).tolist() == [[4, 3, 1]]
+    assert policy[range(5), [0, 0, 0, 1, 3]].tolist() == [0, 0, 1, 1, 1]

@@ -88,3 +88,15 @@ def test_a_shape_that_vanishes_says_so(ax):
 def test_a_figure_that_cannot_be_drawn_is_refused(ax, draw, mdp, options, message):
     with pytest.raises(ej.InputError, match=message):
         draw(mdp, ax, **options)
+
+
+def test_an_unavailable_action_is_neither_drawn_nor_counted_as_a_loser(ax):
+    """State 0 must take action 2, state 1 has two equal actions, and state 2 prefers action 1."""
+    options = {"available": [[0, 0, 1], [1, 1, 0], [1, 1, 0]], "layout": "SAS"}
+    mdp = ej.MDP.from_arrays(np.full((3, 3, 3), 1 / 3), [[1, 1, 0], [0, 0, 1], [0, 0.5, 1]], 1, **options)
+    np.testing.assert_array_equal(picture(ej.plots.policy(mdp, ax)), [[2], [np.nan], [1]])
+
+
+def test_an_infinite_term_is_named_as_such(ax):
+    ej.plots.theory(ej.envs.chain(reward_noise="gaussian", reward_sd=1), ax, episodes=[1, 10], through=(1, 1))
+    assert legend(ax)[1].endswith("which is infinite")

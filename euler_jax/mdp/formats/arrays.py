@@ -41,7 +41,8 @@ def read(transitions: Any, rewards: Any, layout: str | None, available: Any) -> 
     layout = checks.choice("layout", ("SAS" if assumed else "ASS") if layout is None else layout, LAYOUTS)
     chances, pays = _entries("transitions", transitions), _entries("rewards", rewards)
     axes, shape = LAYOUTS[layout], _shape(chances.shape, layout, flat=scipy.sparse.issparse(transitions))
-    size, index = (dict(zip(axes, each, strict=True)) for each in (shape, np.unravel_index(chances.positions, shape)))
+    size = dict(zip(axes, shape, strict=True))
+    index = dict(zip(axes, np.unravel_index(chances.positions, shape), strict=True))
     layers, states, actions = size.get("H", 1), size["S"], size["A"]
     check_size(layers * states * actions)
 
@@ -73,7 +74,7 @@ def read(transitions: Any, rewards: Any, layout: str | None, available: Any) -> 
     read = np.ones(len(paid_at), bool)
     if available is not None:
         mask = checked_mask(available, moves).reshape(-1, states, actions)
-        mask = mask if len(mask) == layers else mask.any(axis=0, keepdims=True)
+        mask = mask if len(mask) == layers else np.logical_or.reduce(mask, keepdims=True)
         read = mask[moves.step % len(mask), moves.state, moves.action]
     chances.refuse("transitions", ~read | (chances.values >= -DUST), "a probability must be a number from 0 to 1")
     finite = ~read | (chances.values <= 0) | np.isfinite(moves.reward)

@@ -36,7 +36,7 @@ def read_rows(file: TextIO, reading: Reading) -> tuple[Rows, list[list[str]]]:
         if block:
             columns = list(zip(*block, strict=True))
             rows.extend(lines, {role: columns[at] for role, at in position.items()})
-            lines.clear(), block.clear()
+            del lines[:], block[:]
 
     try:
         remarks = list(cells_of(header.above))

@@ -23,7 +23,7 @@ _VERSION = f"{FORMAT} format"
 _READ = (_VERSION, "name", *(key for key in SETTINGS if key != "available"))
 # A name, and then any separator and values; or a name, a space and one number.
 _SETTING = re.compile(r"(#?)\s*([^\W\d][\w -]{0,40}?) *(?:([:=,;\t])(.*)| ([-+.\d]+))?")
-_DISCOUNT = re.compile(r"(discount|gamma|\N{GREEK SMALL LETTER GAMMA})\D{0,20}[.,]\d", re.IGNORECASE)
+_DISCOUNT = re.compile(r"(discount|gamma|\N{GREEK SMALL LETTER GAMMA})\D{0,20}\d?[.,]\d", re.IGNORECASE)
 
 
 def write(mdp: "MDP", path: Path) -> None:

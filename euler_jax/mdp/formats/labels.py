@@ -35,7 +35,7 @@ class Labels:
     ) -> None:
         """`own` are the spellings that have rows, and `others` those that rows only lead to."""
         self._clean, self.fold = clean, fold
-        numbers = list(map(_numeral, own))
+        numbers = [each if type(each) is int else _numeral(each) for each in own]
         self.numbered = None not in numbers
         spellings = [*(() if self.numbered else own), *others]
         shown: dict[Label, list[str]] = defaultdict(list)
@@ -54,7 +54,8 @@ class Labels:
 
     def places(self, spellings: Iterable[Label]) -> Int[np.ndarray, " spellings"]:
         """The place of each spelling, or -1."""
-        return np.array([self._place.get(self._key(spelling), -1) for spelling in spellings], np.int64)
+        keys = (each if self.numbered and type(each) is int else self._key(each) for each in spellings)
+        return np.array([self._place.get(key, -1) for key in keys], np.int64)
 
     def including(self, spellings: Sequence[Label]) -> "Labels":
         """Labels for all these spellings, told apart as ours are."""
@@ -80,8 +81,8 @@ def slips(name: str) -> set[str]:
 
     Digits and words of one or two letters are kept, since they tell apart the members of a series, as in room_a.
     """
-    words = re.findall(r"[^\W\d_]+|-?\d+\D?", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[^\W\d])", " ", name))
-    words = [word.casefold() for word in words]
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.rstrip(".,;") if name[:3].isalpha() else name).casefold()
+    words = re.findall(r"[^\W\d_]+|(?<=\d)[ _-](?=\d)|-(?![^\W\d])|[^ _-]", spaced)
     whole, found, done = "".join(words) or name, set(), 0
     for word in words if len(name) <= _LONGEST_NAME else ():
         if len(word) > 2 and word.isalpha():

@@ -19,12 +19,14 @@ KEYS = ("step", "state", "action", "next_state")
 def steps_of(rows: Rows) -> tuple[int | None, Int[np.ndarray, " rows"]]:
     """How many steps a table describes, if it has such a column, and the step of each row."""
     step = rows.get("step", 0)
+    if "step" not in rows:
+        return None, step
     if (wrong := (step < 0) | (step >= LONGEST_HORIZON) | (step != np.floor(step))).any():
         at = wrong.argmax()
         raise InputError(
             f"{rows.place(at)}: step is {step[at]:.10g}; it must be a whole number from 0 to {LONGEST_HORIZON - 1:,}"
         )
-    return int(step.max()) + 1 if "step" in rows else None, step.astype(np.int64)
+    return int(step.max()) + 1, step.astype(np.int64)
 
 
 def paid(moves: Moves, rows: Rows, rewards: Rows, states: Labels, actions: Labels) -> Moves:

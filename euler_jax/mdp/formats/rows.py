@@ -16,7 +16,7 @@ from euler_jax.mdp.formats.labels import Label
 from euler_jax.mdp.outcomes import check_size
 
 Cells = Sequence[Any] | NDArray[Any]
-_TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+_TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True} | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _NO_NUMBER = re.compile(r"\s*(|na|n/a|nan|none|[-+]?inf(inity)?)\s*", re.IGNORECASE)
 
 
@@ -30,11 +30,17 @@ class Spellings(dict[Label, int]):
     def codes(self, cells: Cells) -> NDArray[np.int64]:
         if not isinstance(cells, np.ndarray):
             return np.fromiter(map(self.__getitem__, cells), np.int64, len(cells))
+        if cells.dtype.kind == "i" and 0 <= cells.min() <= cells.max() < len(cells):  # a table is quicker than a hash
+            present = np.bincount(cells) > 0
+            by_number = np.zeros(len(present), np.int64)
+            by_number[present] = self.codes(np.flatnonzero(present).tolist())
+            return by_number[cells]
         try:
             slots, distinct = pd.factorize(cells, use_na_sentinel=False)
         except TypeError:  # cells that cannot be hashed, such as lists
             return self.codes(list(map(_text, cells)))
-        return self.codes([cell if type(cell) is int else _text(cell) for cell in distinct.tolist()])[slots]
+        listed = distinct.tolist()
+        return self.codes(listed if cells.dtype.kind in "iu" else list(map(_text, listed)))[slots]
 
 
 class Rows:
@@ -63,7 +69,7 @@ class Rows:
         return blocks[0]
 
     def get(self, role: str, default: Any) -> NDArray[Any]:
-        return self[role] if role in self else np.full(len(self), default)
+        return self[role] if role in self else np.broadcast_to(default, len(self))
 
     def place(self, at: Any) -> str:
         return f"{self._unit} {self['place'][at]}"
@@ -79,7 +85,7 @@ class Rows:
 
         def numbers(role: str, needed: Any) -> NDArray[np.float64]:
             values = self._floats(cells[role])
-            for at in np.flatnonzero(~np.isfinite(values) & needed):
+            for at in np.flatnonzero(~np.isfinite(values) & needed).tolist():
                 values[at] = number(f"{self._unit} {places[at]}: {role}", _text(cells[role][at]), self._decimal)
             return values
 
@@ -90,7 +96,7 @@ class Rows:
             codes = seen.codes(cells[role])
             for cell, code in seen.items():
                 if str(cell).strip().lower() not in truths:
-                    place = f"{self._unit} {places[np.argmax(codes == code)]}"
+                    place = f"{self._unit} {places[int(np.argmax(codes == code))]}"
                     raise InputError(f"{place}: {role} is {cell!r:.40}; it must be true or false")
             block[role] = np.array([truths[str(cell).strip().lower()] for cell in seen])[codes]
         if "step" in cells:

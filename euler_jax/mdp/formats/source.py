@@ -87,7 +87,7 @@ def _settled(moves: Moves, settings: dict[str, Any]) -> dict[str, Any]:
         for key in ("start", "terminal_reward"):
             if np.asarray(settings.get(key), object).shape == (moves.states,):
                 settings[key] = [*settings[key], 0]
-        if np.shape(settings.get("state_names")) == (moves.states,):
+        if np.shape(settings.get("state_names") or ()) == (moves.states,):
             settings["state_names"] = names.with_terminal(settings["state_names"])
     return settings | {"outcomes": outcomes, "horizon": horizon, "available": available, "tolerance": tolerance}
 

@@ -1,5 +1,6 @@
 """A model from a table of transitions, whatever held it."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -93,11 +94,11 @@ def read(rows: Rows, reading: Reading) -> Source:
     for fold in (True, False):  # "Low" and "low" are one name, unless each has probabilities of its own
         states, actions = _labels(rows, leads, fold)
         shape = (steps or 1, len(states.names), len(actions.names))
-        check_size(shape[0] * shape[1] * shape[2])
+        check_size(math.prod(shape))
         places = states.places(rows.states)
         state, successor = places[rows["state"]], places[rows["next_state"]]
         action = actions.places(rows.actions)[rows["action"]]
-        pair = np.ravel_multi_index((step, state, action), shape)
+        pair = (step * shape[1] + state) * shape[2] + action
         if not (states.merged or actions.merged) or np.bincount(pair, np.where(real, probability, 1)).max() < 1.5:
             break
 
@@ -105,9 +106,8 @@ def read(rows: Rows, reading: Reading) -> Source:
         own = pair == np.ravel_multi_index((at[0] % shape[0], *at[1:]), shape)
         return f"{names.word_pair(states.own, actions.own, *at[steps is None :])} (from {rows.place(own.argmax())})"
 
-    listed, offered = np.zeros((2, *shape), bool)
-    listed.flat[pair], offered.flat[pair[real]] = True, True
-    if (mixed := ~real & offered.flat[pair]).any():
+    listed, offered = (np.bincount(each, minlength=math.prod(shape)).reshape(shape) > 0 for each in (pair, pair[real]))
+    if (mixed := ~real & offered.ravel()[pair]).any():
         where = name_pair(*map(int, np.unravel_index(pair[mixed.argmax()], shape)))
         raise InputError(f"{where} is marked both available and not; mark all its rows alike")
     if not offered[0].any():
@@ -150,8 +150,10 @@ def _check_cells(rows: Rows, real: NDArray[np.bool_], leads: NDArray[np.bool_]) 
 
 
 def _labels(rows: Rows, leads: NDArray[np.bool_], fold: bool) -> tuple[Labels, Labels]:
-    spellings, own, entered = list(rows.states), pd.unique(rows["state"]), pd.unique(rows["next_state"][leads])
-    listed = ([spellings[at] for at in codes.tolist()] for codes in (own, entered[~np.isin(entered, own)]))
+    spellings, arrivals = list(rows.states), rows["next_state"]
+    rowless = np.bincount(rows["state"], minlength=len(spellings)) == 0
+    used = rows["state"], arrivals[leads & rowless[arrivals]]
+    listed = ([spellings[at] for at in pd.unique(codes).tolist()] for codes in used)
     return Labels(*listed, clean=rows.clean, fold=fold), Labels(list(rows.actions), (), rows.clean, fold=fold)
 
 

@@ -92,6 +92,13 @@ def test_a_title_that_seems_to_set_something_is_refused(line):
         read(table(f"{line}\n{HEADER}", [ONE]), 3)
 
 
+@pytest.mark.parametrize(
+    "line", ["# step 0", "# initial state", "# start", "# Goal: stay alive", "Available at: ftp://a"]
+)
+def test_a_heading_or_a_sentence_sets_nothing(line):
+    assert value(read(table(f"{line}\nstep,{HEADER}", [(0, *ONE), (1, *ONE)]))) == 2
+
+
 def test_a_data_frame_may_be_filtered_indexed_and_hold_categories():
     frame = pd.DataFrame([("x", "x", "x", 1, 9), *OVEN], columns=["from", "lever", "to", "p", "r"]).assign(note="ok")
     frame = frame.astype({"lever": "category", "r": "Float64"})[frame["from"] != "x"]
@@ -185,6 +192,7 @@ def test_numbered_states_without_rows_keep_the_numbering():
         ([*OVEN[:3], "cold,bakes,cold,1,0", *OVEN[4:]], "line 5: action 'bakes' .* did you mean 'bake'"),
         ([*OVEN[:3], "cold,bake,col d,1,0", *OVEN[4:]], "did you mean 'cold'"),
         ([*OVEN[:3], "cold,bake,NA,1,0", *OVEN[4:]], "missing value"),
+        ([*OVEN[:3], "cold,bake,<b>cold</b>,1,0", *OVEN[4:]], "markup"),
         (["a,go,#b,1,0", "#b,go,a,1,1"], "begins with # is a comment"),
         (["s0,go,s1,1,0", "s1,go,s11,1,1"], "'s11' has no rows .* far from the others"),
         (["0,0,1,1,0", "1,0,O,1,1"], "the others are whole numbers"),

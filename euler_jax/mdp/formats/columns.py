@@ -66,7 +66,9 @@ def doubtful(name: str, *, by_row: bool) -> str | None:
     like = (role for role, spellings in _DOUBTFUL.items() if re.fullmatch(spellings, word))
     misspelt = (_MISSPELT[slip] for slip in sorted(slips(word)) if slip in _MISSPELT and not word.startswith("stat"))
     role = usual(name, (*OPTIONAL, *SETTINGS)) or next(like, None) or next(misspelt, None)
-    return "horizon" if role == "step" and not by_row else role
+    if role == "step" and not by_row:
+        return "horizon" if name in ("H", "T") or word.endswith("s") else None
+    return role
 
 
 class Columns:

@@ -23,6 +23,7 @@ _VERSION = f"{FORMAT} format"
 _READ = (_VERSION, "name", *(key for key in SETTINGS if key != "available"))
 # A name, and then any separator and values; or a name, a space and one number.
 _SETTING = re.compile(r"(#?)\s*([^\W\d][\w -]{0,40}?) *(?:([:=,;\t])(.*)| ([-+.\d]+))?")
+_PROSE = re.compile(r"[^\W\d] [^\W\d]|^//")  # words, or the rest of a URL
 _DISCOUNT = re.compile(r"(discount|gamma|\N{GREEK SMALL LETTER GAMMA})\D{0,20}\d?[.,]\d", re.IGNORECASE)
 
 
@@ -105,14 +106,15 @@ def _setting_rows(remarks: list[list[str]], option: columns.Columns) -> dict[str
     found: dict[str, list[list[str]]] = {}
     for cells in remarks:
         marked, name, values = _named_values(cells)
-        if marked and (key := columns.usual(name, _READ)):
+        key = columns.usual(name, _READ) if marked else None
+        if key and (values or key == name.lower() != "start"):  # a bare "# start" may head that state's rows
             if not values:
                 raise InputError(f"the row {cells[0]!r} has no value; put one in the next cell")
             if key not in option.given:
                 found.setdefault(key, []).append(values)
             continue
-        text = ",".join(cells)
-        key = "discount" if _DISCOUNT.search(text) else columns.doubtful(name, by_row=False) if values else None
+        text, is_prose = ",".join(cells), not values or any(_PROSE.search(value) for value in values)
+        key = "discount" if _DISCOUNT.search(text) else None if is_prose else columns.doubtful(name, by_row=False)
         if key in (*SETTINGS, "terminated") and key not in (*option.given, *option.replaced):
             cure = f"write it as '# {key},...', or pass that option" if key in _READ else "put it in a column"
             raise InputError(

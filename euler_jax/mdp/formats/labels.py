@@ -119,6 +119,8 @@ class Lookalikes:
         name = self._names[at]
         if name.startswith("#"):
             return "a row that begins with # is a comment"
+        if re.search(r"[\x00-\x1f]|</\w+>|&\w+;", name):
+            return "it holds markup or a control character"
         if name.casefold() in ("na", "n/a", "nan", "null", "<na>"):
             return "it looks like a missing value"
         if self._numbered and _numeral(name) is None and re.search(r"^\W*\d|^[lIoO]\d*$", name):

@@ -26,6 +26,8 @@ class Setting:
         states, actions, horizon: S, A and H, as Python ints.
         planned_episodes: K.
         episode: The number of the episode being planned, from 1.
+        stage_dependent: Whether the model changes with the step, so that estimates must be kept by step.
+        mask: `available`, or None if every state has every action.
     """
 
     states: int = dataclasses.field(metadata={"static": True})
@@ -33,6 +35,16 @@ class Setting:
     horizon: int = dataclasses.field(metadata={"static": True})
     planned_episodes: Array
     episode: Array
+    stage_dependent: bool = dataclasses.field(default=False, metadata={"static": True})
+    mask: Array | None = None
+
+    @property
+    def available(self) -> Array:
+        """Which actions each state has: [states, actions], after an axis of steps if that matters.
+
+        In a `CountAgent`'s `prepare` it broadcasts against the pair's numbers, and the engine does the choosing.
+        """
+        return jnp.ones((self.states, self.actions), bool) if self.mask is None else self.mask
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,8 +148,9 @@ class Proposal(NamedTuple):
 class Episode(NamedTuple):
     """What one run saw in one episode.
 
-    A `Learner`'s episodes can be short: `taken` marks the steps that happened, and the others hold zeros. If the
-    episode `terminated`, the state after its last step means nothing and each step left is worth `idle_reward`.
+    Episodes can be short, in a `Learner` or on a model with `known_end`: `taken` marks the steps that happened, and the
+    others hold zeros. If the episode `terminated`, the state after its last step means nothing and each step left is
+    worth `idle_reward`.
     """
 
     states: Int[Array, " horizon+1"]

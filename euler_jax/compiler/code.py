@@ -38,6 +38,11 @@ class Buffer:
         """One lane's entries, as single numbers."""
         return dataclasses.replace(self, only=lane) if self.width > 1 and self.only is None else self
 
+    def row(self, index: Index) -> "Buffer":
+        """One entry of the first axis."""
+        row = dataclasses.replace(self, shape=self.shape[1:])
+        return row.at(index if isinstance(index, Value) else self.code.constant(index, INT))
+
     def at(self, index: Value) -> "Buffer":
         """The buffer of this form that lies `index` places further on."""
         form = f"[{math.prod(self.shape) * self.width} x {TYPES[self.stored]}]"

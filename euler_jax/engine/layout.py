@@ -58,7 +58,7 @@ class Demand:
 
     @functools.cached_property
     def run_bytes(self) -> int:
-        shape, layers = self.shape, self.shape.horizon if counts_per_step(self.agent) else 1
+        shape, layers = self.shape, self.shape.horizon if counts_per_step(self.agent, self.shape) else 1
         with pinned_settings(x64=False):
             own = memory_bytes(self.agent, shape.setting()) if isinstance(self.agent, GeneralAgent) else 0
         return self._words * (layers * shape.count_bytes + shape.plan_bytes + self.mode.window * _READING_BYTES) + own

@@ -65,7 +65,12 @@ def any_nan(*numbers: Array | float) -> Array:
     return functools.reduce(jnp.logical_or, map(jnp.isnan, numbers))
 
 
-def explore(chance: Array, rate: Array | float, actions: int) -> Array:
+def told_or(bound: Array, told: Array) -> Array:
+    """A state that is known to end the episode has its value for both bounds. `told` is NaN elsewhere."""
+    return jnp.where(jnp.isnan(told), bound, told)
+
+
+def explore(chance: Array, rate: Array | float, actions: Array | int) -> Array:
     return (1 - rate) * chance + rate / actions
 
 
@@ -93,9 +98,3 @@ def growth(expected: Array, visits: Array) -> Array:
 def leap_length(fastest_growth: Array, tolerance: Array, left: Array) -> Array:
     """The most of the episodes left in which no count is expected to grow by more than the tolerance; or else one."""
     return jnp.minimum(jnp.maximum(jnp.floor(tolerance / fastest_growth), 1), left)
-
-
-def coin_moments(wins: Array, visits: Array, divisor: Array) -> tuple[Array, Array]:
-    """The mean and variance of Bernoulli rewards. Losses are counted, since 1 - mean loses the digits of few."""
-    mean = wins.astype(divisor.dtype) / divisor
-    return mean, mean * ((visits - wins).astype(divisor.dtype) / divisor)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from euler_jax import checks
 from euler_jax.agents import Agent, Bracket, CountAgent, Setting
 from euler_jax.engine.faults import Failure
+from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.tables import Shape, Tables
 
 
@@ -62,9 +63,16 @@ class Tile(NamedTuple):
         return self.keys.shape[-1]
 
     def setting(self, episode: Array) -> Setting:
+        """Its mask has an axis of lanes."""
         horizon, states, actions, _ = self.tables.gaps.shape
         return Setting(
-            states=states, actions=actions, horizon=horizon, planned_episodes=self.planned_episodes, episode=episode
+            states=states,
+            actions=actions,
+            horizon=horizon,
+            planned_episodes=self.planned_episodes,
+            episode=episode,
+            stage_dependent=self.tables.staged,
+            mask=None if self.tables.available is None else self.tables.available > 0,
         )
 
 
@@ -95,13 +103,13 @@ class Batch(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """How often each outcome has happened, and how often each pair's Bernoulli reward was won.
+    """How often each outcome has happened, and the tallies of the reward's law.
 
     Sums of rewards follow from these, so nothing is ever rounded. Counts kept per step have a leading axis of steps.
     """
 
     outcomes: Int[Array, "*horizon states actions outcomes lanes"]
-    wins: Int[Array, "*horizon states actions lanes"] | None
+    tallies: tuple[Int[Array, "... lanes"], ...]
 
     @property
     def per_step(self) -> bool:
@@ -172,23 +180,24 @@ class Reading(NamedTuple):
     plans: Int[Array, " lanes"] | None = None
 
 
-def counts_per_step(agent: Agent) -> bool:
-    return isinstance(agent, CountAgent) and agent.per_step
+def counts_per_step(agent: Agent, shape: Shape) -> bool:
+    return shape.staged or (isinstance(agent, CountAgent) and agent.per_step)
 
 
 def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_random: bool) -> State:
     """The state before the first episode, on the host, with no agent's memory yet."""
     floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
     table = shape.horizon, shape.states
-    pairs = (*table, shape.actions)[not counts_per_step(batch.constants.agent) :]
+    pairs = (*table, shape.actions)[not counts_per_step(batch.constants.agent, shape) :]
     if (size := math.prod(pairs) * shape.outcomes * batch.constants.lanes) >= 2**31:  # they are indexed in int32
         raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
-    plan = None
+    law = LAWS[shape.reward_noise]
+    plan, tallied = None, (*pairs, shape.outcomes) if law.by_outcome else pairs
     if keep_plan:
         policy = floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
         plan = Bracket(floats(*table), floats(*table)), policy
     runs = Runs(
-        counts=Counts(whole(*pairs, shape.outcomes), whole(*pairs) if shape.bernoulli else None),
+        counts=Counts(whole(*pairs, shape.outcomes), tuple(whole(*tallied) for _ in range(law.tallies))),
         memory=None,
         ledger=Ledger(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),

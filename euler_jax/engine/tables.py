@@ -1,14 +1,19 @@
 """The true model as the arrays that the engine reads. Agents never see them."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, Shaped, UInt32
 
 from euler_jax.agents import Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
+from euler_jax.engine.rewards import LAWS, Law, law_of
 from euler_jax.mdp import MDP
+from euler_jax.mdp.played import as_played
 from euler_jax.mdp.solution import induction
 
 FAN_IN = 8  # the longest list that XLA sums in one vectorised loop; longer ones are cut into blocks of it
@@ -23,22 +28,32 @@ class Shape(NamedTuple):
     actions: int
     outcomes: int
     horizon: int
-    bernoulli: bool
+    reward_noise: str
     sequence: int
+    staged: bool
+    mask: tuple[int, ...] | None  # the shape of `available`
+    known_end: bool
 
     @classmethod
     def of(cls, mdp: MDP) -> "Shape":
         """Long outcome lists are padded to whole blocks, and start sequences to a power of two."""
-        widest = mdp.outcomes.widest
+        mdp = as_played(mdp)
+        widest, mask = mdp.outcomes.widest, None if mdp.available is None else mdp.available.shape
         outcomes = widest if widest <= FAN_IN else widest + -widest % FAN_IN
         sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
-        return cls(mdp.states, mdp.actions, outcomes, mdp.horizon, mdp.reward_noise == "bernoulli", sequence)
+        sizes = mdp.states, mdp.actions, outcomes, mdp.horizon
+        return cls(*sizes, mdp.reward_noise, sequence, mdp.stage_dependent, mask, mdp.known_end)
 
     def setting(self, floats: type = np.float32, whole_numbers: type = np.int32) -> Setting:
         """What an agent would be told, with stand-ins for the numbers: enough to trace it."""
-        planned, episode = floats(1), whole_numbers(1)
         return Setting(
-            states=self.states, actions=self.actions, horizon=self.horizon, planned_episodes=planned, episode=episode
+            states=self.states,
+            actions=self.actions,
+            horizon=self.horizon,
+            planned_episodes=floats(1),
+            episode=whole_numbers(1),
+            stage_dependent=self.staged,
+            mask=self.mask and np.ones(self.mask, bool),  # type: ignore[arg-type]
         )
 
     @property
@@ -64,26 +79,51 @@ class Shape(NamedTuple):
     @property
     def table_bytes(self) -> int:
         """About the size, in 32 bits, of one instance's `Tables`."""
-        return 4 * (5 * self.entries + self.horizon * self.states * (self.actions + 1) + self.sequence)
+        lists = 5 * self.entries * (self.horizon if self.staged else 1)
+        return 4 * (lists + self.horizon * self.states * (self.actions + 1) + self.sequence)
 
 
 class Tables(NamedTuple):
     """Rewards are rescaled to [0, 1]. The last axis is 1 where all lanes of a tile share one instance.
 
-    A draw picks the outcome whose `threshold` is the first above it, and wins a Bernoulli reward if below `coin`.
+    A draw picks the outcome whose `threshold` is the first above it. The outcome lists have an axis of steps on a
+    stage-dependent model.
+
+    Attributes:
+        parameter: Of the reward's law.
+        available: 1 for an action that a state has, and otherwise 0.
+        told: The value of each state that agents know to end the episode, and otherwise NaN.
     """
 
-    successor: Int[Array, "states actions outcomes #lanes"]
-    probability: Float[Array, "states actions outcomes #lanes"]
-    threshold: UInt32[Array, "states actions outcomes #lanes"]
-    reward: Float[Array, "states actions outcomes #lanes"]
-    coin: UInt32[Array, "states actions outcomes #lanes"] | None
+    successor: Int[Array, "*steps states actions outcomes #lanes"]
+    probability: Float[Array, "*steps states actions outcomes #lanes"]
+    threshold: UInt32[Array, "*steps states actions outcomes #lanes"]
+    reward: Float[Array, "*steps states actions outcomes #lanes"]
+    parameter: Shaped[Array, "*steps states actions outcomes #lanes"] | None
     gaps: Float[Array, "horizon states actions #lanes"]
     optimal: Float[Array, "horizon states #lanes"]
     start: Float[Array, "states #lanes"]
     start_threshold: UInt32[Array, "states #lanes"]
     sequence: Int[Array, "length #lanes"] | None
     sequence_length: Int[Array, " #lanes"] | None
+    available: Int[Array, "*steps states actions #lanes"] | None
+    told: Float[Array, "horizon states #lanes"] | None
+
+    @property
+    def staged(self) -> bool:
+        return len(self.successor.shape) > len(self.gaps.shape)
+
+    @property
+    def law(self) -> type[Law]:
+        return law_of(self.parameter)
+
+    def at_step(self, step: Any, row: Callable[[Any, Any], Any] = operator.getitem) -> "Tables":
+        """With no axis of steps on the outcome lists or on `available`."""
+        names = ["successor", "probability", "threshold", "reward", "parameter"] * self.staged
+        names += ["available"] * (self.available is not None and len(self.available.shape) == len(self.gaps.shape))
+        return self._replace(
+            **{name: jax.tree.map(lambda table: row(table, step), getattr(self, name)) for name in names}
+        )
 
 
 def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
@@ -93,7 +133,7 @@ def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
     optimal = np.empty((shape.horizon, shape.states))
     gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
     for step, best, gap in induction(mdp, rewards):
-        optimal[step], gaps[step] = best, gap
+        optimal[step], gaps[step] = best, np.where(gap < np.inf, gap, 0)  # an unavailable action is never played
     start_value = float(mdp.start @ optimal[0])
     _check_precision(mdp, start_value, np.finfo(dtype))
     probability, reward = (outcomes.padded(values, shape.outcomes) for values in (outcomes.probability, rewards))
@@ -103,13 +143,15 @@ def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
         "probability": probability.astype(dtype),
         "threshold": noise.thresholds(probability.cumsum(axis=-1)),
         "reward": reward.astype(dtype),
-        "coin": noise.thresholds(reward) if shape.bernoulli else None,
+        "parameter": LAWS[shape.reward_noise].parameter(mdp, reward, dtype),
         "gaps": gaps,
         "optimal": optimal.astype(dtype),
         "start": mdp.start.astype(dtype),
         "start_threshold": noise.thresholds(mdp.start.cumsum()),
         "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
         "sequence_length": None if sequence is None else np.int32(len(sequence)),
+        "available": None if mdp.available is None else mdp.available.astype(np.int32),
+        "told": np.where(mdp.ends, optimal, np.nan).astype(dtype) if mdp.known_end else None,  # type: ignore[arg-type]
     }
     return Tables(**arrays), float(mdp.reward_range.restore(start_value, mdp.horizon))
 

@@ -17,6 +17,7 @@ from euler_jax.engine.layout import Demand, Layout
 from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
+from euler_jax.mdp.played import as_played
 
 Key = TypeVar("Key")
 
@@ -33,6 +34,9 @@ class Job:
     leap: float | None = None
     backend: str = "auto"
     labels: tuple[Sequence[str], Sequence[str]] = (), ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mdps", list(map(as_played, self.mdps)))
 
     @property
     def mode(self) -> Mode:

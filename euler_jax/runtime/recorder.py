@@ -1,16 +1,14 @@
 """Collecting what batches report into whole arrays, in each instance's own units."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
-from euler_jax.engine.rules import is_random
 from euler_jax.engine.state import Reading, Runs
-from euler_jax.mdp import MDP
 from euler_jax.results.dataset import blank_arrays
-from euler_jax.results.variables import OF_PLAN, OF_REWARDS, ON_REQUEST, variables_of
+from euler_jax.results.variables import OF_PLAN, ON_REQUEST, variables_of
 from euler_jax.runtime.packing import Job, Packed
+from euler_jax.runtime.standing import Standing
 
 
 class Recorder:
@@ -53,75 +51,7 @@ class Recorder:
 
     def add_state(self, packed: Packed, checkpoint: int, runs: Runs) -> None:
         """Store the requested arrays of a batch that stands at a checkpoint."""
+        standing = Standing(self._job, packed, int(self._job.checkpoints[checkpoint]), runs)
         for name in self.variables.keys() & ON_REQUEST.keys():
-            values = self._extra(name, packed, self._job.checkpoints[checkpoint], runs)
+            values = getattr(standing, name)()
             self.arrays[name][*packed.runs, checkpoint, *map(slice, values.shape[2:])] = values
-
-    def _extra(self, name: str, packed: Packed, episodes: int, runs: Runs) -> np.ndarray:
-        """One requested array, as [tile, lane, ...]."""
-        instance = packed.runs[1]
-        low, span = self._low[instance], self._span[instance]
-        _, horizon, _, actions = packed.batch.constants.tables.gaps.shape
-        if name == "visits":
-            return _pooled(runs.counts.outcomes, 3).sum(axis=-1)
-        if name == "transitions":
-            return self._transitions(instance, runs)
-        if name in OF_REWARDS:
-            mean, variance = self._reward_moments(instance, runs)
-            low, span = low[..., None, None], span[..., None, None]
-            return span * mean + low if name == "mean_reward" else span**2 * variance
-        if name == "reward":
-            return span * self._collected(instance, runs) + low * horizon * episodes
-        assert runs.plan is not None
-        bounds, policy = runs.plan[0], _lanes_first(runs.plan[1])
-        if name == "policy":
-            return policy.argmax(axis=-1) if is_random(runs.plan[1]) else policy
-        if name == "action_probabilities":
-            return policy if is_random(runs.plan[1]) else policy[..., None] == np.arange(actions)
-        bound = _lanes_first(bounds.upper if name == "upper_values" else bounds.lower)
-        return span[..., None, None] * bound + low[..., None, None] * np.arange(horizon, 0, -1)[:, None]
-
-    def _collected(self, instance: np.ndarray, runs: Runs) -> np.ndarray:
-        """Each lane's sum of rescaled rewards, from its counts and the model's float64 rewards."""
-        if runs.counts.wins is not None:
-            return _pooled(runs.counts.wins, 0)
-        counts = _pooled(runs.counts.outcomes, 3)
-        return (counts * self._rewards(instance, counts.shape[-1])).sum(axis=(2, 3, 4))
-
-    def _reward_moments(self, instance: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of each pair's rescaled rewards; NaN before its first visit."""
-        counts = _pooled(runs.counts.outcomes, 3)
-        visits = np.where(counts.any(axis=-1), counts.sum(axis=-1), np.nan)
-        if runs.counts.wins is not None:
-            mean = _pooled(runs.counts.wins, 2) / visits
-            return mean, mean * (1 - mean)
-        rewards = self._rewards(instance, counts.shape[-1])
-        mean = (counts * rewards).sum(axis=-1) / visits
-        return mean, (counts * (rewards - mean[..., None]) ** 2).sum(axis=-1) / visits
-
-    def _transitions(self, instance: np.ndarray, runs: Runs) -> np.ndarray:
-        """The counts of outcomes, gathered by successor."""
-        counts = _pooled(runs.counts.outcomes, 3)
-        successor = self._by_lane(instance, counts.shape[-1], lambda mdp: mdp.outcomes.successor)
-        transitions = np.zeros((*counts.shape[:-1], counts.shape[2]), np.int64)
-        np.add.at(transitions, (*np.indices(counts.shape, sparse=True)[:-1], successor), counts)
-        return transitions
-
-    def _rewards(self, instance: np.ndarray, width: int) -> np.ndarray:
-        return self._by_lane(instance, width, lambda mdp: mdp.reward_range.rescale(mdp.outcomes.reward))
-
-    def _by_lane(self, instance: np.ndarray, width: int, of_outcomes: Callable[[MDP], np.ndarray]) -> np.ndarray:
-        """A quantity of each lane's outcome lists, as [tile, lane, state, action, outcome]."""
-        distinct, owner = np.unique(instance, return_inverse=True)
-        mdps = (self._job.mdps[index] for index in distinct)
-        return np.stack([mdp.outcomes.padded(of_outcomes(mdp), width) for mdp in mdps])[owner]
-
-
-def _pooled(counts: Any, keep: int) -> np.ndarray:
-    """Counts as [tile, lane, ...] in int64, summed over all but the last `keep` of their other axes."""
-    counts = _lanes_first(counts).astype(np.int64)
-    return counts.sum(axis=tuple(range(2, counts.ndim - keep)))
-
-
-def _lanes_first(array: Any) -> np.ndarray:
-    return np.moveaxis(array, -1, 1)

@@ -12,6 +12,7 @@ from euler_jax.engine.cuda.arguments import WINDOW
 from euler_jax.engine.fused.calls import Calls
 from euler_jax.engine.fused.engine import FusedRunner
 from euler_jax.engine.interface import Runner
+from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.state import Batch, Counts, State
 
 _TILES, _MOST_PLANS, _EFFORT = 2, 16, 10**8  # the last is about a tenth of a second on a CPU
@@ -54,12 +55,12 @@ def require(
 
 def _experienced(calls: Calls, batch: Batch, state: State) -> State:
     """With few or many visits to each pair, since early in a run every bound is at its cap and would hide a fault."""
-    (outcomes, wins), shape, random = state.runs.counts, calls.shape, np.random.default_rng(0)
+    (outcomes, tallies), shape, random = state.runs.counts, calls.shape, np.random.default_rng(0)
     most = min(_MOST_VISITS, calls.mode.most_steps / (2 * shape.entries * shape.horizon))
     scale = most ** random.random((len(outcomes), *[1] * (outcomes.ndim - 2), outcomes.shape[-1]))
     probability = batch.tiles().tables.probability
     probability = probability.reshape(len(outcomes), *[1] * (outcomes.ndim - probability.ndim), *probability.shape[1:])
     outcomes = np.floor(scale * probability * random.uniform(0.5, 1, outcomes.shape)).astype(outcomes.dtype)
-    if wins is not None:
-        wins = np.floor(outcomes.sum(axis=-2) * random.random(wins.shape)).astype(wins.dtype)
-    return state._replace(runs=state.runs._replace(counts=Counts(outcomes, wins)))  # type: ignore[arg-type]
+    most_tallied = outcomes if LAWS[shape.reward_noise].by_outcome else outcomes.sum(axis=-2)
+    tallies = tuple(np.floor(most_tallied * random.random(each.shape)).astype(each.dtype) for each in tallies)
+    return state._replace(runs=state.runs._replace(counts=Counts(outcomes, tallies)))  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from euler_jax.agents import Bracket
-from euler_jax.compiler.code import MOST_UNROLLED, Code, Index
+from euler_jax.compiler.code import MOST_UNROLLED, Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import Value, maximum, minimum, where
 from euler_jax.engine import noise, rules
@@ -37,7 +37,8 @@ class Planner:
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
         self.estimates = Estimates(code, formulas, tile.tables, runs.counts, self._constants)
-        own = {name: code.own_rows(getattr(tile.tables, name)) for name in ("successor", "probability")}
+        lists = () if tile.tables.staged else ("successor", "probability")
+        own = {name: code.own_rows(getattr(tile.tables, name)) for name in lists}
         self._tables = tile.tables._replace(**own)
         self._rows = Rows.of(code, self._tables.successor, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
@@ -81,23 +82,30 @@ class Planner:
             return noise.tie_draw(self._key, episode, step, pair, self._states * self._actions)
 
         def worth(action: Index) -> Worth:
-            return self._pair(scope, step, (state, action))
+            inner = scope.given(available=offered(action)) if offered else scope
+            return self._pair(inner, tables, step, (state, action))
 
-        best = self._choice.decide((step, state), scope, worth, draw)
+        tables = self._tables.at_step(step, Buffer.row)
+        offered = tables.available and (lambda action: tables.available[state, action] != 0)
+        best = self._choice.decide((step, state), scope, worth, draw, offered)
+        if tables.told:
+            told = tables.told[step, state]
+            upper, lower = (inline(rules.told_or, bound, told) for bound in best[:2])
+            best = Worth(upper, lower, best.regret, where(told == told, math.inf, best.visits))
         lower = best.lower if self._formulas.has_lower else self._code.constant(0, self._floats)
         distance = best.upper - lower
         summary.note(step, state, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
 
-    def _pair(self, scope: Scope, step: Value, pair: tuple[Value, Index]) -> Worth:
+    def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index]) -> Worth:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
-        place, length = (estimates.layer(step), *pair), estimates.length[pair]
+        place, length = (estimates.layer(step), *pair), estimates.length(step, pair)
         upper, lower, regret = (code.variable(0, self._floats) for _ in range(3))
         noises = self._noise.reshape(math.prod(self._noise.shape))
 
         def backup(slots: Index) -> None:
-            successors = Successors(code, self._tables, estimates, self._rows, step, pair, slots)
+            successors = Successors(code, tables, estimates, self._rows, step, pair, slots)
             moments, later = successors.moments()
             inner = scope.given(
                 estimates.prepared(place),

@@ -1,4 +1,4 @@
-"""Binomial and multinomial draws, from the same random numbers and by the same formulas as the JAX engine's."""
+"""Binomial and multinomial draws, and sums of normal ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,7 @@ from euler_jax.compiler.values import UINT, Value, minimum, where
 from euler_jax.engine import binomial as formulas
 from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat
 from euler_jax.engine.noise import threefry
+from euler_jax.engine.rewards import Gaussian
 
 Key = tuple[Value, Value]
 
@@ -57,6 +58,16 @@ def _rejection(code: Code, uniform: Callable[[Value], Value], hat: Any, count: B
         with code.when(count.value < 0):
             count.value = where((count.value < 0) & inline(Hat.accepts, hat, u, v, k), k, count.value)
         attempt.value += 2
+
+
+def normal_tallies(code: Code, key: Key, position: Value, draws: Value) -> list[Value]:
+    found, attempt, position = code.variable(-1, draws.dtype), code.variable(1, UINT, width=1), position.astype(UINT)
+    with code.repeat_while(lambda: found.value < 0):
+        found.value = where(
+            found.value < 0, inline(Gaussian.chi_square, draws, key, position, attempt.value), found.value
+        )
+        attempt.value += 2
+    return inline(Gaussian.tally_many, draws, key, position, found.value)
 
 
 class Multinomial:

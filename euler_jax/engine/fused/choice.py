@@ -39,8 +39,14 @@ class Choice:
         self.policy = code.scratch(floats, *shape) if formulas.is_random else code.scratch(INT, *shape[:2])
         self._worths = [code.private(floats, self._actions) for _ in Worth._fields]
 
-    def decide(self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers) -> Worth:
-        """Set the policy at a (step, state). `worth` is asked once for each action, and `draw` breaks ties."""
+    def decide(
+        self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers, offered: _Numbers | None
+    ) -> Worth:
+        """Set the policy at a (step, state).
+
+        `worth` is asked once for each action, `draw` breaks ties, and
+        `offered` says which actions the state has, if not all.
+        """
         formulas, cap = self._formulas, scope["cap"]
 
         def clipped(best: Worth) -> Worth:
@@ -48,61 +54,68 @@ class Choice:
             return best._replace(upper=upper, lower=lower)
 
         if not formulas.is_random:
-            best, self.policy[place] = self._best(worth, cap, draw)
+            best, self.policy[place] = self._best(worth, cap, draw, offered)
             return clipped(best)
         for action in self._code.each(self._actions):
             for table, value in zip(self._worths, worth(action), strict=True):
                 table[action] = value
         if formulas.tie_break == "shared":
-            best = self._share(place, lambda action: clipped(self._stored(action)))
+            best = self._share(place, lambda action: clipped(self._stored(action)), offered)
         else:
-            best, chosen = self._best(self._stored, cap, draw)
+            best, chosen = self._best(self._stored, cap, draw, offered)
             for action in self._code.each(self._actions):
                 self.policy[*place, action] = (chosen == action).astype(self._floats)
 
         def loss(action: Index) -> Value:
             if formulas.explores:
-                chance = self.policy[*place, action]
-                self.policy[*place, action] = inline(rules.explore, chance, scope["exploration"], self._actions)
+                chance = inline(rules.explore, self.policy[*place, action], scope["exploration"], count)
+                self.policy[*place, action] = where(offered(action), chance, 0) if offered else chance
             return self.policy[*place, action] * self._stored(action).regret
 
+        count = self._actions
+        if offered:
+            count = self._code.total(count, lambda action: offered(action).astype(self._floats), self._floats)
         return clipped(best)._replace(regret=self._code.total(self._actions, loss, self._floats))
 
     def _stored(self, action: Index) -> Worth:
         return Worth(*(table[action] for table in self._worths))
 
-    def _best(self, worth: _Worths, cap: Value, draw: _Numbers) -> tuple[Worth, Value]:
+    def _best(self, worth: _Worths, cap: Value, draw: _Numbers, offered: _Numbers | None) -> tuple[Worth, Value]:
         """The one action with the highest score, or else the lowest rank."""
         code, rule = self._code, self._formulas.tie_break
         best = [code.variable(0, self._floats) for _ in Worth._fields]
-        chosen, best_rank = code.variable(0, INT), code.variable(0, INT)
+        chosen, best_rank = code.variable(-1, INT), code.variable(0, INT)
         for action in code.each(self._actions):
             candidate = worth(action)
             candidate = candidate._replace(upper=inline(rules.score, candidate.upper, cap, rule))
             ranks = ()
             if rule == "random":
                 ranks = inline(rules.random_rank, draw(action), self._actions), best_rank.value
-            wins = (action == 0) | inline(rules.beats, candidate.upper, best[0].value, *ranks)
+            wins = inline(rules.beats, candidate.upper, best[0].value, *ranks)
+            wins = offered(action) & ((chosen.value < 0) | wins) if offered else (action == 0) | wins
             if ranks:
                 best_rank.value = where(wins, *ranks)
             for variable, value in zip((*best, chosen), (*candidate, action), strict=True):
                 variable.value = where(wins, value, variable.value)
         return Worth(*(variable.value for variable in best)), chosen.value
 
-    def _share(self, place: tuple[Value, Value], worth: _Worths) -> Worth:
+    def _share(self, place: tuple[Value, Value], worth: _Worths, offered: _Numbers | None) -> Worth:
         """Give equal chances to all the best actions. Their regret is left to the caller."""
         code, floats = self._code, self._floats
         highest, fewest = code.variable(-math.inf, floats), code.variable(math.inf, floats)
         for action in code.each(self._actions):
-            highest.value = inline(jnp.maximum, highest.value, worth(action).upper)  # which keeps a NaN
+            higher = inline(jnp.maximum, highest.value, worth(action).upper)  # which keeps a NaN
+            highest.value = where(offered(action) if offered else True, higher, highest.value)
+
+        def tied(action: Index) -> Value:
+            return (worth(action).upper == highest.value) & (offered(action) if offered else True)
 
         def terms(action: Index) -> list[Value]:
-            upper, lower, _, visits = worth(action)
-            tied = upper == highest.value
-            fewest.value = minimum(fewest.value, where(tied, visits, math.inf))
-            return [tied.astype(floats), where(tied, lower, 0)]
+            _, lower, _, visits = worth(action)
+            fewest.value = minimum(fewest.value, where(best := tied(action), visits, math.inf))
+            return [best.astype(floats), where(best, lower, 0)]
 
         count, lower = code.sums(self._actions, terms, floats, 2)
         for action in code.each(self._actions):
-            self.policy[*place, action] = where(worth(action).upper == highest.value, 1 / count, 0)
+            self.policy[*place, action] = where(tied(action), 1 / count, 0)
         return Worth(highest.value, lower / count, code.constant(math.nan, floats), fewest.value)

@@ -1,11 +1,13 @@
 """A tile's counts, and what follows from them. It is worked out again only for the pairs that were played."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import jax
 
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, Operand, Value, maximum, where
-from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import PAIR, Formulas
 
 
@@ -13,7 +15,6 @@ class Estimates:
     """The empirical model. Its tables have a leading axis of layers: one for each step, or one in all if pooled.
 
     Attributes:
-        length: How many of each pair's outcomes can happen in some lane. The rest are padding.
         frequency, visits: p_hat on the outcome lists, and n.
         arrivals: The episodes that were in each state after each step, if the formulas ask.
     """
@@ -21,19 +22,16 @@ class Estimates:
     def __init__(self, code: Code, formulas: Formulas, tables: Any, counts: Any, constants: Scope) -> None:
         self._code, self._tables, graph = code, tables, formulas.graph
         horizon, floats, whole = tables.gaps.shape[0], tables.probability.dtype, counts.outcomes.dtype
-        states, actions, outcomes = tables.successor.shape
+        states, actions, outcomes = tables.successor.shape[-3:]
         self._per_step, self._layered = formulas.per_step, formulas.per_step and not formulas.pools_steps
-        counted = (horizon if self._per_step else 1, states, actions)
         self._pairs = pairs = (horizon if self._layered else 1, states, actions)
 
-        self._outcomes = self._used_outcomes = counts.outcomes.reshape(*counted, outcomes)
-        self._wins = self._used_wins = counts.wins and counts.wins.reshape(*counted)
+        self._counts = self._used = counts if self._per_step else jax.tree.map(lambda t: t.reshape(1, *t.shape), counts)
         self._pools = self._per_step and not self._layered
         if self._pools:
-            self._used_outcomes = code.scratch(whole, *pairs, outcomes)
-            self._used_wins = counts.wins and code.scratch(whole, *pairs)
+            self._used = jax.tree.map(lambda table: code.scratch(whole, 1, *table.shape[1:]), counts)
         self.arrivals = code.scratch(whole, horizon, states) if graph.uses("arrivals") else None
-        self.length = code.owned(INT, states, actions, axis=0, width=1)
+        self._lengths = code.owned(INT, horizon if tables.staged else 1, states, actions, axis=1, width=1)
         self.frequency, self.visits = code.owned(floats, *pairs, outcomes, axis=1), code.owned(floats, *pairs, axis=1)
 
         # What also changes with the episode is worth keeping only if all steps share it.
@@ -45,33 +43,38 @@ class Estimates:
     def layer(self, step: Index) -> Index:
         return step if self._layered else 0
 
+    def length(self, step: Index, pair: tuple[Index, Index]) -> Value:
+        """How many of a pair's outcomes can happen in some lane. The rest are padding."""
+        return self._lengths[step if self._tables.staged else 0, *pair]
+
     def prepared(self, pair: tuple[Index, ...]) -> dict[int, Value]:
         """The nodes of the agent's graph that are kept for a pair, given as (layer, state, action)."""
         return {node: table[pair] for node, table in self._prepared.items()}
 
     def own_visits(self, pair: tuple[Index, ...]) -> Value:
         """n, as the agent counts it: for one step alone if it counts per step, even where it pools its estimates."""
-        slots = self._outcomes.shape[-1]
-        return self._code.total(slots, lambda slot: self._outcomes[*pair, slot], self._outcomes.dtype)
+        outcomes = self._counts.outcomes
+        return self._code.total(outcomes.shape[-1], lambda slot: outcomes[*pair, slot], outcomes.dtype)
 
     def count(self, step: Index, outcome: tuple[Index, ...], times: Operand, lane: Index | None = None) -> None:
         """Count an outcome (state, action, slot), in one lane or in all."""
-        _add(self._outcomes, (step if self._per_step else 0, *outcome), times, lane)
-        self._note(step, outcome, times, lane)
+        self._add(lambda counts: counts.outcomes, step, outcome, times, lane)
+        self._arrive(step, outcome, times, lane)
         if self._played:
             self._played[self.layer(step), *outcome[:2]] = True
 
-    def count_wins(self, step: Index, pair: tuple[Index, ...], wins: Value, lane: Index | None = None) -> None:
-        _add(self._wins, (step if self._per_step else 0, *pair), wins, lane)
-        if self._pools:
-            _add(self._used_wins, (0, *pair), wins, lane)
+    def tally(
+        self, step: Index, outcome: tuple[Index, ...], amounts: Sequence[Value], lane: Index | None = None
+    ) -> None:
+        """Add to the tallies of an outcome that has been counted."""
+        where = outcome if self._tables.law.by_outcome else outcome[:2]
+        for number, amount in enumerate(amounts):
+            self._add(lambda counts, number=number: counts.tallies[number], step, where, amount, lane)
 
     def refresh(self, scope: Scope) -> None:
         """Bring the model up to date with the counts."""
-        code, (layers, states, actions) = self._code, self._pairs
-        steps = code.loop(layers) if layers > 1 else [0]
-        for pair in ((t, s, a) for t in steps for s in code.across(states) for a in code.within(actions)):
-            with code.when(self._played[pair] if self._played else True):
+        for pair in self._each_pair(self._pairs[0]):
+            with self._code.when(self._played[pair] if self._played else True):
                 inner = scope.given(**dict(zip(PAIR, self._estimate(pair), strict=True)))
                 for node, table in self._prepared.items():
                     table[pair] = inner.node(node)
@@ -79,17 +82,14 @@ class Estimates:
                     self._played[pair] = False
 
     def _estimate(self, pair: tuple[Index, ...]) -> tuple[Value, Value, Value]:
-        """The same sums as `scan.estimates.estimate`."""
-        code, tables, floats = self._code, self._tables, self.frequency.dtype
-        slots, counts = tables.successor.shape[-1], self._used_outcomes
+        """The same sums as `scan.estimates.estimate`. What the reward's law does not use is not compiled."""
+        code, tables, floats = self._code, self._tables.at_step(pair[0], Buffer.row), self.frequency.dtype
+        slots, (counts, tallies), law = tables.successor.shape[-1], self._used, tables.law
         whole = code.total(slots, lambda slot: counts[*pair, slot], counts.dtype)
         self.visits[pair] = visits = whole.astype(floats)
-        divisor = maximum(visits, 1)
+        divisor, base = maximum(visits, 1), tables.reward[*pair[1:], 0]
         for slot in code.each(slots):
             self.frequency[*pair, slot] = counts[*pair, slot].astype(floats) / divisor
-        if self._used_wins:
-            return visits, *inline(rules.coin_moments, self._used_wins[pair], whole, divisor)
-        base = tables.reward[*pair[1:], 0]
 
         def offset(slot: Index) -> Value:
             return tables.reward[*pair[1:], slot] - base
@@ -98,38 +98,55 @@ class Estimates:
             deviation = offset(slot) - shift
             return self.frequency[*pair, slot] * (deviation * deviation)
 
-        shift = code.total(slots, lambda slot: self.frequency[*pair, slot] * offset(slot), floats)
-        return visits, where(visits > 0, base + shift, 0), code.total(slots, square, floats)
+        def terms(slot: Index) -> list[Value]:
+            known = counts[*pair, slot], offset(slot) - shift, tables.parameter[*pair[1:], slot]
+            return inline(law.terms, *known, *(tally[*pair, slot] for tally in tallies))
 
-    def _note(self, step: Index, outcome: tuple[Index, ...], times: Operand, lane: Index | None) -> None:
-        """Keep the sums over the counts in line with them."""
+        shift = code.total(slots, lambda slot: self.frequency[*pair, slot] * offset(slot), floats)
+        mean, variance = where(visits > 0, base + shift, 0), code.total(slots, square, floats)
+        sums = code.sums(slots, terms, floats, law.tallies) if law.by_outcome else [tally[pair] for tally in tallies]
+        return visits, *inline(law.moments, mean, variance, whole, divisor, *sums)
+
+    def _add(
+        self, table: Callable[[Any], Buffer], step: Index, index: tuple[Index, ...], amount: Operand, lane: Index | None
+    ) -> None:
+        _in(table(self._counts), lane)[step if self._per_step else 0, *index] += amount
         if self._pools:
-            _add(self._used_outcomes, (0, *outcome), times, lane)
+            _in(table(self._used), lane)[0, *index] += amount
+
+    def _arrive(self, step: Index, outcome: tuple[Index, ...], times: Operand, lane: Index | None) -> None:
         if self.arrivals:
-            successor = self._tables.successor if lane is None else self._tables.successor.lane(lane)
-            _add(self.arrivals, (step, successor[outcome]), times, lane)
+            successor = _in(self._tables.at_step(step, Buffer.row).successor, lane)[outcome]
+            _in(self.arrivals, lane)[step, successor] += times
+
+    def _each_pair(self, layers: int) -> Iterator[tuple[Index, Index, Index]]:
+        code, (_, states, actions) = self._code, self._pairs
+        steps = code.loop(layers) if layers > 1 else [0]
+        return (
+            (step, state, action) for step in steps for state in code.across(states) for action in code.within(actions)
+        )
 
     def _recount(self) -> None:
         """Start from the counts alone, so that where a call ends changes no number."""
-        code, probability = self._code, self._tables.probability
-        states, actions, slots = probability.shape
-        for pair in ((state, action) for state in code.across(states) for action in code.within(actions)):
-            self.length[pair] = 1
-            for slot in code.loop(slots):
-                with code.when(probability[*pair, slot] > 0):
-                    self.length[pair] = slot + 1
+        code = self._code
+        for place in self._each_pair(self._lengths.shape[0]):
+            probability = self._tables.at_step(place[0], Buffer.row).probability
+            self._lengths[place] = 1
+            for slot in code.loop(probability.shape[-1]):
+                with code.when(probability[*place[1:], slot] > 0):
+                    self._lengths[place] = slot + 1
         if self._played:
             self._played.fill(True)
-        for table in filter(None, [self.arrivals, *[self._used_outcomes, self._used_wins] * self._pools]):
+        pooled = list(zip(*map(jax.tree.leaves, (self._used, self._counts)), strict=True)) * self._pools
+        for table in filter(None, [self.arrivals, *(used for used, _ in pooled)]):
             table.fill(0)
         with code.alone():
-            if self._pools or self.arrivals:
-                for step, *outcome in code.grid(*self._outcomes.shape):
-                    self._note(step, tuple(outcome), self._outcomes[step, *outcome], None)
-            if self._pools and self._wins:
-                for step, *pair in code.grid(*self._wins.shape):
-                    _add(self._used_wins, (0, *pair), self._wins[step, *pair], None)
+            for used, counted in pooled:
+                for step, *index in code.grid(*counted.shape):
+                    used[0, *index] += counted[step, *index]
+            for step, *outcome in code.grid(*self._counts.outcomes.shape) if self.arrivals else ():
+                self._arrive(step, tuple(outcome), self._counts.outcomes[step, *outcome], None)
 
 
-def _add(table: Buffer, index: tuple[Index, ...], amount: Operand, lane: Index | None) -> None:
-    (table if lane is None else table.lane(lane))[index] += amount
+def _in(table: Buffer, lane: Index | None) -> Buffer:
+    return table if lane is None else table.lane(lane)

@@ -1,5 +1,6 @@
 """Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,9 @@ from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import INT, Value, maximum, where
 from euler_jax.engine import rules
 from euler_jax.engine.fused.backward import Planner
-from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, subkey
+from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, normal_tallies, subkey
 from euler_jax.engine.noise import Purpose
+from euler_jax.engine.rewards import Bernoulli
 
 _Count = Callable[[Value, tuple[Index, ...], Value], None]
 
@@ -37,8 +39,10 @@ class Flows:
             for action in code.each(self._actions):
                 with code.when((visits := here * self._chance(step, state, action)) > 0):
                     expected[self._layer(step), state, action] += visits
-                    for slot in code.loop(self._estimates.length[state, action]):
-                        self._arrive(step, (state, action, slot), visits * tables.probability[state, action, slot])
+                    for slot in code.loop(self._estimates.length(step, (state, action))):
+                        self._arrive(
+                            step, (state, action, slot), visits * self._at(step).probability[state, action, slot]
+                        )
         growth = code.variable(0, np.float64)
         for pair in code.grid(*expected.shape):
             growth.value = maximum(inline(rules.growth, expected[pair], self._estimates.own_visits(pair)), growth.value)
@@ -57,7 +61,7 @@ class Flows:
         """Add to the counts what those episodes would, with exactly the distribution of playing them one by one."""
         code, slots = self._code, self._slots
         moves, actions = Multinomial(code, slots), Multinomial(code, self._actions)
-        added = self._tables.coin and code.scratch(np.float64, self._layers, self._states, self._actions, slots)
+        added = self._tables.parameter and code.scratch(np.float64, self._layers, self._states, self._actions, slots)
         if added:
             added.fill(0)
 
@@ -79,23 +83,23 @@ class Flows:
                     else:
                         self._follow_action(moves, (step, state), here, count)
         if added:
-            self._count_wins(subkey(key, Purpose.REWARDS), added)
+            self._tally(subkey(key, Purpose.REWARDS), added)
 
     def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: _Count) -> None:
         """One action has all of a lane's episodes, so one split serves all lanes, each at its action's chances."""
-        code, (step, state), lengths = self._code, place, self._estimates.length
+        code, (step, state), length = self._code, place, functools.partial(self._estimates.length, place[0])
         chosen, longest = self._policy[place], code.variable(1, INT, width=1)
         moves.chances.fill(0)
         for action in code.each(self._actions):
             with code.when(taken := chosen == action):
-                longest.value = maximum(longest.value, lengths[state, action])
-                for slot in code.loop(lengths[state, action]):
-                    chance = self._tables.probability[state, action, slot]
+                longest.value = maximum(longest.value, length((state, action)))
+                for slot in code.loop(length((state, action))):
+                    chance = self._at(step).probability[state, action, slot]
                     moves.chances[slot] = where(taken, chance, moves.chances[slot])
         moves.split(state, here, longest.value)
         for action in code.each(self._actions):
             with code.when(taken := chosen == action):
-                for slot in code.loop(lengths[state, action]):
+                for slot in code.loop(length((state, action))):
                     count(step, (state, action, slot), where(taken, moves.shares[slot], 0))
 
     def _split_over_actions(
@@ -106,20 +110,26 @@ class Flows:
             actions.chances[action] = self._policy[*place, action]
         actions.split(state, here, self._actions)
         for action in code.loop(self._actions):
-            length = self._estimates.length[state, action]
+            length = self._estimates.length(step, (state, action))
             for slot in code.loop(length):
-                moves.chances[slot] = self._tables.probability[state, action, slot]
+                moves.chances[slot] = self._at(step).probability[state, action, slot]
             moves.split(state * self._actions + action, actions.shares[action], length)
             for slot in code.loop(length):
                 count(step, (state, action, slot), moves.shares[slot])
 
-    def _count_wins(self, key: Key, added: Buffer) -> None:
+    def _tally(self, key: Key, added: Buffer) -> None:
         for layer, state, action, slot in self._code.grid(*added.shape):
             with self._code.when((trials := added[layer, state, action, slot]) > 0):
                 position = ((layer * self._states + state) * self._actions + action) * self._slots + slot
-                reward = self._tables.reward[state, action, slot]
-                wins = binomial(self._code, key, position, trials, reward, 1 - reward)
-                self._estimates.count_wins(layer, (state, action), wins)
+                if self._tables.law is Bernoulli:
+                    reward = self._at(layer).reward[state, action, slot]
+                    tallies = [binomial(self._code, key, position, trials, reward, 1 - reward)]
+                else:
+                    tallies = normal_tallies(self._code, key, position, trials)
+                self._estimates.tally(layer, (state, action, slot), tallies)
+
+    def _at(self, step: Value) -> Any:
+        return self._tables.at_step(step, Buffer.row)
 
     def _begin(self, starts: Buffer) -> None:
         for state in self._code.loop(self._states):
@@ -131,7 +141,7 @@ class Flows:
         return here
 
     def _arrive(self, step: Value, outcome: tuple[Index, ...], flow: Value) -> None:
-        self._here[(step + 1) & 1, self._tables.successor[outcome]] += flow
+        self._here[(step + 1) & 1, self._at(step).successor[outcome]] += flow
 
     def _chance(self, step: Value, state: Value, action: Index) -> Value:
         if self._is_random:

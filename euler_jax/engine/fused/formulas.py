@@ -1,16 +1,19 @@
 """A count-based agent as the kernel sees it: one graph from a pair's numbers to its bounds."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from euler_jax.agents import CountAgent, Moments, Pair, Setting
+from euler_jax.agents import CountAgent, Moments, Pair
 from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.rules import bracket_of, plays_at_random, undeclared
+from euler_jax.engine.state import counts_per_step
 from euler_jax.engine.tables import Shape
 
 PAIR = ("visits", "mean_reward", "reward_variance")
@@ -36,7 +39,8 @@ class Formulas(NamedTuple):
     @classmethod
     def of(cls, agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> "Formulas":
         graph = Graph.of(lambda: _outputs(agent, shape, floats, whole_numbers))
-        flags = agent.per_step, agent.pools_steps, agent.has_lower, agent.has_upper, agent.exploration is not None
+        counting = counts_per_step(agent, shape), agent.pools_steps and not shape.staged
+        flags = *counting, agent.has_lower, agent.has_upper, agent.exploration is not None
         return cls(graph, agent.tie_break, *map(bool, (*flags, plays_at_random(agent))))
 
 
@@ -45,13 +49,9 @@ def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -
     numbers, structure = jax.tree.flatten(agent)
     lanes, pairs = (2,), (shape.states, shape.actions, 2)
     agent = jax.tree.unflatten(structure, [given(f"option {index}", floats, lanes) for index in range(len(numbers))])
-    setting = Setting(
-        states=shape.states,
-        actions=shape.actions,
-        horizon=shape.horizon,
-        planned_episodes=given("planned_episodes", floats),
-        episode=given("episode", whole_numbers),
-    )
+    numbers = {"planned_episodes": given("planned_episodes", floats), "episode": given("episode", whole_numbers)}
+    mask = given("available", bool, pairs) if shape.mask else np.True_
+    setting = dataclasses.replace(shape.setting(), **numbers, mask=mask)
     steps_left = given("steps_left", floats)
     moments = {name: given(name, floats, pairs) for name in _MOMENTS}
     prepared = agent.prepare(Pair(**{name: given(name, floats, pairs) for name in PAIR}), setting)

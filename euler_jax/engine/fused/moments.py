@@ -15,7 +15,7 @@ Inputs = dict[str, Value | Callable[..., Value]]
 
 @dataclass(frozen=True)
 class Successors:
-    """The first `slots` outcomes of a pair at a step. Any others have weight 0, so leaving them out changes no bit."""
+    """The first `slots` outcomes of a pair, in one step's tables. The rest have weight 0, and change no bit."""
 
     code: Code
     tables: Any
@@ -84,7 +84,7 @@ class Successors:
         return self.estimates.frequency[self.estimates.layer(self.step), *self.pair, slot]
 
     def _row(self, slot: Index) -> Row:
-        return self.rows.after(self.step, (*self.pair, slot))
+        return self.rows.after(self.step, self.tables.successor, (*self.pair, slot))
 
     @property
     def _floats(self) -> Any:

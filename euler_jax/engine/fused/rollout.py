@@ -11,11 +11,13 @@ from euler_jax.engine.noise import Stream
 
 
 def draw(code: Code, tile: Any, planner: Planner, episode: Value) -> list[Buffer]:
-    """An episode's random numbers: for moves, for coins and, if the policy is random, for actions."""
+    """An episode's random numbers: for moves, for rewards and, if the policy is random, for actions."""
     horizon, is_random = tile.tables.gaps.shape[0], len(planner.policy.shape) == 3
+    key = key_of(tile, Stream.ENVIRONMENT)
     drawn = moves, coins, *choices = [code.scratch(UINT, horizon + 1) for _ in range(2 + is_random)]
     for step in code.across(horizon + 1):
-        moves[step], coins[step] = noise.draws(key_of(tile, Stream.ENVIRONMENT), episode, step)
+        moves[step], coin = noise.draws(key, episode, step)
+        coins[step] = inline(tile.tables.law.draw, coin, key, episode, horizon + 1 + step)
         for table in choices:
             table[step] = noise.draws(key_of(tile, Stream.ACTIONS), episode, step)[0]
     return drawn
@@ -30,14 +32,17 @@ def play(code: Code, tile: Any, planner: Planner, episode: Value, drawn: list[Bu
     horizon, slots, here = tables.gaps.shape[0], tables.successor.shape[-1], code.private(INT)
     here.value = start = _first_state(code, tables, episode, moves[horizon])
     for step in code.loop(horizon):
+        tables = tile.tables.at_step(step, Buffer.row)
         for lane in code.loop(code.lanes):
             state, policy = here.lane(lane).value, planner.policy.lane(lane)
             action = _sample(policy, (step, state), choices[0].lane(lane)[step]) if choices else policy[step, state]
             slot = _passed(tables.threshold.lane(lane), (state, action), slots - 1, moves.lane(lane)[step])
             estimates.count(step, (state, action, slot), 1, lane)
-            if tables.coin is not None:
-                won = coins.lane(lane)[step] < tables.coin.lane(lane)[state, action, slot]
-                estimates.count_wins(step, (state, action), won.astype(INT), lane)
+            if tables.parameter is not None:
+                tallies = inline(
+                    tables.law.tally, coins.lane(lane)[step], tables.parameter.lane(lane)[state, action, slot]
+                )
+                estimates.tally(step, (state, action, slot), tallies, lane)
             here.lane(lane).value = tables.successor.lane(lane)[state, action, slot]
     return start
 

@@ -21,13 +21,13 @@ class Row(NamedTuple):
 class Rows:
     """Rows for two steps, which take turns, when all lanes have the same successors: a lookup is a vector's load."""
 
-    def __init__(self, code: Code, successor: Buffer, floats: np.dtype) -> None:
-        self._code, self._successor = code, successor
-        self._table = code.records(floats, 2, successor.shape[0], len(Row._fields))
+    def __init__(self, code: Code, states: int, floats: np.dtype) -> None:
+        self._code = code
+        self._table = code.records(floats, 2, states, len(Row._fields))
 
     @staticmethod
     def of(code: Code, successor: Buffer, floats: np.dtype) -> "Rows":
-        return (Rows if 1 in (successor.width, code.lanes) else _RowsByLane)(code, successor, floats)
+        return (Rows if 1 in (successor.width, code.lanes) else _RowsByLane)(code, successor.shape[-3], floats)
 
     def clear(self, step: int) -> None:
         for state in self._code.across(self._table.shape[1]):
@@ -41,9 +41,9 @@ class Rows:
     def load(self, step: Index, state: Index) -> Row:
         return Row(*(self._table[step & 1, state, field] for field in range(len(Row._fields))))
 
-    def after(self, step: Index, outcome: tuple[Index, ...]) -> Row:
+    def after(self, step: Index, successor: Buffer, outcome: tuple[Index, ...]) -> Row:
         """The row of the state to which an outcome at this step leads."""
-        return self.load(step + 1, self._successor[outcome])
+        return self.load(step + 1, successor[outcome])
 
 
 class _RowsByLane(Rows):
@@ -55,13 +55,13 @@ class _RowsByLane(Rows):
     def load(self, step: Index, state: Index) -> Row:
         return Row(*_transpose(super().load(step, state)))
 
-    def after(self, step: Index, outcome: tuple[Index, ...]) -> Row:
+    def after(self, step: Index, successor: Buffer, outcome: tuple[Index, ...]) -> Row:
         code, blocks = self._code, self._code.lanes // 4
         short = Buffer(code, self._table.pointer, self._table.dtype, (*self._table.shape, blocks), 4)
 
         def fetch(first: int) -> Value:
             lanes = range(first, code.lanes, 4)
-            parts = [short[(step + 1) & 1, self._successor.lane(lane)[outcome], first, lane // 4] for lane in lanes]
+            parts = [short[(step + 1) & 1, successor.lane(lane)[outcome], first, lane // 4] for lane in lanes]
             while len(parts) > 1:
                 parts = [shuffle(a, b, range(2 * a.width)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
             return parts[0]

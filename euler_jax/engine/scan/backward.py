@@ -3,15 +3,17 @@
 The planning sees only the estimates, and nothing of the true model.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from euler_jax.agents import Bracket, CountAgent, GeneralAgent, Setting
+from euler_jax.agents import Bracket, CountAgent, GeneralAgent, Pair, Setting
 from euler_jax.engine import faults, noise, rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import general
@@ -53,27 +55,30 @@ class _Carry(NamedTuple):
     bounds: Bracket
     regret: Float[Array, "states lanes"]
     violation: Float[Array, "states lanes"]  # NaN once a value has been: a flag would cost a loop of its own
-    gaps: Float[Array, "states actions #lanes"]  # fetched a step ahead: a loop that slices them is not vectorised
+    true: dict[str, Array]  # the step's own tables, fetched ahead: a loop that slices them is not vectorised
 
 
 def plan_and_score(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> ScoredPlan:
     agent, tables, setting, key = tile.agent, tile.tables, tile.setting(episode), tile.keys[Stream.AGENT]
     if isinstance(agent, CountAgent):
-        plan_step, fault = _planner(agent, estimate(runs.counts, tables), setting, key), 0
+        plan_step, fault = _planner(agent, estimate(runs.counts, tables)._replace(told=tables.told), setting, key), 0
     else:
         assert isinstance(agent, GeneralAgent)
         *plan, fault = general.plan(agent, runs.memory, setting, key)
         plan_step = _handed_over(plan, lambda bounds, policy: (bounds, policy, False))
 
+    def true(index: Array | int) -> dict[str, Array]:
+        return {name: getattr(tables, name)[index] for name in ("gaps", *("probability", "successor") * tables.staged)}
+
     def step(after: _Carry, index: Array) -> tuple[_Carry, tuple[Array, Bracket | None]]:
         bounds, policy, is_nan = plan_step(after.bounds, index)
-        regret = _regret(tables, after.gaps, policy, after.regret)
+        regret = _regret(tables._replace(**after.true), policy, after.regret)
         violation = rules.violation(after.violation, bounds, tables.optimal[index], setting.horizon - index)
         violation = jnp.where(is_nan, jnp.nan, violation)
-        return _Carry(bounds, regret, violation, tables.gaps[index - 1]), (policy, runs.plan and bounds)
+        return _Carry(bounds, regret, violation, true(index - 1)), (policy, runs.plan and bounds)
 
     zero, steps = jnp.zeros((setting.states, tile.lanes), tables.optimal.dtype), _steps(setting)
-    end = _Carry(Bracket(zero, zero), zero, zero, tables.gaps[-1])
+    end = _Carry(Bracket(zero, zero), zero, zero, true(-1))
     first, (policy, bounds) = lax.scan(step, end, steps, reverse=True, unroll=unroll)
     violation = maximum(first.violation)
     return ScoredPlan(policy, first.bounds, bounds, first.regret, violation, fault + faults.if_nan(violation))
@@ -81,7 +86,8 @@ def plan_and_score(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> S
 
 def plan_alone(agent: CountAgent, estimates: Estimates, setting: Setting, key: Array) -> tuple[Bracket, Array, Array]:
     """One run's bounds and policy at every step, and its fault, from estimates with one lane and with no model."""
-    plan_step = _planner(agent, estimates, setting, key[:, None])
+    in_a_lane = dataclasses.replace(setting, mask=None if setting.mask is None else setting.available[..., None])
+    plan_step = _planner(agent, estimates, in_a_lane, key[:, None])
 
     def step(following: Bracket, index: Array) -> tuple[Bracket, tuple]:
         planned = plan_step(following, index)
@@ -98,7 +104,7 @@ def at_start(bounds: Bracket, tables: Tables) -> Bracket:
     return Bracket(*(total(jnp.multiply, bound, tables.start) for bound in bounds))
 
 
-def _regret(tables: Tables, gaps: Array, policy: Array, following: Array) -> Float[Array, "states lanes"]:
+def _regret(tables: Tables, policy: Array, following: Array) -> Float[Array, "states lanes"]:
     """D_t(s) = gap_t(s, pi) + p . D_{t+1}.
 
     Unlike V* - V^pi it is never negative, is exactly 0 for an optimal policy, and keeps its relative precision.
@@ -108,7 +114,7 @@ def _regret(tables: Tables, gaps: Array, policy: Array, following: Array) -> Flo
         return total(lambda chance, state: chance * pick(following, state), probability, successor)
 
     # Three orders of one sum. They differ only in speed, since choosing an action adds exact zeros.
-    lists = tables.probability, tables.successor
+    gaps, lists = tables.gaps, (tables.probability, tables.successor)
     if rules.is_random(policy) or (is_shared(tables.successor) and tables.successor[0].size > _MOST_UNROLLED):
         return under(policy, gaps + later(*lists))[0]
     if is_shared(tables.successor):
@@ -133,7 +139,7 @@ class _Row(NamedTuple):
 
 def _planner(agent: CountAgent, estimates: Estimates, setting: Setting, key: UInt32[Array, "2 lanes"]) -> PlanStep:
     """The body of the scan over steps. `key` serves the agent's own draws."""
-    by_step, steps = None if agent.pools_steps else estimates.steps, _steps(setting)
+    by_step, steps = None if agent.pools_steps and not setting.stage_dependent else estimates.steps, _steps(setting)
     step, dtype = _backup(agent, estimates, setting, key, by_step), estimates.frequency.dtype
 
     def declared(bounds: Bracket, policy: Array) -> tuple[Bracket, Array, Array]:
@@ -172,7 +178,12 @@ def _handed_over(plan: Any, finish: Callable[[Bracket, Array], Any]) -> PlanStep
 def _backup(
     agent: CountAgent, estimates: Estimates, setting: Setting, key: UInt32[Array, "2 lanes"], by_step: Steps | None
 ) -> Callable[[_Values, _Row, Array], tuple[_Values, Array]]:
-    once = None if by_step else agent.prepare(estimates.pair, setting)
+    mask_by_step = setting.mask is not None and setting.mask.ndim == 4
+
+    def prepare(pair: Pair, mask: Array | None) -> Any:
+        return agent.prepare(pair, dataclasses.replace(setting, mask=np.True_ if mask is None else mask))
+
+    once = None if by_step or mask_by_step else prepare(estimates.pair, setting.mask)
 
     def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array]:
         steps_left = (setting.horizon - index).astype(estimates.frequency.dtype)
@@ -192,24 +203,31 @@ def _backup(
             fewest=after.fewest_visits,
             normal=row.noise,
         )
-        prepared = agent.prepare(now.pair, setting) if by_step else once
+        mask = setting.available[index] if mask_by_step else setting.mask
+        prepared = prepare(now.pair, mask) if by_step or mask_by_step else once
         values = rules.bracket_of(agent, prepared, moments(now, following, steps_left, extras))
         values = Bracket(*(jnp.broadcast_to(bound, now.pair.visits.shape).astype(steps_left.dtype) for bound in values))
         limits = agent.limits(steps_left, setting)
         if agent.tie_break == "shared":
-            bounds, policy = share(values, *limits)
+            bounds, policy = share(values, *limits, mask)
         else:
-            bounds, policy = choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index))
+            bounds, policy = choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index), mask)
         bounds = bounds._replace(upper=jnp.where(rules.any_nan(*limits), jnp.nan, bounds.upper))
+        told = None if estimates.told is None else estimates.told[index]
+        if told is not None:
+            bounds = Bracket(*(rules.told_or(bound, told) for bound in bounds))
         if agent.exploration is None and after.fewest_visits is None:
             return _Values(bounds), policy
 
         chances = chances_of(policy, setting.actions, steps_left.dtype)
         fewest = after.fewest_visits
         if fewest is not None:
-            fewest = jnp.minimum(fewest, minimum(minimum(jnp.where(chances > 0, now.pair.visits, jnp.inf))))
+            played = chances > 0 if told is None else (chances > 0) & jnp.isnan(told)[:, None]
+            fewest = jnp.minimum(fewest, minimum(minimum(jnp.where(played, now.pair.visits, jnp.inf))))
         if agent.exploration is not None:
-            policy = rules.explore(chances, agent.exploration, setting.actions)
+            offered = setting.actions if mask is None else mask.sum(axis=1, keepdims=True).astype(chances.dtype)
+            policy = rules.explore(chances, agent.exploration, offered)
+            policy = policy if mask is None else jnp.where(mask, policy, 0)
         return _Values(bounds, fewest), policy
 
     return step

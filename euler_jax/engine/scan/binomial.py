@@ -1,4 +1,4 @@
-"""Binomial and multinomial draws, in a few whole-array passes."""
+"""Binomial and multinomial draws, and sums of normal ones, in a few whole-array passes."""
 
 import math
 
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, UInt32
 
 from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat, chance_of_none, rarer_chance, unit
 from euler_jax.engine.noise import threefry
+from euler_jax.engine.rewards import Gaussian
 
 Key = UInt32[Array, "2 lanes"]
 
@@ -53,9 +54,21 @@ def multinomial(
     return shares.at[..., -1, :].set(left)
 
 
+def normal_tallies(key: Key, draws: Float[Array, "... lanes"]) -> tuple[Array, ...]:
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, found = state
+        return number + 2, jnp.where(found < 0, Gaussian.chi_square(draws, key, _positions(draws.shape), number), found)
+
+    _, found = lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.uint32(1), jnp.full_like(draws, -1)))
+    return Gaussian.tally_many(draws, key, _positions(draws.shape), found)
+
+
+def _positions(shape: tuple[int, ...]) -> UInt32[Array, "... 1"]:
+    return jnp.arange(math.prod(shape[:-1]), dtype=jnp.uint32).reshape(*shape[:-1], 1)
+
+
 def _uniform(key: Key, shape: tuple[int, ...], attempt: Array | int) -> Float[Array, "... lanes"]:
-    position = jnp.arange(math.prod(shape[:-1]), dtype=jnp.uint32).reshape(*shape[:-1], 1)
-    return unit(*threefry(key, position, jnp.asarray(attempt, jnp.uint32)))
+    return unit(*threefry(key, _positions(shape), jnp.asarray(attempt, jnp.uint32)))
 
 
 def _inversion(key: Array, n: Array, p: Array) -> Array:

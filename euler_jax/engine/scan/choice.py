@@ -13,27 +13,36 @@ from euler_jax.engine import rules
 from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan.lanes import Arrays, fold, sums
 
+_LAST = 2**31 - 1  # of the ranks
+
 
 def choose(
-    tie_break: str, values: Bracket, floor: Array | float, cap: Array | float, draws: Callable[[], Array]
+    tie_break: str,
+    values: Bracket,
+    floor: Array | float,
+    cap: Array | float,
+    draws: Callable[[], Array],
+    mask: Array | None,
 ) -> tuple[Bracket, Int[Array, "states lanes"]]:
     """Each state's bounds and its one best action."""
     actions, score = values.upper.shape[1], rules.score(values.upper, cap, tie_break)
     rank = lax.broadcasted_iota(jnp.int32, score.shape, 1)
     if tie_break == "random":
         rank += rules.random_rank(draws(), actions) * actions
+    if mask is not None:
+        score, rank = jnp.where(mask, score, -jnp.inf), jnp.where(mask, rank, _LAST)
 
     def better(one: Arrays, other: Arrays) -> Arrays:
         wins = rules.beats(other[0], one[0], other[1], one[1])
         return tuple(lax.select(wins, b, a) for a, b in zip(one, other, strict=True))
 
-    score, rank, lower = fold(better, (-jnp.inf, 2**31 - 1, 0), (score, rank, values.lower))
+    score, rank, lower = fold(better, (-jnp.inf, _LAST, 0), (score, rank, values.lower))
     action = rank % actions if tie_break == "random" else rank
     return Bracket(rules.clip(lower, floor, cap), rules.clip(score, floor, cap)), action
 
 
 def share(
-    values: Bracket, floor: Array | float, cap: Array | float
+    values: Bracket, floor: Array | float, cap: Array | float, mask: Array | None
 ) -> tuple[Bracket, Float[Array, "states actions lanes"]]:
     """Each state's bounds, and equal chances for all its best actions."""
     lower, upper = (rules.clip(bound, floor, cap) for bound in values)
@@ -48,7 +57,10 @@ def share(
         return best, *map(lax.add, *kept)
 
     parts = upper, jnp.ones_like(upper), lower, *map(jnp.asarray, masks)
-    best, count, lower, *words = fold(pool, (-jnp.inf, *[0] * (len(parts) - 1)), parts)
+    neutral = -jnp.inf, *[0] * (len(parts) - 1)
+    if mask is not None:
+        parts = tuple(jnp.where(mask, part, absent) for part, absent in zip(parts, neutral, strict=True))
+    best, count, lower, *words = fold(pool, neutral, parts)
     tied = (jnp.stack(words, axis=1).repeat(32, axis=1)[:, : len(bit)] >> bit[:, None]) & 1
     return Bracket(lower / count, best), jnp.where(tied == 1, 1 / count[:, None], 0)
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from euler_jax.agents import Pair
-from euler_jax.engine import rules
 from euler_jax.engine.scan.lanes import accumulate, total
 from euler_jax.engine.scan.rollout import Path
 from euler_jax.engine.state import Counts
@@ -44,45 +43,51 @@ class Estimates(NamedTuple):
     pair: Pair
     steps: Steps | None = None
     ending: Ending | None = None
+    told: Float[Array, "horizon states #lanes"] | None = None
 
 
 def visits_of(counts: Counts) -> Int[Array, "*horizon states actions lanes"]:
     return total(lambda count: count, counts.outcomes)
 
 
-def count(counts: Counts, path: Path) -> Counts:
+def count(counts: Counts, tables: Tables, path: Path) -> Counts:
     """With one more episode."""
-    outcome, wins = path.outcome, counts.wins
-    if counts.per_step:
+    outcome = path.outcome
+    if counts.per_step and not tables.staged:
         outcome += jnp.arange(len(outcome), dtype=jnp.int32)[:, None] * counts.outcomes[0, ..., 0].size
-    if wins is not None and path.won is not None:
-        wins = accumulate(wins, outcome // counts.outcomes.shape[-2], path.won)
-    return Counts(accumulate(counts.outcomes, outcome, jnp.ones_like(outcome)), wins)
+    tallied = outcome if tables.law.by_outcome else outcome // counts.outcomes.shape[-2]
+    tallies = tuple(
+        accumulate(tally, tallied, added) for tally, added in zip(counts.tallies, path.tallies, strict=True)
+    )
+    return Counts(accumulate(counts.outcomes, outcome, jnp.ones_like(outcome)), tallies)
 
 
 def estimate(counts: Counts, tables: Tables) -> Estimates:
     """The tables only say what each counted outcome was: one never seen has weight 0."""
     if counts.per_step:
         return _by_step(counts, tables)
-    dtype, visits = tables.probability.dtype, visits_of(counts)
+    dtype, visits, law, tallies = tables.probability.dtype, visits_of(counts), tables.law, counts.tallies
     divisor = jnp.maximum(visits, 1).astype(dtype)
     frequency = counts.outcomes.astype(dtype) / divisor[..., None, :]
-    if counts.wins is None:
-        # Offsets from one reward are exactly 0 when all outcomes pay alike, so equal pairs stay tied.
-        base = tables.reward[:, :, 0]
-        offset = tables.reward - base[:, :, None]
-        shift = total(jnp.multiply, frequency, offset)
-        variance = total(lambda weight, x, mean: weight * (x - mean) ** 2, frequency, offset, shift[..., None, :])
-        mean = jnp.where(visits > 0, base + shift, 0)
-    else:
-        mean, variance = rules.coin_moments(counts.wins, visits, divisor)
+    # Offsets from one reward are exactly 0 when all outcomes pay alike, so equal pairs stay tied.
+    base = tables.reward[:, :, 0]
+    offset = tables.reward - base[:, :, None]
+    shift = total(jnp.multiply, frequency, offset)
+    variance = total(lambda weight, x, mean: weight * (x - mean) ** 2, frequency, offset, shift[..., None, :])
+    if law.by_outcome:
+        terms = law.terms(counts.outcomes, offset - shift[..., None, :], tables.parameter, *tallies)
+        tallies = tuple(total(lambda term: term, each) for each in terms)
+    mean, variance = law.moments(jnp.where(visits > 0, base + shift, 0), variance, visits, divisor, *tallies)
     pair = Pair(visits=visits.astype(dtype), mean_reward=mean, reward_variance=variance)
     return Estimates(tables.successor, frequency, pair)
 
 
 def _by_step(counts: Counts, tables: Tables) -> Estimates:
-    pooled = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), counts)
+    """Pooled estimates mean nothing on a stage-dependent model, and there give only their shapes."""
+    pooled, final = jax.tree.map(lambda table: table.sum(axis=0, dtype=table.dtype), counts), tables.at_step(-1)
     departures = total(lambda count: count, visits_of(counts))
-    last = accumulate(jnp.zeros_like(departures[0]), tables.successor, counts.outcomes[-1])
+    last = accumulate(jnp.zeros_like(departures[0]), final.successor, counts.outcomes[-1])
     arrivals = jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
-    return estimate(pooled, tables)._replace(steps=Steps(counts, lambda row: estimate(row, tables), arrivals))
+    lists = {name: getattr(tables, name) for name in ("successor", "reward", "parameter") if tables.staged}
+    steps = Steps((counts, lists), lambda row: estimate(row[0], final._replace(**row[1])), arrivals)
+    return estimate(pooled, final)._replace(steps=steps)

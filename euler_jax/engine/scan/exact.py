@@ -21,7 +21,7 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> Run
     if isinstance(tile.agent, GeneralAgent):
         memory = general.update(tile.agent, memory, tile.setting(episode), tile.tables, path)
     return Runs(
-        counts=estimates.count(runs.counts, path),
+        counts=estimates.count(runs.counts, tile.tables, path),
         memory=memory,
         ledger=runs.ledger.add(pick(plan.regret, path.start), plan.violation, episode),
         first=plan.first,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.engine import noise, rules
 from euler_jax.engine.noise import Stream
@@ -14,20 +14,21 @@ from euler_jax.engine.tables import Tables
 
 
 class Path(NamedTuple):
-    """An episode as its first state, then a row-major index into the outcome lists for each step."""
+    """An episode as its first state, and for each step a row-major index into the outcome lists, and its tallies."""
 
     start: Int[Array, " lanes"]
     outcome: Int[Array, "horizon lanes"]
-    won: Bool[Array, "horizon lanes"] | None
+    tallies: tuple[Int[Array, "horizon lanes"], ...]
 
 
 def rollout(
     tables: Tables, policy: Array, keys: UInt32[Array, "streams 2 lanes"], episode: Array, unroll: int = 1
 ) -> Path:
-    """Step t uses the environment's draws at position t, and the first state those at position H."""
-    horizon, (states, actions, outcomes, _) = len(policy), tables.successor.shape
+    """Step t uses the environment's draws at positions t and H + 1 + t, and the first state those at position H."""
+    horizon, (states, actions, outcomes, _) = len(policy), tables.successor.shape[-4:]
     steps = jnp.arange(horizon, dtype=jnp.int32)
     moves, coins = noise.draws(keys[Stream.ENVIRONMENT], episode, steps[:, None])
+    coins = tables.law.draw(coins, keys[Stream.ENVIRONMENT], episode, horizon + 1 + steps[:, None])
     choices = noise.draws(keys[Stream.ACTIONS], episode, steps[:, None])[0] if rules.is_random(policy) else None
 
     def step(state: Array, now: tuple[Array, Array, Array, Array | None]) -> tuple[Array, tuple]:
@@ -37,11 +38,11 @@ def rollout(
             action = pick(policy, row)
         else:
             action = _sample(pick(policy, row * actions + jnp.arange(actions, dtype=jnp.int32)[:, None]), choice)
-        first = (state * actions + action) * outcomes
+        first = ((row if tables.staged else state) * actions + action) * outcomes
         slots = jnp.arange(max(outcomes - 1, 1), dtype=jnp.int32)[:, None]
         outcome = first + total(lambda slot: (move >= pick(tables.threshold, first + slot)).astype(jnp.int32), slots)
-        won = None if tables.coin is None else coin < pick(tables.coin, outcome)
-        return pick(tables.successor, outcome), (outcome, won)
+        tallies = () if tables.parameter is None else tables.law.tally(coin, pick(tables.parameter, outcome))
+        return pick(tables.successor, outcome), (outcome, tallies)
 
     start = _first_state(tables, keys[Stream.ENVIRONMENT], episode, horizon)
     _, taken = lax.scan(step, start, (steps, moves, coins, choices), unroll=max(unroll, 4))

@@ -12,7 +12,7 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.compiler.targets import team
+from euler_jax.compiler.targets import ptx, team
 from euler_jax.engine.cuda import engine
 from tests.engine.cuda.emulator import Driver, cards
 from tests.engine.fused.test_agreement import AGENTS, WIDE, Sharing, ragged
@@ -62,10 +62,10 @@ def test_every_kind_of_model_has_the_cpus_bits(mdps, seeds):
     assert_has_the_cpus_bits([EULER, agents.Euler(bonus_scale=0.003)], mdps, seeds=seeds)
 
 
-def test_more_states_than_threads_have_the_cpus_bits():
-    mdp = ej.envs.garnet(520, 2, 2, 3, reward_noise="bernoulli")
-    launch = assert_has_the_cpus_bits(EULER, mdp, 8, checkpoints=[8], machine={"proved": False})
-    assert (launch.threads, launch.blocks) == (512, 32)
+def test_more_states_than_threads_have_the_cpus_bits(monkeypatch):
+    monkeypatch.setattr(ptx, "_MOST_THREADS", 3)
+    launch = assert_has_the_cpus_bits(machine={"room": 2**16})  # a room for which no kernel has been written yet
+    assert (launch.threads, launch.blocks) == (3, 32)
 
 
 def test_a_block_shrinks_to_fit_shared_memory_and_then_uses_global_memory():

@@ -1,0 +1,150 @@
+"""The laws by which a reward is paid, given its mean: one draw, many draws, and what is estimated from them.
+
+A run keeps integer tallies beside its counts, so no sum is ever rounded or depends on its order. All is elementwise.
+What the recorder calls on the host is in plain operators.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from euler_jax.compiler.elementary import log
+from euler_jax.engine import noise
+from euler_jax.engine.binomial import unit
+from euler_jax.mdp import MDP
+
+_TICKS = 4096  # in a standard deviation. A sum of 2^31 normal draws then fits in 32 bits, with 8 deviations to spare.
+
+
+class Law:
+    """Rewards that are paid exactly, and the base of the others.
+
+    Attributes:
+        tallies: How many a run keeps.
+        by_outcome: Whether each outcome has its own, and not only each pair.
+    """
+
+    tallies, by_outcome = 0, False
+
+    @staticmethod
+    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray | None:
+        """What the other methods need to know of each outcome, from its rescaled mean."""
+        return None
+
+    @staticmethod
+    def draw(coin: Array, key: Any, episode: Array, position: Array) -> Array:
+        """A step's 32 random bits. `coin` came with its move; more can be had at `position`."""
+        return coin
+
+    @staticmethod
+    def tally(drawn: Array, parameter: Array) -> tuple[Array, ...]:
+        """What one step adds to each tally."""
+        return ()
+
+    @staticmethod
+    def paid(mean: Any, parameter: Any, *tallies: Any) -> Any:
+        """The sum of the rewards that added these tallies, and whose means add up to `mean`."""
+        return mean
+
+    @staticmethod
+    def terms(count: Any, deviation: Any, parameter: Any, *tallies: Any) -> tuple[Any, ...]:
+        """With `by_outcome`, what is summed over a pair's outcomes. `deviation` is from the mean of their means."""
+        return ()
+
+    @staticmethod
+    def moments(mean: Any, variance: Any, visits: Any, divisor: Any, *sums: Any) -> tuple[Any, Any]:
+        """Of a pair's rewards, from those of its outcomes' means, and its tallies or the sums of their `terms`."""
+        return mean, variance
+
+
+class Bernoulli(Law):
+    """Pays 1 with the mean as its chance, and otherwise 0. It tallies the wins."""
+
+    tallies = 1
+
+    @staticmethod
+    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray:
+        return noise.thresholds(reward)
+
+    @staticmethod
+    def tally(drawn: Array, parameter: Array) -> tuple[Array, ...]:
+        return ((drawn < parameter).astype(jnp.int32),)
+
+    @staticmethod
+    def paid(mean: Any, parameter: Any, *tallies: Any) -> Any:
+        return tallies[0]
+
+    @staticmethod
+    def moments(mean: Any, variance: Any, visits: Any, divisor: Any, *sums: Any) -> tuple[Any, Any]:
+        """Losses are counted, since 1 - mean loses the digits of few."""
+        share = sums[0].astype(divisor.dtype) / divisor
+        return share, share * ((visits - sums[0]).astype(divisor.dtype) / divisor)
+
+
+class Gaussian(Law):
+    """Adds sd z, for a standard normal z in whole ticks. It tallies z and z^2 - 1, whose sums both stay small."""
+
+    tallies, by_outcome = 2, True
+
+    @staticmethod
+    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray:
+        by_step = np.reshape(mdp.reward_sd, (-1, 1, 1, 1)) / mdp.reward_range.span  # type: ignore[arg-type]
+        return (by_step + np.zeros_like(reward)).reshape(reward.shape).astype(dtype)
+
+    @staticmethod
+    def draw(coin: Array, key: Any, episode: Array, position: Array) -> Array:
+        normal, _ = noise.normals(*noise.words(key, episode, position))
+        return lax.bitcast_convert_type(jnp.rint(normal * _TICKS).astype(jnp.int32), jnp.uint32)
+
+    @staticmethod
+    def tally(drawn: Array, parameter: Array) -> tuple[Array, ...]:
+        ticks = lax.bitcast_convert_type(drawn, jnp.int32)
+        return ticks, ((ticks * ticks + _TICKS // 2) >> _TICKS.bit_length() - 1) - _TICKS
+
+    @staticmethod
+    def paid(mean: Any, parameter: Any, *tallies: Any) -> Any:
+        return mean + parameter * (tallies[0].astype(parameter.dtype) / _TICKS)
+
+    @staticmethod
+    def terms(count: Any, deviation: Any, parameter: Any, *tallies: Any) -> tuple[Any, ...]:
+        total, excess = (tally.astype(parameter.dtype) / _TICKS for tally in tallies)
+        squares = parameter * parameter * (excess + count.astype(parameter.dtype))
+        return parameter * total, squares + 2 * deviation * parameter * total
+
+    @staticmethod
+    def moments(mean: Any, variance: Any, visits: Any, divisor: Any, *sums: Any) -> tuple[Any, Any]:
+        shift = sums[0] / divisor
+        variance = variance + sums[1] / divisor - shift * shift
+        return mean + shift, abs(variance) * ((variance > 0) & (visits > 1))
+
+    @staticmethod
+    def chi_square(draws: Array, key: Any, position: Array, attempt: Array) -> Array:
+        """One attempt at the spread of that many z about their mean; negative if it is rejected.
+
+        It is Marsaglia and Tsang's draw of a gamma variable (2000), which holds from two degrees of freedom.
+        """
+        normal, _ = noise.normals(*noise.threefry(key, position, attempt))
+        x, d = normal.astype(draws.dtype), jnp.maximum(draws - 1, 2) / 2 - 1 / 3
+        step = x / jnp.sqrt(9 * d)
+        grown = step * (3 + step * (3 + step))  # (1 + step)^3 - 1, with its digits kept where d is huge
+        bound = x * x / 2 + d * (3 * log(jnp.maximum(1 + step, 1e-300), step) - grown)
+        accepted = (step > -1) & (log(unit(*noise.threefry(key, position, attempt + 1))) < bound)
+        return jnp.where(draws > 2, jnp.where(accepted, 2 * d * (1 + grown), -1), (draws == 2) * x * x)
+
+    @staticmethod
+    def tally_many(draws: Array, key: Any, position: Array, chi_square: Array) -> tuple[Array, ...]:
+        """What that many steps add. The sum of the z is normal, and independent of their spread about its mean."""
+        normal = noise.normals(*noise.threefry(key, position, jnp.uint32(0)))[0].astype(draws.dtype)
+        excess = (draws > 0) * normal * normal + chi_square - draws
+        return jnp.rint(normal * jnp.sqrt(draws) * _TICKS), jnp.rint(excess * _TICKS)
+
+
+LAWS: dict[str, type[Law]] = {"none": Law, "bernoulli": Bernoulli, "gaussian": Gaussian}
+
+
+def law_of(parameter: Any) -> type[Law]:
+    """A table of parameters says by its type whose it is."""
+    return Law if parameter is None else Gaussian if parameter.dtype.kind == "f" else Bernoulli

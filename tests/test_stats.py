@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
+from euler_jax.results.variables import ON_REQUEST, variables_of
 
 
 def test_confidence_band_is_students_interval():
@@ -84,3 +85,62 @@ def test_comparisons_name_what_is_wrong():
         ej.stats.slope(values)
     with pytest.raises(ej.InputError, match="no agent dimension"):
         ej.stats.ranking(values.sel(agent="a0"))
+
+
+@pytest.mark.parametrize("missing", [slice(None), 0], ids=["all runs", "one run"])
+def test_an_agent_with_missing_runs_is_unranked_and_last(missing):
+    final = np.array([0.0, 5, 3])[:, None, None, None] + np.zeros((1, 4, 1))
+    final[0, :, missing] = np.nan
+    table = ej.stats.ranking(curves(final).isel(instance=0))
+    assert table.index.tolist() == ["a2", "a1", "a0"] and table.loc["a0"].isna().all()
+    assert table[["rank", "behind_low"]].values[:2].tolist() == [[1, 0], [2, 2]]
+
+
+def test_nobody_is_ranked_on_an_instance_with_no_runs():
+    table = ej.stats.ranking(curves(np.full((2, 1, 3, 1), np.nan)))
+    assert table.isna().all(axis=None)
+
+
+STATISTICS = {
+    "confidence": ej.stats.confidence_band,
+    "quantile": ej.stats.quantile_band,
+    "tail": lambda values: ej.stats.tail_probability(values, above=0),
+    "slope": ej.stats.slope,
+    "over instances": lambda values: ej.stats.quantile_band(values, over="instance"),
+}
+
+
+@pytest.mark.parametrize("statistic", STATISTICS.values(), ids=STATISTICS)
+@pytest.mark.parametrize("marked_by", ["-1", "finished"])
+def test_a_missing_run_makes_a_statistic_nan_for_its_agent_only(statistic, marked_by):
+    values = curves(np.full((2, 1, 3, 2), 4), episode=[1, 2]).rename("violations")
+    values[0, 0, 0] = -1
+    if marked_by == "finished":
+        values = values.assign_coords(finished=values.isel(episode=0, drop=True) >= 0) > 0
+    band = statistic(values).to_dataarray()
+    assert band.sel(agent="a0").isnull().all() and band.sel(agent="a1").notnull().all()
+
+
+def test_a_paired_difference_does_not_subtract_a_missing_count():
+    values = curves(np.array([-1, 3])[:, None, None, None] * np.ones((1, 3, 1), int)).rename("violations")
+    assert ej.stats.paired_difference(values, "a0", "a1").to_dataarray().isnull().all()
+
+
+def test_minus_one_is_absent_in_each_integer_array_of_a_result_and_a_number_elsewhere():
+    def mean(name):
+        return ej.stats.confidence_band(xr.DataArray([-1, 3], dims="seed", name=name))["centre"].item()
+
+    integers = [name for name, v in variables_of(ON_REQUEST, leaps=True).items() if np.dtype(v.dtype).kind == "i"]
+    assert np.isnan([mean(name) for name in integers]).all() and mean("mine") == 1
+
+
+def test_no_run_is_below_a_threshold_of_nan():
+    assert ej.stats.tail_probability(xr.DataArray([1.0, 2], dims="seed"), above=np.nan)["centre"].isnull()
+
+
+def test_the_worst_case_is_not_chosen_by_violations_that_were_never_counted():
+    def measure(members, seeds):
+        return xr.DataArray(np.full((len(members), len(seeds)), -1), dims=("instance", "seed"), name="violations")
+
+    with pytest.raises(ej.InputError, match="cannot be ranked"):
+        ej.stats.worst_case(measure, [1, 2])

@@ -7,6 +7,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from euler_jax import stats
+from euler_jax.results.variables import ABSENT
 
 
 def show(runs: xr.Dataset, console: Console) -> None:
@@ -16,7 +17,7 @@ def show(runs: xr.Dataset, console: Console) -> None:
     title = f"{subject} on {runs['instance'].item()}, V* = {runs['optimal_value'].item():.6g}"
     console.print(Text(title, "bold"), soft_wrap=True)
     console.print(_course(runs.isel(agent=0)) if alone else _ranking(runs))
-    if alone and runs["upper"].notnull().any():
+    if alone and _bounded(runs):
         console.print(f"{_broken(runs)} of {runs.sizes['seed']:,} runs ever broke lower <= V* <= upper.")
     console.print()
 
@@ -47,8 +48,12 @@ def _agent(runs: xr.Dataset) -> str:
     return runs["agent"].item() + (f" [{runs['caveat'].item()}]" if runs["caveat"].item() else "")
 
 
+def _bounded(runs: xr.Dataset) -> bool:
+    return bool((runs["first_violation"] != ABSENT).all())
+
+
 def _broken(runs: xr.Dataset) -> str:
-    return f"{int((runs['first_violation'] > 0).sum()):,}" if runs["upper"].notnull().any() else "-"
+    return f"{int((runs['first_violation'] > 0).sum()):,}" if _bounded(runs) else "-"
 
 
 def _right(*headings: str) -> list[Column]:

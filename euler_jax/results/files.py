@@ -16,6 +16,7 @@ from xarray.backends import H5NetCDFStore
 from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
+from euler_jax.results.migration import migrated
 
 FORMAT_VERSION = 1
 
@@ -78,7 +79,7 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
     check_version(path, dataset.attrs["format_version"])
-    return dataset.drop_encoding()
+    return (migrated(dataset) if kind == "result" else dataset).drop_encoding()
 
 
 def check_version(path: Path, version: int) -> None:

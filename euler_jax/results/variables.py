@@ -7,6 +7,7 @@ import numpy as np
 
 RUN = ("agent", "instance", "seed")
 CURVE = (*RUN, "episode")
+ABSENT = -1  # what NaN is to an array of floats
 
 
 class Variable(NamedTuple):

@@ -1,7 +1,7 @@
 """Summaries and comparisons of runs. Intervals are pointwise: each holds at one checkpoint, not along a whole curve.
 
 Each interval takes `over`, the independent unit: "seed", or "instance" where the instances were sampled from a family.
-An instance then counts as the mean of its seeds.
+An instance then counts as the mean of its seeds. A statistic of runs of which any is missing is NaN.
 """
 
 from euler_jax.stats.bands import confidence_band, quantile_band, tail_probability

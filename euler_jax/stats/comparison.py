@@ -31,17 +31,19 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
 
     The columns are `rank`; `mean` with its t interval `low` and `high`; and `behind`, the paired difference from the
     leader, with `behind_low` and `behind_high`. The intervals do not allow for having chosen the leader from the data.
+    An agent whose mean is NaN, as when a run is missing, comes last and has a rank of NaN.
     """
     values = units(values, over)
     _agents(values)
     final = values.isel(episode=-1, missing_dims="ignore").reset_coords(drop=True)
     table = confidence_band(final, level=level, over=over).rename(centre="mean")
-    leader = final.isel(table["mean"].argmin(["agent"]), drop=True)  # type: ignore[arg-type]
+    leader = final.isel(table["mean"].fillna(np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
     for name, array in _bootstrap(final - leader, [over], np.mean, level).items():
         table["behind" if name == "centre" else f"behind_{name}"] = array
     better = table["mean"].rename(agent="rival") < table["mean"]
+    rank, known = 1 + better.sum("rival"), table["mean"].notnull()
     others = [str(dim) for dim in table.dims if dim != "agent"]
-    frame = table.assign(rank=1 + better.sum("rival")).to_dataframe([*others, "agent"])
+    frame = table.assign(rank=rank if known.all() else rank.where(known)).to_dataframe([*others, "agent"])
     return frame.reindex(columns=["rank", *table.data_vars]).sort_values([*others, "rank"], kind="stable")
 
 
@@ -56,7 +58,7 @@ def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95
     x = values[checks.choice("coordinate", against, [name for name in axes if values[name].dtype.kind in "iuf"])]
     if (x <= 0).any() or len(np.unique(x)) < 2:
         raise InputError(f"{against} must have two or more different values, all above 0, to fit a slope")
-    if (values.mean(over) <= 0).any():
+    if (values.mean(over, skipna=False) <= 0).any():
         raise InputError(f"some means are not above 0, so they have no logarithm; select a range of {against} without")
     centred = np.log(x.values) - np.log(x.values).mean()
 
@@ -82,7 +84,7 @@ def _bootstrap(values: xr.DataArray, core: list[str], statistic: Callable[..., A
         if sample.shape[-1] < 2:
             return centre, centre * np.nan, centre * np.nan
         low, high = bootstrap(
-            (sample,),
+            (np.where(np.isnan(sample), 0, sample),),  # SciPy would warn of NaN, and blame another cause
             statistic,
             n_resamples=_RESAMPLES,
             batch=max(1, _NUMBERS_AT_ONCE // sample.size),
@@ -91,7 +93,7 @@ def _bootstrap(values: xr.DataArray, core: list[str], statistic: Callable[..., A
             method="percentile",
             rng=np.random.default_rng(0),
         ).confidence_interval
-        return centre, low, high
+        return centre, *np.where(np.isnan(centre), np.nan, [low, high])
 
     confidence = 1 - 2 * tail(level)
     return band(*xr.apply_ufunc(interval, values, input_core_dims=[core], output_core_dims=[[], [], []]))

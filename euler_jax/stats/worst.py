@@ -8,6 +8,7 @@ import xarray as xr
 
 from euler_jax import checks
 from euler_jax.checks import InputError
+from euler_jax.stats.bands import measured
 
 Member = TypeVar("Member")
 Measure = Callable[[list[Member], range], xr.DataArray]
@@ -63,7 +64,7 @@ def _final(measure: Measure[Member], members: list[Member], seeds: range) -> xr.
     values = measure(members, seeds)
     if not isinstance(values, xr.DataArray):
         raise InputError(f"measure gave a {type(values).__name__}; return one variable, such as result['regret']")
-    values = values.isel(episode=-1, missing_dims="ignore")
+    values = measured(values).isel(episode=-1, missing_dims="ignore")
     if values.sizes.get("agent") == 1:
         values = values.isel(agent=0)
     if dict(values.sizes) != (wanted := {"instance": len(members), "seed": len(seeds)}):
@@ -71,5 +72,7 @@ def _final(measure: Measure[Member], members: list[Member], seeds: range) -> xr.
             f"measure gave the sizes {dict(values.sizes)}, not {wanted}; run one agent on what it is given"
         )
     if values.isnull().any():
-        raise InputError("measure gave NaN, so the members cannot be ranked; return a variable that this agent keeps")
+        raise InputError(
+            "measure gave NaN or missing runs, which cannot be ranked; return a variable that this agent keeps"
+        )
     return values

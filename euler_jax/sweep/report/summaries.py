@@ -12,9 +12,9 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.files import PathLike
-from euler_jax.results.variables import CURVE
+from euler_jax.results.variables import ABSENT, CURVE
 from euler_jax.simulation import numbered
-from euler_jax.stats.bands import tail
+from euler_jax.stats.bands import measured, tail
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.manifest import Manifest
 from euler_jax.sweep.store.reading import Piece, Reader
@@ -54,7 +54,7 @@ def summary(folder: PathLike, *, level: float = 0.95, partial: bool = False) -> 
     Returns:
         `regret`, `upper`, `lower` and the other curves, over (agent, environment, episode, statistic). The statistics
         are "mean", "std", "low" and "high". `over` names the unit, `units` counts them, `runs` counts the finished
-        runs, and `broken` those that ever broke lower <= V* <= upper.
+        runs, and `broken` those that ever broke lower <= V* <= upper. It is -1 where no run with bounds is finished.
     """
     share, reader = 1 - tail(level), Reader(Path(folder), checks.flag("partial", partial))
     tally = _Tally(reader.manifest)
@@ -76,19 +76,21 @@ class _Tally:
         self._names: list[str] = []
         self._open: dict[Cell, _Moments] = {}  # by agent and instance, until all its seeds are in
         self._closed: dict[Cell, _Moments] = {}  # by agent and environment
-        self._runs, self._broken = np.zeros((2, *self._shape), np.int64)
+        self._runs, self._bounded, self._broken = np.zeros((3, *self._shape), np.int64)
 
     def add(self, piece: Piece) -> None:
         runs, seeds = piece.runs, piece.runs.sizes["seed"]
         self._names = [str(name) for name, variable in runs.data_vars.items() if variable.dims == CURVE]
-        curves = [runs[name].values for name in self._names]
+        curves = [measured(runs[name]).values for name in self._names]
         means = np.stack([curve.mean(axis=2) for curve in curves], axis=2)
         squares = np.stack([curve.var(axis=2) * seeds for curve in curves], axis=2)
-        broken = (runs["first_violation"].values > 0).sum(axis=2)
+        first = runs["first_violation"].values
+        bounded, broken = (first != ABSENT).sum(axis=2), (first > 0).sum(axis=2)
         for (row, agent), (column, instance) in itertools.product(enumerate(piece.agents), enumerate(piece.instances)):
             moments = _Moments(seeds, means[row, column].copy(), squares[row, column].copy())
             self._open[agent, instance] = moments = moments.merged(self._open.get((agent, instance)))
             self._runs[agent, self._environment[instance]] += seeds
+            self._bounded[agent, self._environment[instance]] += bounded[row, column]
             self._broken[agent, self._environment[instance]] += broken[row, column]
             if moments.size == self._seeds:
                 self._close(agent, instance)
@@ -108,11 +110,11 @@ class _Tally:
             spread = np.sqrt(squares / (size - 1)) if size > 1 else np.nan * mean
             half = special.stdtrit(size - 1, share) * spread / size**0.5
             table[:, *cell], units[cell] = np.stack([mean, spread, mean - half, mean + half], axis=-1), size
-        pair = "agent", "environment"
+        pair, broken = ("agent", "environment"), np.where(self._bounded, self._broken, ABSENT)
         recipes = {"agents": {agent.label: agent.recipe for agent in manifest.agents}}
         return xr.Dataset(
             {name: ((*pair, "episode", "statistic"), values) for name, values in zip(self._names, table, strict=True)}
-            | {"units": (pair, units), "runs": (pair, self._runs), "broken": (pair, self._broken)},
+            | {"units": (pair, units), "runs": (pair, self._runs), "broken": (pair, broken)},
             coords={
                 "agent": [agent.label for agent in manifest.agents],
                 "environment": numbered(label for label, _ in self._groups),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from euler_jax import results
 from euler_jax.results.dataset import blank_arrays, labelled_dataset
-from euler_jax.results.variables import RUN, variables_of
+from euler_jax.results.variables import ABSENT, RUN, variables_of
 from euler_jax.simulation import attributes
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.reading import Reader
@@ -22,7 +22,7 @@ def gather(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.Datas
         settings.checkpoints if checkpoints is None else checkpoints, settings.checkpoints
     )
     variables = variables_of(settings.record, leaps=settings.leap is not None)
-    variables = {name: v._replace(blank=np.nan if np.isnan(v.blank) else -1) for name, v in variables.items()}
+    variables = {name: v._replace(blank=np.nan if np.isnan(v.blank) else ABSENT) for name, v in variables.items()}
     shape = len(manifest.agents), len(manifest.instances), boxes.count(manifest.seeds)
     cure = "load fewer checkpoints, or use sweep.summary, which streams"
     arrays = blank_arrays(variables, (*shape, len(episodes)), manifest.instances, "the whole sweep", cure)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from euler_jax.checks import InputError
+from euler_jax.results.migration import migrated
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.boxes import Box, Coverage, Spans
 from euler_jax.sweep.store.folder import Folder
@@ -49,7 +50,7 @@ class Reader:
         covered, finished, parser = Coverage(), 0, Parser()
         for seal, parts in contributions(self._seals, self.manifest, covered):
             if (content := self._folder.read_shard(seal.name)) is not None:
-                dataset = parser.decode(seal.layout, content)
+                dataset = migrated(parser.decode(seal.layout, content))
                 del content
                 covered.add(seal.box)
                 finished += sum(part.runs for part in parts)

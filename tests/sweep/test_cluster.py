@@ -1,5 +1,6 @@
 """A real Dask scheduler and two workers, on loopback."""
 
+import itertools
 import json
 import signal
 import socket
@@ -7,13 +8,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import distributed
 import pytest
 import xarray as xr
 
 import euler_jax as ej
+from euler_jax import results
 from euler_jax.sweep.execute import cluster
 from euler_jax.sweep.spec import code
 from euler_jax.sweep.spec.grid import Grid
@@ -57,7 +59,98 @@ def dask(tmp_path_factory):
         yield client, workers
 
 
+@contextmanager
+def unlike(client, worker):
+    """That worker has another version of xarray."""
+
+    def claim(version):
+        ej.results.versions()["xarray"] = version
+
+    client.run(claim, "2099.1", workers=[worker])
+    try:
+        yield
+    finally:
+        if worker in client.nthreads():
+            client.run(claim, results.versions()["xarray"], workers=[worker])
+
+
+def take_turns(client, monkeypatch, on_restriction=lambda workers: None):
+    """Wherever Dask is free to choose, the workers take turns."""
+    submit, turns = client.submit, itertools.count()
+
+    def in_turn(*arguments, workers=None, **options):
+        if workers:
+            on_restriction(workers)
+        present = sorted(client.nthreads())
+        return submit(*arguments, workers=workers or [present[next(turns) % len(present)]], **options)
+
+    monkeypatch.setattr(client, "submit", in_turn)
+
+
+def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, monkeypatch, caplog):
+    client, _ = dask
+    restrictions = []
+    take_turns(client, monkeypatch, restrictions.append)
+
+    def watch(_):
+        assert "starts again" not in caplog.text
+
+    with unlike(client, min(client.nthreads())):
+        assert run(long_spec() | {"seeds": 16}, tmp_path, scheduler=client, save_every=0.1, progress=watch).complete
+    assert len({worker for workers in restrictions for worker in workers}) == 1
+    xr.testing.assert_equal(ej.load(tmp_path), undisturbed().isel(seed=slice(16)))
+
+
+def test_a_shard_starts_again_once_the_workers_that_could_use_its_snapshot_have_left(
+    dask, tmp_path, monkeypatch, caplog
+):
+    """The sweep hears of one worker more than there is, until it keeps a task to that one."""
+    client, _ = dask
+    given, gone, nthreads, submit = (
+        long_spec() | {"seeds": 16},
+        {"tcp://127.0.0.1:1": 1},
+        client.nthreads,
+        client.submit,
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setitem(results.versions(), "xarray", "2099.1")
+        run(
+            given,
+            tmp_path,
+            save_every=0.1,
+            progress=lambda _: snapshots(tmp_path) and signal.raise_signal(signal.SIGINT),
+        )
+
+    def leaving(*arguments, **options):
+        if options.get("workers") == list(gone):
+            gone.clear()
+        return submit(*arguments, **options)
+
+    monkeypatch.setattr(client, "nthreads", lambda: nthreads() | gone)
+    monkeypatch.setattr(client, "submit", leaving)
+    assert run(given, tmp_path, scheduler=client).complete
+    assert not gone and caplog.text.count("starts again") == 1
+
+
+def test_a_download_has_no_time_limit_and_progress_goes_on_meanwhile(dask, tmp_path, monkeypatch):
+    """The link is played by a download that ends only once progress has been reported after its start."""
+    client, _ = dask
+    result, reported, limits = distributed.Future.result, threading.Event(), []
+
+    def slow(future, timeout=None):
+        if future.key.startswith("shard"):
+            limits.append(timeout)
+            reported.clear()
+            assert reported.wait(60)
+        return result(future, timeout)
+
+    monkeypatch.setattr(distributed.Future, "result", slow)
+    assert run(spec(), tmp_path, scheduler=client, progress=lambda _: reported.set()).complete
+    assert limits == [None, None]
+
+
 def test_a_lost_worker_changes_no_bit(dask, tmp_path):
+    """The tests after this one have one worker."""
     client, workers = dask
     given = long_spec()
     with ThreadPoolExecutor(1) as pool:

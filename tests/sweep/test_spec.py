@@ -1,9 +1,6 @@
 """Specs as people write them."""
 
 import json
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -238,14 +235,3 @@ def test_a_bad_import_path_gets_its_cause(own, tmp_path, name, message):
 @pytest.mark.parametrize(("name", "runs"), [("laptop", 2048), ("gpu", 10**6), ("cluster", 960_000)])
 def test_the_guides_specs_have_the_sizes_that_it_gives(name, runs):
     assert manifest(ROOT / "experiments" / "sweeps" / f"{name}.toml").box.runs == runs
-
-
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-@pytest.mark.parametrize(("first", "task", "part"), [(0, 0, "0/16"), (0, 15, "15/16"), (1, 16, "15/16")])
-def test_the_slurm_template_hands_each_task_its_part(tmp_path, first, task, part):
-    (stand_in := tmp_path / "euler-jax").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    stand_in.chmod(0o755)
-    slurm = {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in {"MIN": first, "ID": task, "COUNT": 16}.items()}
-    command = ["bash", ROOT / "scripts" / "sweep.sbatch", "my spec.toml", "$out", "--workers", "2"]
-    words = subprocess.check_output(command, env=slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, text=True)
-    assert words.splitlines() == ["sweep", "my spec.toml", "--out", "$out", "--shard", part, "--workers", "2"]

@@ -1,13 +1,11 @@
 """`load`: a saved result, or the folder of a sweep."""
 
-from pathlib import Path
-
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from euler_jax import checks, results
 from euler_jax.checks import InputError
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
 
 
 def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool = False) -> xr.Dataset:
@@ -19,11 +17,11 @@ def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool 
         partial: Whether an incomplete sweep will do. The result then has the coordinate `finished`, and the runs that
             are missing hold NaN, or -1 in integer arrays.
     """
-    partial = checks.flag("partial", partial)
-    if Path(path).is_dir():
+    path, partial = checked_path("path", path), checks.flag("partial", partial)
+    if path.is_dir():
         from euler_jax.sweep.store.gathering import gather
 
-        return gather(Path(path), checkpoints, partial)
+        return gather(path, checkpoints, partial)
     result = results.read(path, "result")
     if partial:
         raise InputError(f"{path} is one file, and partial is for a sweep's folder; leave it out")

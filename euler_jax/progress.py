@@ -1,6 +1,8 @@
 """Showing how far a simulation has come."""
 
 import datetime
+import importlib.util
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -44,11 +46,28 @@ def reporter(progress: bool | Listener) -> Iterator[Callable[[float], None]]:
 def bar(wanted: bool = True) -> Iterator[Listener]:
     """A listener that draws a bar, if standard error is a terminal or a notebook."""
     console = Console(stderr=True)
+    if wanted and console.is_jupyter and importlib.util.find_spec("ipywidgets") is None:  # rich's bar needs it there
+        with _line() as listener:
+            yield listener
+        return
     shown = wanted and (console.is_terminal or console.is_jupyter)
     columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
     with rich.progress.Progress(*columns, console=console, transient=True, disable=not shown) as display:
         task = display.add_task("starting", total=1)
         yield lambda now: display.update(task, completed=now.fraction, description=str(now))
+
+
+@contextmanager
+def _line() -> Iterator[Listener]:
+    """A listener that rewrites one line of plain text, which is wiped at the end."""
+
+    def write(text: object) -> None:
+        print(f"\r{text!s:<40}", end="" if text else "\r", file=sys.stderr, flush=True)
+
+    try:
+        yield write
+    finally:
+        write("")
 
 
 def _timed(listener: Listener) -> Callable[[float], None]:

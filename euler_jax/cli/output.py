@@ -28,6 +28,7 @@ def folder(out: Path | None, stem: str, names: Sequence[str], overwrite: bool) -
         if overwrite:
             raise InputError("--overwrite was given without --out; name the folder to overwrite")
         out = next(path for n in itertools.count(1) if not (path := Path("results", f"{stem}-{n}")).exists())
+    out = files.checked_path("--out", out)  # a shell leaves the ~ of --out=~/x
     for name in names:
         if (out / name).exists() and not overwrite:
             raise InputError(f"{out / name} already exists; choose another --out, or add --overwrite to replace it")

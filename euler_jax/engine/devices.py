@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import joblib
-import psutil
 
 from euler_jax import checks
 
@@ -45,7 +44,7 @@ class Machine(NamedTuple):
         if self.platform == "cpu":
             return 0
         limits = ((device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES) for device in self.devices)
-        host = psutil.virtual_memory().total // len(self.devices)  # where a batch's tables are put together
+        host = checks.total_bytes() // len(self.devices)  # where a batch's tables are put together
         return int(_USED_SHARE * min(*limits, host))
 
 

@@ -64,7 +64,7 @@ def encode(dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool 
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:
-    path = Path(path)
+    path = files.checked_path("path", path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if path.is_dir():

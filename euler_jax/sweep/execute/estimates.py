@@ -1,16 +1,16 @@
 """`estimate`: what a sweep will take, from timing a little of it."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from euler_jax.engine.devices import Machine
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
 from euler_jax.runtime.driver import Driver
 from euler_jax.sweep.execute import local
 from euler_jax.sweep.execute.scheduling import Part, Schedule, Todo, size_text
@@ -65,11 +65,11 @@ def estimate(
     workers: int | None = None,
 ) -> Estimate:
     """Check a spec, and time each of its programs for a few seconds. It writes nothing. Arguments are as for `run`."""
+    spec = checked_path("spec", spec) if isinstance(spec, str | os.PathLike) else spec
     source, machine = read(spec), Machine.local(workers)
+    folder = None if out is None else Folder(checked_path("out", out))
     with code.importable(source.base):
-        schedule = Schedule(
-            Grid(source), None if out is None else Folder(Path(out)), Part.checked(shard), machine.platform
-        )
+        schedule = Schedule(Grid(source), folder, Part.checked(shard), machine.platform)
         machine = local.fitted(machine, schedule)
         by_kind: dict[int, list[Todo]] = defaultdict(list)
         for todo in schedule.todo:

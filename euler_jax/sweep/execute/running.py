@@ -2,15 +2,15 @@
 
 import contextlib
 import functools
+import os
 import shutil
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
 from euler_jax.progress import Listener, reporter
 from euler_jax.sweep.execute import local
 from euler_jax.sweep.execute.attempt import Attempt
@@ -47,7 +47,8 @@ def run(
     Returns:
         The state of the whole folder afterwards.
     """
-    source, folder, part = read(spec), Folder(Path(out)), Part.checked(shard)
+    spec = checked_path("spec", spec) if isinstance(spec, str | os.PathLike) else spec
+    source, folder, part = read(spec), Folder(checked_path("out", out)), Part.checked(shard)
     seconds = checks.real("save_every", save_every, least=0.1)
     with code.importable(source.base), contextlib.ExitStack() as stack:
         grid = Grid(source)
@@ -60,7 +61,7 @@ def run(
 
             client = stack.enter_context(cluster.connected(scheduler))
             platform, tasks = cluster.survey(client)
-            # SealedFile must agree on their shards, and each may see another number of workers.
+            # Parts must agree on their shards, and each may see another number of workers.
             schedule = Schedule(grid, folder, part, platform, tasks if shard is None else 1)
             work = functools.partial(cluster.work, client=client, workers=workers)
         _prepare(schedule, folder)

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from jaxtyping import Float
 from scipy import special
 
 from euler_jax import checks
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
 from euler_jax.results.variables import ABSENT, CURVE
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import measured, tail
@@ -56,7 +55,7 @@ def summary(folder: PathLike, *, level: float = 0.95, partial: bool = False) -> 
         are "mean", "std", "low" and "high". `over` names the unit, `units` counts them, `runs` counts the finished
         runs, and `broken` those that ever broke lower <= V* <= upper. It is -1 where no run with bounds is finished.
     """
-    share, reader = 1 - tail(level), Reader(Path(folder), checks.flag("partial", partial))
+    share, reader = 1 - tail(level), Reader(checked_path("folder", folder), checks.flag("partial", partial))
     tally = _Tally(reader.manifest)
     for piece in reader.pieces():
         tally.add(piece)

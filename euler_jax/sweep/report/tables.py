@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 import xarray as xr
 
+from euler_jax.files import checked_path
 from euler_jax.results.variables import ABSENT, CURVE
 from euler_jax.sweep.store.reading import Reader
 
@@ -27,7 +28,7 @@ def write_summary(summary: xr.Dataset, path: Path) -> None:
 def write_runs(folder: Path, path: Path, partial: bool) -> None:
     """A row for each run and checkpoint, with a column for each curve. What was not measured is an empty cell."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        for piece in Reader(folder, partial).pieces():
+        for piece in Reader(checked_path("folder", folder), partial).pieces():
             runs = _as_text(piece.runs, "agent", "instance").reset_coords(drop=True)
             runs = runs[[name for name, variable in runs.data_vars.items() if variable.dims == CURVE]]
             step = max(1, _ROWS_AT_ONCE * runs.sizes["seed"] // runs["regret"].size)

@@ -4,6 +4,7 @@ Every file appears whole or not at all, and a shard's name fixes its runs. So pr
 """
 
 import contextlib
+import functools
 import json
 import logging
 import shutil
@@ -51,7 +52,7 @@ class Folder:
         if not self._manifest.exists():
             return None
         try:
-            fields = json.loads(self._manifest.read_bytes())
+            fields = json.loads(files.patiently(self._manifest.read_bytes))
             results.check_version(self._manifest, fields["format_version"])
             return Manifest.model_validate(fields)
         except InputError:
@@ -75,7 +76,7 @@ class Folder:
         """A shard's netCDF, unless it is absent or damaged."""
         self.damaged.discard(path := self.shard(name))
         with self._noting_damage(path):
-            return sealing.unseal(path.read_bytes(), path)[1]
+            return sealing.unseal(files.patiently(path.read_bytes), path)[1]
         return None
 
     @contextlib.contextmanager
@@ -102,7 +103,7 @@ class Folder:
     def read_snapshot(self, name: str) -> bytes | None:
         """A snapshot with its seal, unless it is absent or damaged."""
         try:
-            sealing.unseal(sealed := (path := self.snapshot(name)).read_bytes(), path)
+            sealing.unseal(sealed := files.patiently((path := self.snapshot(name)).read_bytes), path)
         except FileNotFoundError:
             return None
         except DamageError as error:
@@ -114,20 +115,22 @@ class Folder:
         self._write(self.snapshot(name), *parts)
 
     def drop_snapshot(self, name: str) -> None:
-        self.snapshot(name).unlink(missing_ok=True)
+        """One that is open elsewhere, on Windows, is left for the next run to drop."""
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            self.snapshot(name).unlink()
 
     def set_damaged_aside(self) -> None:
         """Rename the damaged files whose runs are now in other shards."""
         for path in sorted(self.damaged):
             if self.read_shard(path.stem) is None:
                 with contextlib.suppress(FileNotFoundError):
-                    path.replace(path.with_suffix(".damaged"))
+                    files.patiently(functools.partial(path.replace, path.with_suffix(".damaged")))
         self.damaged.clear()
 
     def clear_litter(self) -> None:
         for folder in ("shards", "snapshots"):
             for scratch in self.path.glob(f"{folder}/{files.SCRATCH_PREFIX}*"):
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(OSError):  # it may have gone, be in use, or be another user's
                     touched = max(each.stat().st_mtime for each in (scratch, *scratch.iterdir()))
                     if time.time() - touched > _LITTER_SECONDS:
                         shutil.rmtree(scratch)

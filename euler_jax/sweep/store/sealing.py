@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from euler_jax import results
+from euler_jax import files, results
 from euler_jax.sweep.store.boxes import Box, count
 from euler_jax.sweep.store.manifest import key_of
 
@@ -52,7 +52,7 @@ class Seal(BaseModel, frozen=True):
 
 def peek(path: Path) -> Seal:
     """A file's seal. The file's name vouches for the runs that it lists, but the content is not checked."""
-    with path.open("rb") as file:
+    with files.patiently(lambda: path.open("rb")) as file:
         room = file.seek(0, os.SEEK_END) - _END.size
         file.seek(max(room, 0))
         if room < 0 or (length := _END.unpack(file.read())[0]) > room:

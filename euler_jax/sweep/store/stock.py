@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from euler_jax.checks import InputError
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.boxes import Box, Coverage
 from euler_jax.sweep.store.folder import Folder
@@ -46,7 +46,7 @@ class Status:
 
 def status(folder: PathLike) -> Status:
     """Check every shard in a sweep's folder. It may be in use."""
-    opened = Folder(Path(folder))
+    opened = Folder(checked_path("folder", folder))
     return take_stock(opened, opened.manifest(), lambda seal: opened.read_shard(seal.name) is not None)
 
 

@@ -1,0 +1,163 @@
+"""Containers, notebooks, home folders and Windows, each played by a mock."""
+
+import builtins
+import os
+import sys
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import euler_jax as ej
+from euler_jax import checks, files
+from euler_jax.engine.devices import Machine
+from euler_jax.progress import reporter
+from euler_jax.sweep.store.folder import Folder
+from tests.cli import test_run
+from tests.sweep.specs import garnet, greedy, run, spec, write
+
+command = test_run.command
+NO_LIMIT = 9223372036854771712  # as version 1 writes it
+
+
+@pytest.fixture
+def cgroups(tmp_path, monkeypatch):
+    """Lays out the kernel's files, on a machine that has 9,000 of its 10,000 bytes free."""
+    monkeypatch.setattr(checks, "_CGROUPS", str(tmp_path))
+    monkeypatch.setattr(checks, "_MEMBERSHIP", str(tmp_path / "membership"))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=9000, total=10_000))
+
+    def lay_out(contents):
+        for name, text in contents.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return lay_out
+
+
+CONTAINER = {"membership": "0::/", "memory.max": 1000, "memory.high": "max", "memory.current": 300}
+LAYOUTS = {
+    "not Linux": ({}, 9000, 10_000),
+    "no limit": (CONTAINER | {"memory.max": "max"}, 9000, 10_000),
+    "a limit above the machine's memory": (CONTAINER | {"memory.max": 50_000}, 9000, 10_000),
+    "a container": (CONTAINER, 700, 1000),
+    "file cache": (CONTAINER | {"memory.stat": "file 250\nshmem 50\nactive_file 120\ninactive_file 80"}, 900, 1000),
+    "throttled": (CONTAINER | {"memory.high": 200}, 0, 200),
+    "a crowded group around its own": (
+        {"membership": "0::/job/step/task", "job/memory.max": 2000, "job/memory.current": 1900}
+        | {"job/step/memory.max": 1000, "job/step/memory.current": 300, "job/step/task/memory.max": "max"},
+        100,
+        1000,
+    ),
+    "version 1, nested": (
+        {"membership": "5:cpu,cpuacct:/other\n4:memory:/job/step\n0::/", "memory/memory.limit_in_bytes": NO_LIMIT}
+        | {"memory/job/memory.limit_in_bytes": 1000, "memory/job/memory.usage_in_bytes": 600}
+        | {"memory/job/memory.stat": "active_file 1\ninactive_file 2\ntotal_active_file 100\ntotal_inactive_file 50"},
+        550,
+        1000,
+    ),
+    "version 1, mounted as the root": (
+        {
+            "membership": "4:memory:/docker/f00d",
+            "memory/memory.limit_in_bytes": 800,
+            "memory/memory.usage_in_bytes": 50,
+        },
+        750,
+        800,
+    ),
+}
+
+
+@pytest.mark.parametrize(("contents", "free", "total"), LAYOUTS.values(), ids=LAYOUTS)
+def test_memory_is_the_least_that_the_machine_and_any_cgroup_allow(cgroups, contents, free, total):
+    cgroups(contents)
+    assert (checks.free_bytes(), checks.total_bytes()) == (free, total)
+
+
+def test_a_batch_for_accelerators_fits_in_the_hosts_cgroup(cgroups):
+    cgroups(CONTAINER)
+    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 4000})
+    assert Machine((gpu, gpu), 1).room == 250  # half of each one's share
+
+
+def test_a_notebook_without_ipywidgets_gets_a_plain_line(monkeypatch, capsys):
+    monkeypatch.setattr(builtins, "get_ipython", type("ZMQInteractiveShell", (), {}), raising=False)
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with warnings.catch_warnings(action="error"), reporter(True) as report:
+        report(1)
+    assert [part.strip() for part in capsys.readouterr().err.split("\r")] == ["", "100% done, 0:00:00 left", "", ""]
+
+
+def test_a_tilde_means_home(command, monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    write(home / "spec.toml", spec())
+    run("~/spec.toml", "~/out")
+    assert ej.sweep.status("~/out").complete and ej.sweep.estimate("~/spec.toml", "~/out").runs_left == 0
+    ej.save(ej.load("~/out"), Path("~/result.nc"))
+    ej.Learner(greedy(), 1, 2, 1, 10).save("~/learner.nc")
+    assert ej.load("~/result.nc").sizes["seed"] == 6 and ej.Learner.load("~/learner.nc").observed == 0
+    assert command("report ~/out --runs --out=~/report")[0] == 0
+    assert {path.name for path in home.iterdir()} == {"spec.toml", "out", "result.nc", "learner.nc", "report"}
+    assert not list(Path().iterdir())
+
+
+def test_a_tilde_before_no_users_name_is_part_of_a_files_name():
+    assert files.checked_path("path", "~draft of it.nc").name == "~draft of it.nc"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda path: ej.save(ej.simulate(greedy(), garnet(), 30, 1), path),
+        lambda path: run(spec(), path),
+        ej.load,
+        ej.Learner.load,
+        ej.sweep.status,
+        ej.sweep.summary,
+    ],
+)
+def test_none_is_not_a_path(call):
+    with pytest.raises(ej.InputError, match="is None; it must be a path"):
+        call(None)
+
+
+def hold_open(monkeypatch, method, times):
+    """As on Windows while another process has the file open, the method fails that many times."""
+    refusals, original = iter(range(times)), getattr(Path, method)
+
+    def call(*arguments, **options):
+        if next(refusals, None) is not None:
+            raise PermissionError(13, "Access is denied")
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(files, "_WAITS", (0, 0))
+    monkeypatch.setattr(Path, method, call)
+
+
+def test_a_file_that_is_open_elsewhere_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
+    folder = Folder(tmp_path)
+    hold_open(monkeypatch, "replace", 2)
+    folder.write_snapshot("name", b"first")
+    hold_open(monkeypatch, "replace", 3)
+    with pytest.raises(OSError, match=r"cannot write .*Access is denied"):
+        folder.write_snapshot("name", b"second")
+    assert [path.read_bytes() for path in (tmp_path / "snapshots").iterdir()] == [b"first"]
+
+
+def test_a_snapshot_that_is_open_elsewhere_does_not_stop_its_shard(tmp_path, monkeypatch):
+    (folder := Folder(tmp_path)).write_snapshot("name", b"begun")
+    hold_open(monkeypatch, "unlink", 10)
+    folder.write_shard("name", b"done")
+    assert folder.shard("name").read_bytes() == b"done"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="modes say little there")
+def test_a_file_is_written_in_a_folder_as_open_as_any_other(tmp_path):
+    (tmp_path / "usual").mkdir()
+    with files.atomic(tmp_path / "file", overwrite=False) as scratch:
+        scratch.touch()
+        assert scratch.parent.stat().st_mode == (tmp_path / "usual").stat().st_mode

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-from euler_jax.plots.canvas import axes
+from euler_jax.plots.canvas import as_text, axes, draw_curve, frame
 from euler_jax.plots.styles import curve_styles
 
 _MOST_CURVES = 24
-_MARKER_SPACING = 0.15  # of the diagonal of the axes
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
 
 
@@ -100,19 +98,13 @@ def overview(result: xr.Dataset) -> Figure:
         entries |= zip((text.get_text() for text in legend.get_texts()), legend.legend_handles, strict=True)
         panel.set_title(legend.get_title().get_text(), fontsize="small")
         legend.remove()
-    _as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
+    as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
     return figure
 
 
 def _wrapped(label: str) -> str:
     """Matplotlib's own wrapping would read the label as mathematics."""
     return textwrap.fill(label, 60)
-
-
-def _as_text(legend: Legend) -> None:
-    """A user's label is never read as mathematics."""
-    for text in legend.get_texts():
-        text.set_parse_math(False)
 
 
 def check_curves(count: int, cure: str) -> None:
@@ -156,33 +148,20 @@ class _Figure:
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
         band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
-        episodes = band["episode"]
-        # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
-        spacing = _MARKER_SPACING if (band["centre"] > 0).sum() > 1 else math.ceil(len(episodes) * _MARKER_SPACING)
-        (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, markersize=4, markevery=spacing, **curve.style)
-        low = band["low"] if floor is None else band["low"].clip(min=floor)
-        self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)
+        line = draw_curve(self.ax, band, curve.style, floor)
         if curve.label is not None:
             self.legend[_wrapped(curve.label)] = line
 
     def finish(self, quantity: str) -> Axes:
         result, ax = self.result, self.ax
-        planned = result.attrs.get("planned_episodes")
-        ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
+        frame(ax, result.attrs.get("planned_episodes"))
         ax.set_ylabel(quantity)
         if result.sizes["instance"] == 1:
             ax.set_title(_wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
-        ax.grid(alpha=0.25, linewidth=0.6)
-        ax.spines[["top", "right"]].set_visible(False)
         centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")
         count = result.sizes[self._over]
         title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
         if "leap" in result.attrs:
             title += f"\nleaping at tolerance {result.attrs['leap']:g}"
-        _as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
+        as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
         return ax
-
-
-def _count(number: int) -> str:
-    exponent = len(str(number)) - 1
-    return f"$10^{{{exponent}}}$" if number == 10**exponent and exponent > 5 else f"{number:,}"

@@ -4,15 +4,15 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
-import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from euler_jax.plots.canvas import as_text, draw_curve, frame
 from euler_jax.plots.styles import curve_styles
 
-_CURVES_A_PANEL, _ROWS_A_PAGE, _MARKERS = 10, 4, 7
+_CURVES_A_PANEL, _ROWS_A_PAGE = 10, 4
 Row = tuple[int, slice]  # an environment, and some agents
 
 
@@ -39,24 +39,15 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
             for label, caveat in zip(part["agent"].values.tolist(), part["caveat"].values.tolist(), strict=True)
         ]
         style = {"fontsize": "small", "title_fontsize": "small", "frameon": False, "alignment": "left"}
-        legend = right.legend(lines, labels, title=_caption(part), loc="upper left", bbox_to_anchor=(1, 1), **style)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        as_text(right.legend(lines, labels, title=_caption(part), loc="upper left", bbox_to_anchor=(1, 1), **style))
     return figure
 
 
 def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
-    lines, episodes = [], part["episode"].values
+    bands = part["regret"].to_dataset("statistic").rename(mean="centre")
+    lines = [draw_curve(ax, bands.isel(agent=row), style, floor=0) for row, style in enumerate(curve_styles(part, 1))]
     ax.set_xscale("log" if log else "linear")
-    places = np.log(episodes) if log else episodes
-    marked = np.unique(np.searchsorted(places, np.linspace(places[0], places[-1], _MARKERS))).tolist()
-    for regret, style in zip(part["regret"], curve_styles(part, 1), strict=True):
-        mean, low, high = (regret.sel(statistic=name).values for name in ("mean", "low", "high"))
-        lines += ax.plot(episodes, mean, linewidth=1.6, markersize=4, markevery=marked, **style)
-        ax.fill_between(episodes, low.clip(min=0), high, color=style["color"], alpha=0.2, linewidth=0)
-    ax.set_xlabel(f"episode, in a run planned for {part.attrs['planned_episodes']:,}")
-    ax.grid(alpha=0.25, linewidth=0.6)
-    ax.spines[["top", "right"]].set_visible(False)
+    frame(ax, part.attrs["planned_episodes"])
     return lines
 
 

@@ -8,6 +8,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from euler_jax.plots.styles import Style
+from euler_jax.plots.ticks import keep_apart
 
 _MARKER_SPACING = 0.15  # of the diagonal of the axes
 
@@ -18,7 +19,8 @@ def axes(ax: Axes | None) -> Axes:
         return ax
     from matplotlib import pyplot  # it chooses a backend, which a caller with its own Axes does not need
 
-    return pyplot.subplots(figsize=(5.5, 3.8), layout="constrained")[1]
+    keep_apart(new := pyplot.subplots(figsize=(5.5, 3.8), layout="constrained")[1])
+    return new
 
 
 def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = None) -> Line2D:
@@ -35,6 +37,7 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
 def frame(ax: Axes, planned: int | None) -> None:
     """The axis of episodes, once its scale is set, and the grid."""
     ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
+    keep_apart(ax)
     ax.grid(alpha=0.25, linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
 

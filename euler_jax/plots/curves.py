@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ from euler_jax import checks, stats
 from euler_jax.checks import InputError
 from euler_jax.plots.canvas import as_text, axes, draw_curve, frame
 from euler_jax.plots.styles import curve_styles
+from euler_jax.plots.ticks import keep_apart
 
 _MOST_CURVES = 24
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
@@ -39,7 +41,7 @@ def regret(
         log: Whether both axes are logarithmic.
         pool: Treat the instances as a sample: one curve for each agent, with its band over instances.
     """
-    figure = _Figure(result, ax, band, level, pool)
+    figure = _Figure(result, ["regret"], ax, band, level, pool)
     for curve in figure.curves():
         figure.draw(curve, "regret", floor=0)
     if log:
@@ -64,15 +66,16 @@ def bounds(
     pool: bool = False,
 ) -> Axes:
     """The upper and lower bounds on the start value, closing on V*. As `regret`, but `log` is for episodes only."""
-    figure = _Figure(result, ax, band, level, pool)
+    figure = _Figure(result, ["upper", "lower", "optimal_value"], ax, band, level, pool)
     for curve in figure.curves():
-        if curve.runs["upper"].notnull().any():
+        if _has_bounds(curve.runs):
             figure.draw(curve, "upper")
             figure.draw(curve._replace(label=None), "lower")
     if not figure.legend:
         raise InputError("no agent in this result keeps bounds; draw its regret instead")
     optimal = figure.result["optimal_value"]
-    for value in {float(optimal.mean())} if pool else set(optimal.values.ravel()):
+    levels = np.unique(optimal.mean(skipna=False) if pool else optimal)
+    for value in levels[~np.isnan(levels)]:  # an instance with no finished run has none
         figure.legend["V*"] = figure.ax.axhline(value, color="0.3", linewidth=0.8)
     figure.ax.set_xscale("log" if log else "linear")
     return figure.finish("bounds on the optimal start value")
@@ -80,7 +83,7 @@ def bounds(
 
 def overview(result: xr.Dataset) -> Figure:
     """The command's figure: regret on two scales, and any bounds, with one legend below them."""
-    bounded = bool(result["upper"].notnull().any())
+    bounded = _has_bounds(result)
     rows = math.ceil(result.sizes["agent"] * result.sizes["instance"] / 2)
     figure = Figure(figsize=(5 * (2 + bounded), 4.4 + 0.22 * rows), layout="constrained")
     panels = figure.subplots(1, 2 + bounded)
@@ -88,6 +91,7 @@ def overview(result: xr.Dataset) -> Figure:
     if "leap" in result.attrs:  # on a linear axis, all the learning would be in the first pixel
         panels[0].set_xscale("log")
         panels[0].set_xlim(1, None)
+        keep_apart(panels[0])
     regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()))
     if bounded:
         bounds(result, panels[2])
@@ -100,6 +104,10 @@ def overview(result: xr.Dataset) -> Figure:
         legend.remove()
     as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
     return figure
+
+
+def _has_bounds(runs: xr.Dataset) -> bool:
+    return bool(runs["upper"].notnull().any() or runs["lower"].notnull().any())
 
 
 def _wrapped(label: str) -> str:
@@ -121,9 +129,13 @@ class _Curve(NamedTuple):
 class _Figure:
     """What both figures share: a curve and a band for each agent and instance, and a legend that says what they are."""
 
-    def __init__(self, result: xr.Dataset, ax: Axes | None, band: str, level: float, pool: bool) -> None:
-        if not isinstance(result, xr.Dataset) or "regret" not in result or "episode" not in result.dims:
+    def __init__(
+        self, result: xr.Dataset, needed: list[str], ax: Axes | None, band: str, level: float, pool: bool
+    ) -> None:
+        if not isinstance(result, xr.Dataset) or "episode" not in result.dims:
             raise InputError("a figure needs the Dataset from simulate, with its episode dimension")
+        if lacking := [name for name in needed if name not in result]:
+            raise InputError(f"the result has no {' or '.join(lacking)}, which this figure draws; pass all of it")
         # A selection such as .sel(agent="euler") drops a dimension.
         result = result.expand_dims([dim for dim in ("agent", "instance", "seed") if dim not in result.dims])
         self.result, self._pool = result, pool
@@ -144,6 +156,8 @@ class _Figure:
                 label += f" on {runs['instance'].item()}"
             if "caveat" in runs.coords and runs["caveat"].item():
                 label += f" [{runs['caveat'].item()}]"
+            if "finished" in runs.coords and not runs["finished"].all():
+                label += " [runs missing: not drawn]"
             yield _Curve(runs, label, next(styles))
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import xarray as xr
@@ -12,6 +13,8 @@ Style = dict[str, Any]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and a grey. No two styles share dash and marker.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
+# For other agents: wine, olive, indigo, teal, brown, purple and dark green.
+_SPARE_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#8C510A", "#AA4499", "#117733")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
 _STYLES = len(_MARKERS) * len(_DASHES)
@@ -29,24 +32,32 @@ def style(name: str) -> Style:
 
 def curve_styles(result: xr.Dataset, instances: int) -> list[Style]:
     """A style for each agent on each instance. While there are dashes enough, they tell the instances apart."""
-    numbers = _agent_numbers(result)
+    styles = [_numbered(number) for number in _agent_numbers(result)]
     if instances == 1:
-        return [_numbered(number) for number in numbers]
-    if instances <= len(_DASHES) and len({number % len(_COLOURS) for number in numbers}) == len(numbers):
-        return [_numbered(number) | {"linestyle": dash} for number in numbers for dash in _DASHES[:instances]]
-    return [_numbered(number) for number in range(len(numbers) * instances)]
+        return styles
+    distinct = all(len({each[key] for each in styles}) == len(styles) for key in ("color", "marker"))
+    if instances <= len(_DASHES) and distinct:
+        return [each | {"linestyle": dash} for each in styles for dash in _DASHES[:instances]]
+    return [_numbered(number) for number in itertools.islice(_spare(()), len(styles) * instances)]
 
 
 def _numbered(number: int) -> Style:
+    colours, place = (_COLOURS, number) if number < len(_KINDS) else (_SPARE_COLOURS, number - len(_KINDS))
     return {
-        "color": _COLOURS[number % len(_COLOURS)],
+        "color": colours[place % len(colours)],
         "linestyle": _DASHES[number % len(_DASHES)],
         "marker": _MARKERS[number % len(_MARKERS)],
     }
 
 
+def _spare(taken: Collection[int]) -> Iterator[int]:
+    """Styles in the spare colours: with a dash and marker of no built-in agent, and then of those not `taken`."""
+    borrowed = (_STYLES + number for number in reversed(range(len(_KINDS))) if number not in taken)
+    return itertools.cycle([*range(len(_KINDS), _STYLES), *borrowed])
+
+
 def _agent_numbers(result: xr.Dataset) -> list[int]:
-    """The first agent of each kind has that kind's style, and the others get spare ones, in new colours if possible.
+    """The first agent of each kind has that kind's style, and the others get spare ones.
 
     The result's settings still list the agents that a selection has dropped, so selecting changes no style.
     """
@@ -63,8 +74,5 @@ def _agent_numbers(result: xr.Dataset) -> list[int]:
 def _assign(kinds: dict[str, str]) -> dict[str, int]:
     unclaimed = {name: number for number, name in enumerate(_KINDS)}
     numbers = {label: unclaimed.pop(kind) for label, kind in kinds.items() if kind in unclaimed}
-    colours = {number % len(_COLOURS) for number in numbers.values()}
-    free = [number for number in reversed(range(_STYLES)) if number not in numbers.values()]
-    fresh = {number % len(_COLOURS): number for number in free if number % len(_COLOURS) not in colours}
-    spare = itertools.cycle([*sorted(fresh.values()), *(number for number in free if number not in fresh.values())])
+    spare = _spare(numbers.values())
     return numbers | {label: next(spare) for label in kinds if label not in numbers}

@@ -1,7 +1,10 @@
 import io
+import itertools
 
+import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
@@ -61,3 +64,47 @@ def test_bounds_are_drawn_around_the_optimal_value(result):
 def test_too_many_curves_are_refused(result, ax):
     with pytest.raises(ej.InputError, match=r"40 curves.*pool=True"):
         ej.plots.regret(result.isel(instance=[0] * 20), ax)
+
+
+def test_a_figure_names_the_variables_that_it_lacks(result, ax):
+    with pytest.raises(ej.InputError, match="has no upper or lower"):
+        ej.plots.bounds(result[["regret"]], ax)
+    with pytest.raises(ej.InputError, match="has no optimal_value"):
+        ej.plots.bounds(result.drop_vars("optimal_value"), ax)
+    with pytest.raises(ej.InputError, match="has no regret"):
+        ej.plots.regret(result[["upper", "lower"]], ax)
+
+
+def test_a_curve_with_a_missing_run_is_not_drawn_and_its_label_says_so(result, ax):
+    runs = result.sel(instance="b")
+    finished = (runs["agent"] == "greedy") | (runs["seed"] > 0)
+    ej.plots.regret(runs.where(finished).assign_coords(finished=finished), ax)
+    assert legend(ax) == ["_$x_$ [runs missing: not drawn]", "greedy [no guarantee]"]
+    assert np.isnan(ax.lines[0].get_ydata()).all()
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "inches", "log"),
+    [
+        (1, 200_000, 5.5, False),
+        (1, 150_000, 4, False),
+        (1, 17_500, 2.5, False),
+        (1e3, 9e3, 3, True),
+        (4e5, 9e5, 3, True),
+        (1, 1e12, 2.5, True),
+    ],
+)
+def test_tick_labels_stand_apart(result, first, last, inches, log):
+    runs = result.isel(agent=0, instance=1)
+    runs = runs.assign_coords(episode=np.geomspace(first, last, runs.sizes["episode"]))
+    ax = ej.plots.regret(runs, Figure(figsize=(inches, 3)).subplots(), log=log)
+    FigureCanvasAgg(ax.figure).draw()
+    low, high = ax.get_xlim()
+    labels = [each for each in ax.get_xticklabels(which="both") if low <= each.get_position()[0] <= high]
+    boxes = sorted((each.get_window_extent() for each in labels if each.get_text()), key=lambda box: box.x0)
+    assert min(right.x0 - left.x1 for left, right in itertools.pairwise(boxes)) >= 2
+
+
+def test_ticks_that_the_caller_chose_stay(result, ax):
+    ax.set_xticks([7, 8, 9])
+    assert ej.plots.regret(result, ax).get_xticks().tolist() == [7, 8, 9]

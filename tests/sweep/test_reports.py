@@ -101,6 +101,8 @@ def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
     figure.draw_without_rendering()
     caption = figure.axes[1].get_legend().get_title().get_text()
     assert caption == "mean of 0 to 6 seeds, 95% confidence band\nfrom an incomplete sweep"
+    labels = [text.get_text().replace("\n", " ") for text in figure.axes[1].get_legend().get_texts()]
+    assert [label.endswith("[no finished run]") for label in labels] == [False, False, True]
 
 
 def test_many_curves_go_on_several_pages():

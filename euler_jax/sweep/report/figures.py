@@ -34,10 +34,7 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
         left.set_ylabel("cumulative regret")
         left.set_ylim(0, None)
         right.set_yscale("log" if (part["regret"].sel(statistic="mean") > 0).any() else "linear")
-        labels = [
-            textwrap.fill(label + f" [{caveat}]" * bool(caveat), 45)
-            for label, caveat in zip(part["agent"].values.tolist(), part["caveat"].values.tolist(), strict=True)
-        ]
+        labels = [_label(part.isel(agent=row)) for row in range(part.sizes["agent"])]
         style = {"fontsize": "small", "title_fontsize": "small", "frameon": False, "alignment": "left"}
         as_text(right.legend(lines, labels, title=_caption(part), loc="upper left", bbox_to_anchor=(1, 1), **style))
     return figure
@@ -49,6 +46,11 @@ def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
     ax.set_xscale("log" if log else "linear")
     frame(ax, part.attrs["planned_episodes"])
     return lines
+
+
+def _label(curve: xr.Dataset) -> str:
+    notes = [curve["caveat"].item(), "" if curve["runs"] else "no finished run"]
+    return textwrap.fill(curve["agent"].item() + "".join(f" [{note}]" for note in notes if note), 45)
 
 
 def _caption(part: xr.Dataset) -> str:

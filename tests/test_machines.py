@@ -161,3 +161,43 @@ def test_a_file_is_written_in_a_folder_as_open_as_any_other(tmp_path):
     with files.atomic(tmp_path / "file", overwrite=False) as scratch:
         scratch.touch()
         assert scratch.parent.stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+FORKING = """
+import multiprocessing
+
+import euler_jax as ej
+
+def simulate(backend):
+    result = ej.simulate(ej.agents.Euler(), ej.envs.chain(2), 2, 1, backend=backend, progress=False)
+    return result["regret"].max().item()
+
+def plan(states):
+    return ej.Learner(ej.agents.Euler(), states, 2, 1, 10).plan().upper[0].sum()
+
+def forked(function, argument):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            return pool.apply_async(function, [argument]).get(120)
+        except ej.InputError as error:
+            return "refused" if 'get_context("spawn")' in str(error) else error
+
+print("before JAX starts", forked(plan, 1))
+plan(1)
+print("compiled already", forked(plan, 1))
+print("not compiled", forked(plan, 2))
+print("jax", forked(simulate, "jax"))
+print("fused", forked(simulate, "fused") == simulate("fused"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_forked_process_refuses_only_what_would_hang(python):
+    """With no data, the upper value of the one step is 1."""
+    assert python(FORKING).splitlines() == [
+        "before JAX starts 1.0",
+        "compiled already 1.0",
+        "not compiled refused",
+        "jax refused",
+        "fused True",
+    ]

@@ -1,16 +1,19 @@
 """Where batches run, and under which of JAX's settings."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
 import joblib
+from jax._src import xla_bridge
 
 from euler_jax import checks
 
 _USED_SHARE = 0.5  # of an accelerator's memory; the size of a batch is only an estimate
 _ASSUMED_BYTES = 2**32  # for one that does not tell its memory
+_forked_after_start = False
 
 
 class Machine(NamedTuple):
@@ -61,5 +64,39 @@ def pinned_settings(*, x64: bool) -> Iterator[None]:
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.transfer_guard("allow"),
+        _refusing_to_compile() if _forked_after_start else nullcontext(),
     ):
         yield
+
+
+def refuse_if_forked() -> None:
+    """A fork copies none of JAX's threads, so its child would wait for them for ever."""
+    if _forked_after_start:
+        raise checks.InputError(
+            "this process was forked after JAX had started, so JAX would hang in it; start processes with "
+            'multiprocessing.get_context("spawn"), or pass all the seeds to one call, which uses every core'
+        )
+
+
+@contextmanager
+def _refusing_to_compile() -> Iterator[None]:
+    """Compiling needs those threads. Tracing, the fused kernel and a small program that is compiled already do not."""
+
+    def listen(event: str, value: float, **_: str | int) -> None:
+        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":  # sent as its first step begins
+            refuse_if_forked()
+
+    jax.monitoring.register_scalar_listener(listen)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_scalar_listener(listen)
+
+
+def _note_fork() -> None:
+    global _forked_after_start
+    _forked_after_start = bool(xla_bridge._backends)  # any public way of asking would start JAX
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

@@ -3,6 +3,7 @@
 import json
 from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
@@ -10,6 +11,7 @@ import xarray as xr
 from euler_jax.agents import Euler, Pair, RewardBonus, Setting
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
+from euler_jax.engine.devices import pinned_settings
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
 
@@ -53,7 +55,8 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
     upper = (np.pad(upper, [(0, 0), (0, 0), (0, 1), (0, 0)]) - floor) / units.span
     visits = counts.sum(axis=-1)
     frequency = counts / np.maximum(visits, 1)[..., None]
-    bonus = _reward_bonus(agent, mdp, runs.attrs["planned_episodes"], visits, variance / units.span**2)
+    with pinned_settings(x64=bool(jax.enable_x64.value)):
+        bonus = _reward_bonus(agent, mdp, runs.attrs["planned_episodes"], visits, variance / units.span**2)
     hopeful = np.where(visits < 2, 1, np.minimum(units.rescale(mean) + bonus, 1))
 
     def following(weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from euler_jax.agents import CountAgent, GeneralAgent
 from euler_jax.engine import rules
-from euler_jax.engine.devices import Machine
+from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Demand, Layout, share_out
 from euler_jax.engine.scan import exact, general, leaping, trial
@@ -40,6 +40,7 @@ class JaxBackend:
 
     def on(self, machine: Machine, demand: Demand) -> "JaxEngine":
         """With as many tiles in a batch as the devices hold."""
+        refuse_if_forked()
         tile, mode = self.layout(demand), demand.mode
         devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh

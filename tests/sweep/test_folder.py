@@ -276,3 +276,29 @@ def test_a_folder_of_format_version_1_opens_and_goes_on(tmp_path):
     assert ej.load(folder)["regret"].values.reshape(3, 4).tolist() == [[0.5, 1, 1, 1]] * 3
     before = shards(folder)
     assert run(folder / "spec.toml", folder).complete and shards(folder) == before
+
+
+MISSHAPEN = """
+import jax.numpy as jnp
+
+import euler_jax as ej
+
+
+class Mine(ej.agents.GeneralAgent):
+    def start(self, setting):
+        return jnp.zeros(())
+
+    def plan(self, memory, setting, key):
+        return ej.agents.Proposal(jnp.zeros((setting.horizon, 3), int))  # right for 3 states only
+
+    def update(self, memory, episode, setting):
+        return memory
+"""
+
+
+def test_an_agent_that_does_not_fit_the_last_model_is_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "misshapen.py").write_text(MISSHAPEN)
+    with pytest.raises(ej.InputError, match="shape"):
+        run(spec(agents=[{"name": "euler"}, {"name": "misshapen:Mine"}], envs=[ENV | {"states": [3, 4]}]), "out")
+    assert not (tmp_path / "out").exists()

@@ -6,19 +6,19 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-from euler_jax.plots.canvas import axes
+from euler_jax.plots.canvas import as_text, axes, draw_curve, frame
 from euler_jax.plots.styles import curve_styles
+from euler_jax.plots.ticks import keep_apart
 
 _MOST_CURVES = 24
-_MARKER_SPACING = 0.15  # of the diagonal of the axes
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
 
 
@@ -41,7 +41,7 @@ def regret(
         log: Whether both axes are logarithmic.
         pool: Treat the instances as a sample: one curve for each agent, with its band over instances.
     """
-    figure = _Figure(result, ax, band, level, pool)
+    figure = _Figure(result, ["regret"], ax, band, level, pool)
     for curve in figure.curves():
         figure.draw(curve, "regret", floor=0)
     if log:
@@ -66,15 +66,16 @@ def bounds(
     pool: bool = False,
 ) -> Axes:
     """The upper and lower bounds on the start value, closing on V*. As `regret`, but `log` is for episodes only."""
-    figure = _Figure(result, ax, band, level, pool)
+    figure = _Figure(result, ["upper", "lower", "optimal_value"], ax, band, level, pool)
     for curve in figure.curves():
-        if curve.runs["upper"].notnull().any():
+        if _has_bounds(curve.runs):
             figure.draw(curve, "upper")
             figure.draw(curve._replace(label=None), "lower")
     if not figure.legend:
         raise InputError("no agent in this result keeps bounds; draw its regret instead")
     optimal = figure.result["optimal_value"]
-    for value in {float(optimal.mean())} if pool else set(optimal.values.ravel()):
+    levels = np.unique(optimal.mean(skipna=False) if pool else optimal)
+    for value in levels[~np.isnan(levels)]:  # an instance with no finished run has none
         figure.legend["V*"] = figure.ax.axhline(value, color="0.3", linewidth=0.8)
     figure.ax.set_xscale("log" if log else "linear")
     return figure.finish("bounds on the optimal start value")
@@ -82,7 +83,7 @@ def bounds(
 
 def overview(result: xr.Dataset) -> Figure:
     """The command's figure: regret on two scales, and any bounds, with one legend below them."""
-    bounded = bool(result["upper"].notnull().any())
+    bounded = _has_bounds(result)
     rows = math.ceil(result.sizes["agent"] * result.sizes["instance"] / 2)
     figure = Figure(figsize=(5 * (2 + bounded), 4.4 + 0.22 * rows), layout="constrained")
     panels = figure.subplots(1, 2 + bounded)
@@ -90,6 +91,7 @@ def overview(result: xr.Dataset) -> Figure:
     if "leap" in result.attrs:  # on a linear axis, all the learning would be in the first pixel
         panels[0].set_xscale("log")
         panels[0].set_xlim(1, None)
+        keep_apart(panels[0])
     regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()))
     if bounded:
         bounds(result, panels[2])
@@ -100,19 +102,17 @@ def overview(result: xr.Dataset) -> Figure:
         entries |= zip((text.get_text() for text in legend.get_texts()), legend.legend_handles, strict=True)
         panel.set_title(legend.get_title().get_text(), fontsize="small")
         legend.remove()
-    _as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
+    as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
     return figure
+
+
+def _has_bounds(runs: xr.Dataset) -> bool:
+    return bool(runs["upper"].notnull().any() or runs["lower"].notnull().any())
 
 
 def _wrapped(label: str) -> str:
     """Matplotlib's own wrapping would read the label as mathematics."""
     return textwrap.fill(label, 60)
-
-
-def _as_text(legend: Legend) -> None:
-    """A user's label is never read as mathematics."""
-    for text in legend.get_texts():
-        text.set_parse_math(False)
 
 
 def check_curves(count: int, cure: str) -> None:
@@ -129,9 +129,13 @@ class _Curve(NamedTuple):
 class _Figure:
     """What both figures share: a curve and a band for each agent and instance, and a legend that says what they are."""
 
-    def __init__(self, result: xr.Dataset, ax: Axes | None, band: str, level: float, pool: bool) -> None:
-        if not isinstance(result, xr.Dataset) or "regret" not in result or "episode" not in result.dims:
+    def __init__(
+        self, result: xr.Dataset, needed: list[str], ax: Axes | None, band: str, level: float, pool: bool
+    ) -> None:
+        if not isinstance(result, xr.Dataset) or "episode" not in result.dims:
             raise InputError("a figure needs the Dataset from simulate, with its episode dimension")
+        if lacking := [name for name in needed if name not in result]:
+            raise InputError(f"the result has no {' or '.join(lacking)}, which this figure draws; pass all of it")
         # A selection such as .sel(agent="euler") drops a dimension.
         result = result.expand_dims([dim for dim in ("agent", "instance", "seed") if dim not in result.dims])
         self.result, self._pool = result, pool
@@ -152,37 +156,26 @@ class _Figure:
                 label += f" on {runs['instance'].item()}"
             if "caveat" in runs.coords and runs["caveat"].item():
                 label += f" [{runs['caveat'].item()}]"
+            if "finished" in runs.coords and not runs["finished"].all():
+                label += " [runs missing: not drawn]"
             yield _Curve(runs, label, next(styles))
 
     def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
         band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
-        episodes = band["episode"]
-        # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
-        spacing = _MARKER_SPACING if (band["centre"] > 0).sum() > 1 else math.ceil(len(episodes) * _MARKER_SPACING)
-        (line,) = self.ax.plot(episodes, band["centre"], linewidth=1.6, markersize=4, markevery=spacing, **curve.style)
-        low = band["low"] if floor is None else band["low"].clip(min=floor)
-        self.ax.fill_between(episodes, low, band["high"], color=curve.style["color"], alpha=0.2, linewidth=0)
+        line = draw_curve(self.ax, band, curve.style, floor)
         if curve.label is not None:
             self.legend[_wrapped(curve.label)] = line
 
     def finish(self, quantity: str) -> Axes:
         result, ax = self.result, self.ax
-        planned = result.attrs.get("planned_episodes")
-        ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
+        frame(ax, result.attrs.get("planned_episodes"))
         ax.set_ylabel(quantity)
         if result.sizes["instance"] == 1:
             ax.set_title(_wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
-        ax.grid(alpha=0.25, linewidth=0.6)
-        ax.spines[["top", "right"]].set_visible(False)
         centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")
         count = result.sizes[self._over]
         title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
         if "leap" in result.attrs:
             title += f"\nleaping at tolerance {result.attrs['leap']:g}"
-        _as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
+        as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
         return ax
-
-
-def _count(number: int) -> str:
-    exponent = len(str(number)) - 1
-    return f"$10^{{{exponent}}}$" if number == 10**exponent and exponent > 5 else f"{number:,}"

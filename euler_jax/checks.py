@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -19,8 +20,33 @@ class OptionError(InputError, TypeError):
     """An option that does not exist. It is a TypeError too, as for any Python function."""
 
 
-def _plain(value: Any) -> Any:
+def readable(name: str, value: Any, read: Any = True) -> None:
+    """Refuse what NumPy would take for other numbers: a JAX tracer, or a masked entry among those `read`."""
+    jax = sys.modules.get("jax")  # without it, none of its arrays exist
+    if isinstance(value, list | tuple):
+        if not {int, float}.issuperset(map(type, value)):
+            for index, each in enumerate(value):
+                readable(f"{name}[{index}]", each, read[index] if np.ndim(read) else read)
+    elif np.ma.is_masked(value) and (hidden := np.ma.getmaskarray(value) & read).any():
+        raise InputError(f"{place(name, np.argwhere(hidden)[0])} is masked; fill it in, or leave it out")
+    elif jax and isinstance(value, jax.core.Tracer):
+        raise InputError(
+            f"{name} is traced by jax.grad, jit or vmap, which cannot see through a simulation; pass plain numbers. "
+            "For a grid, pass a list of agents; for a slope, compare two values on the same seeds"
+        )
+
+
+def is_key(value: Any) -> bool:
+    """Whether a value is an array of JAX's typed random keys."""
+    jax = sys.modules.get("jax")
+    return bool(jax and isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+
+
+def _plain(name: str, value: Any) -> Any:
     """A NumPy or JAX scalar as the Python value that it holds."""
+    readable(name, value)
+    if is_key(value):
+        raise InputError(f"{name} is a JAX random key; pass a plain number, such as the one that the key was made from")
     return value.item() if getattr(value, "shape", None) == () else value
 
 
@@ -30,7 +56,7 @@ def _is_finite(value: Any) -> bool:
 
 def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
     """`value` as an int within the bounds. A float such as 1e6 will do."""
-    value = _plain(value)
+    value = _plain(name, value)
     if not (_is_finite(value) and value == int(value) and least <= value <= most):
         span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {int(most):,}"
         raise InputError(f"{name} is {value!r}; it must be a whole number {span}")
@@ -39,7 +65,7 @@ def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> i
 
 def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.inf, strict: bool = False) -> float:
     """`value` as a finite float within the bounds, which `strict` excludes."""
-    value = _plain(value)
+    value = _plain(name, value)
     if not (_is_finite(value) and (least < value < most if strict else least <= value <= most)):
         limits = [f"{'above' if strict else 'at least'} {least:g}"] * (least > -math.inf)
         limits += [f"{'below' if strict else 'at most'} {most:g}"] * (most < math.inf)
@@ -49,7 +75,7 @@ def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.
 
 def flag(name: str, value: Any) -> bool:
     """`value` as a bool. Other values are refused: the text "no" would count as true."""
-    if not isinstance(value := _plain(value), bool):
+    if not isinstance(value := _plain(name, value), bool):
         raise InputError(f"{name} is {value!r}; it must be true or false")
     return value
 
@@ -93,8 +119,9 @@ def entries(name: str, array: NDArray[Any], good: NDArray[np.bool_], cure: str) 
         raise InputError(f"{place(name, index)} is {array[index]:.10g}; {cure}")
 
 
-def floats(name: str, values: Any) -> NDArray[np.float64]:
-    """`values` as a float64 array."""
+def floats(name: str, values: Any, *, read: bool = True) -> NDArray[np.float64]:
+    """`values` as a float64 array. A caller that will not `read` every entry must check its own with `readable`."""
+    readable(name, values, read)
     try:
         return np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
@@ -103,6 +130,10 @@ def floats(name: str, values: Any) -> NDArray[np.float64]:
 
 def wholes(name: str, values: Any, *, least: int = 0, most: int) -> NDArray[np.int64]:
     """`values` as an int64 array within the bounds."""
+    if isinstance(values, range) and values:  # judged by its ends, before it takes any memory
+        first, last = (whole(f"{name}[{end}]", values[end], least=least, most=most) for end in (0, -1))
+        memory(name, 8 * ((last - first) // values.step + 1), "list fewer")
+        return first + (values.step if first != last else 0) * np.arange(len(values), dtype=np.int64)
     rounded = floats(name, values)
     exact = np.asarray(values)  # integers past 2^53 must not pass through floats
     exact = exact if exact.dtype.kind in "iu" else rounded

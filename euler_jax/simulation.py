@@ -1,11 +1,13 @@
 """`simulate`: agents on instances over seeds, as one labelled result."""
 
+import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +16,7 @@ from euler_jax import checks, results
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
-from euler_jax.engine import faults
+from euler_jax.engine import faults, probe
 from euler_jax.engine.backends import CHOICES
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.state import EXACT, LEAPING
@@ -54,7 +56,8 @@ def simulate(
         mdps: The same for MDPs, which may differ in size.
         episodes: The length of a run.
         seeds: A count n, which means seeds 0 to n - 1, or the seeds themselves.
-        checkpoints: The episode counts at which to report. By default 20 a decade, and `episodes`.
+        checkpoints: The episode counts at which to report. Runs end at the last. By default 20 a decade, and
+            `episodes`.
         planned_episodes: The K that agents are told, which EULER's logarithm holds. By default `episodes`.
         record: Further arrays to keep at each checkpoint: any of "upper_values", "lower_values", "policy",
             "action_probabilities", "visits", "transitions", "mean_reward", "reward_variance" and "reward"; or "all".
@@ -111,11 +114,13 @@ class RunOptions(NamedTuple):
 
     def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
         """These runs as the runtime takes them, if it can."""
+        mode = EXACT if self.leap is None else LEAPING
         for agent in agents.values():
-            faults.check_settings(agent, (EXACT if self.leap is None else LEAPING).floats)
+            faults.check_settings(agent, mode.floats)
         if self.leap is not None:
             _check_leaping(agents, mdps, platform)
         _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
+        probe.check_integers(agents, mdps.values(), mode, self.checkpoints[-1], self.planned_episodes)
         return Job(
             agents=list(agents.values()),
             mdps=list(mdps.values()),
@@ -186,7 +191,7 @@ def attributes(
 ) -> dict[str, Any]:
     """How to get a result again. `agents` and `instances` hold each label's recipe."""
     described = {
-        "episodes": options.episodes,
+        "episodes": options.checkpoints[-1],  # where the runs end
         "planned_episodes": options.planned_episodes,
         "backend": ", ".join(sorted(backends)),
         "device": ", ".join(sorted(devices)),
@@ -255,6 +260,14 @@ def numbered(labels: Iterable[str]) -> list[str]:
 
 
 def checked_seeds(seeds: ArrayLike) -> NDArray[np.int64]:
+    # A key from `jax.random.PRNGKey` is a plain array of two words.
+    if checks.is_key(seeds) or (isinstance(seeds, jax.Array) and seeds.dtype == np.uint32 and seeds.shape[-1:] == (2,)):
+        raise InputError(
+            "seeds is a JAX random key, and each run makes its own keys from its seed; pass a count, as seeds=100, "
+            "or a list of whole numbers, as seeds=[42]"
+        )
+    if isinstance(seeds, Iterator):
+        seeds = list(itertools.islice(seeds, MOST_SEEDS + 1))
     if not np.iterable(seeds):
         return np.arange(checks.whole("seeds", seeds, most=MOST_SEEDS))
     checks.whole("the number of seeds", len(seeds), most=MOST_SEEDS)  # type: ignore[arg-type]

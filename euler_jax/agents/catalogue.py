@@ -3,10 +3,12 @@
 from typing import Any
 
 from euler_jax import checks
+from euler_jax.agents import identity
 from euler_jax.agents.component import Component
 from euler_jax.agents.epsilon_greedy import EpsilonGreedy
 from euler_jax.agents.euler import Euler
 from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
+from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES
 from euler_jax.agents.mvp import MVP
 from euler_jax.agents.orlc import ORLC
 from euler_jax.agents.policy_gradient import PolicyGradient
@@ -26,7 +28,7 @@ _KINDS = (
     *(PSRL, RLSVI, EpsilonGreedy, PolicyGradient),
 )
 AGENTS: dict[str, type[Agent]] = {kind.name: kind for kind in _KINDS}
-_PLAIN = str | int | float | None
+OUR_NAMES = {*AGENTS, *INTERVALS, *REWARD_BONUSES}
 
 
 def names() -> list[str]:
@@ -39,20 +41,38 @@ def make(name: str, /, **options: Any) -> Agent:
     return AGENTS[checks.choice("agent", name, AGENTS)](**options)
 
 
-def recipe(component: Component) -> dict[str, Any]:
-    """The name and every option, fit for JSON. For our own agents, `make(name, **options)` builds it again."""
+def recipe(component: Component, *, marked: bool = True) -> dict[str, Any]:
+    """The name and every option, fit for JSON. For our own agents, `make(name, **options)` builds it again.
+
+    Whatever else a user's object holds is under `attributes`. If `marked`, a user's class with the name of one of
+    ours has `own`.
+    """
 
     def plain(value: Any) -> Any:
-        if isinstance(value, Component):
-            return recipe(value) if value.options else value.name
-        return value if isinstance(value, _PLAIN) else repr(value)
+        if not isinstance(value, Component):
+            return identity.described(value)
+        inner = recipe(value, marked=marked)
+        return value.name if inner == {"name": value.name, "options": {}} else inner
 
-    return {"name": component.name, "options": {key: plain(value) for key, value in component.options.items()}}
+    described = {"name": component.name, "options": {key: plain(value) for key, value in component.options.items()}}
+    if attributes := component._attributes():
+        described["attributes"] = {key: plain(value) for key, value in attributes.items()}
+    return described | ({"own": True} if marked and component.name in OUR_NAMES and not is_ours(component) else {})
+
+
+def is_ours(component: Component) -> bool:
+    """Whether its class is this package's own."""
+    return type(component).__module__.startswith("euler_jax.")
 
 
 def is_built_in(component: Component) -> bool:
     """Whether a component and all its plug-ins are this package's own, so that its recipe is enough to rebuild it."""
-    return type(component).__module__.startswith("euler_jax.") and all(
-        is_built_in(value) if isinstance(value, Component) else isinstance(value, _PLAIN)
-        for value in component.options.values()
+    static = (value for name, value in component.options.items() if name not in component._numbers())
+    return (
+        is_ours(component)
+        and not component._attributes()
+        and all(
+            is_built_in(value) if isinstance(value, Component) else isinstance(value, identity.PLAIN)
+            for value in static
+        )
     )

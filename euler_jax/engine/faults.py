@@ -23,6 +23,7 @@ class Cause(IntEnum):
     NAN = 1
     ACTION = 2
     PROBABILITIES = 3
+    OVERFLOW = 4
 
 
 _TOLD = {
@@ -31,6 +32,10 @@ _TOLD = {
     ),
     Cause.ACTION: "its policy has an action that does not exist; give actions from 0 to {last_action}",
     Cause.PROBABILITIES: "its policy is no distribution; give probabilities that sum to 1, with none negative or NaN",
+    Cause.OVERFLOW: (
+        "a signed integer overflowed (int32 ends at 2,147,483,647); compute in floats, as "
+        "(1.0 * setting.episode) ** 2, or in an unsigned type if it is meant to wrap"
+    ),
 }
 
 
@@ -65,6 +70,7 @@ def check_settings(agent: Agent, floats: Any) -> None:
 def _check_numbers(component: Component, kind: np.finfo) -> None:
     """XLA counts a subnormal number as 0."""
     for name, value in component.options.items():
+        checks.readable(f"{component.name}'s {name}", value)
         if isinstance(value, Component):
             _check_numbers(value, kind)
         elif isinstance(value, float) and 0 < abs(value) < np.inf and not kind.tiny <= np.abs(value) <= kind.max:
@@ -79,6 +85,10 @@ def tracing(agent: Agent) -> Iterator[None]:
     """Name the cure for Python that cannot run on traced arrays. The traceback still shows the line."""
     try:
         yield
+    except OverflowError as error:
+        raise InputError(
+            f"{agent.name} has a Python number that overflows a type such as int32; write it as a float, as 1e10"
+        ) from error
     except jax.errors.TracerArrayConversionError as error:
         raise InputError(f"{agent.name} calls NumPy on a traced array; use jax.numpy (jnp) instead") from error
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError, ValueError) as error:

@@ -186,3 +186,19 @@ def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_r
         failure=Failure(batch.zeros(np.int32), whole()),
     )
     return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)
+
+
+def frozen(tree: Any) -> list[np.ndarray]:
+    """The leaves as NumPy arrays. An agent's memory may hold random keys, which NumPy cannot."""
+    return [np.array(jax.random.key_data(leaf) if checks.is_key(leaf) else leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def thawed(leaves: list[np.ndarray], like: Any) -> Any:
+    """What was `frozen`, given another tree of its form."""
+
+    def thaw(stored: np.ndarray, leaf: Any) -> Any:
+        if checks.is_key(leaf):
+            return jax.random.wrap_key_data(jnp.asarray(stored), impl=jax.random.key_impl(leaf))
+        return stored.view(leaf.dtype).copy()  # a file forgets types such as bfloat16
+
+    return jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like)

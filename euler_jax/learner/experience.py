@@ -1,8 +1,9 @@
 """Learning with no model: one run's evidence, gathered from episodes that are handed in, and the plan from it."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -13,11 +14,14 @@ from jax import lax
 from jaxtyping import Array, UInt32
 
 from euler_jax import checks
-from euler_jax.agents import Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.agents import Agent, Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.engine import faults
 from euler_jax.engine.layout import memory_bytes
+from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.backward import plan_alone
 from euler_jax.engine.scan.estimates import Ending, Estimates, Steps
-from euler_jax.engine.scan.general import first_memory, propose
+from euler_jax.engine.scan.general import first_memory, propose, watched
+from euler_jax.engine.state import frozen, thawed
 
 
 class Tally:
@@ -30,6 +34,7 @@ class Tally:
         checks.memory("the table of counts", 64 * pairs, "use a shorter horizon or fewer states")
         self._moves = scipy.sparse.csr_array((pairs, setting.states + 1), dtype=np.int64)
         self._mean, self._squares = np.zeros(pairs), np.zeros(pairs)  # squares: about the mean
+        self._plan = _compiled(_plan_from_counts, trial.signature(agent, setting))
 
     def observe(self, episodes: Episode, setting: Setting) -> None:
         """Add episodes, stacked on a first axis."""
@@ -69,7 +74,7 @@ class Tally:
             tables, by_step = pooled, (tables, arrivals)
         successor = successor.reshape(setting.states, setting.actions, width, 1)
         ending = Ending(jnp.asarray(self._idle_reward), jnp.asarray((moves.col == setting.states).any()))
-        return _plan_from_counts(self._agent, successor, tables, by_step, ending, setting, key)
+        return self._plan(self._agent, setting, successor, tables, by_step, ending, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
         moves = self._moves.tocoo()
@@ -82,6 +87,7 @@ class Tally:
         }
 
     def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        _check_form([arrays["mean_reward"]], [self._mean], self._agent)
         self._moves = scipy.sparse.csr_array(
             (arrays["count"], (arrays["pair"], arrays["successor"])), self._moves.shape
         )
@@ -95,14 +101,13 @@ def _statistics(counts: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> li
     return [table[..., None] for table in (counts / divisor[..., None], visits, mean, squares / divisor)]
 
 
-@jax.jit
 def _plan_from_counts(
     agent: CountAgent,
+    setting: Setting,
     successor: Array,
     tables: list[Array],
     by_step: tuple[list[Array], Array] | None,
     ending: Ending,
-    setting: Setting,
     key: Array,
 ) -> tuple[Bracket, Array, Array]:
     def read(statistics: list[Array]) -> Estimates:
@@ -110,7 +115,9 @@ def _plan_from_counts(
         return Estimates(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
 
     steps = Steps(by_step[0], read, by_step[1]) if by_step else None
-    return plan_alone(agent, read(tables)._replace(steps=steps, ending=ending), setting, key)
+    estimates = read(tables)._replace(steps=steps, ending=ending)
+    (bounds, policy, fault), wrapped = watched(agent, lambda: plan_alone(agent, estimates, setting, key))
+    return bounds, policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
 
 
 class Memory:
@@ -119,29 +126,59 @@ class Memory:
     def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
         what = f"{agent.name} with {setting.states:,} states"
         checks.memory(what, memory_bytes(agent, setting), "use a smaller model, or a count-based agent")
-        self._agent, self._memory = agent, _start(agent, setting)
+        signature = trial.signature(agent, setting)
+        start, self._update, self._propose = (_compiled(each, signature) for each in (first_memory, _update, _propose))
+        self._agent, self._memory = agent, start(agent, setting)
 
     def observe(self, episodes: Episode, setting: Setting) -> None:
         """Add episodes, stacked on a first axis. The first has number `setting.episode`."""
-        self._memory = _update(self._agent, self._memory, episodes, setting)
+        memory, causes = self._update(self._agent, setting, self._memory, episodes)
+        if causes is not None and (causes := np.asarray(causes)).any():
+            when = f"in episode {int(setting.episode) + causes.argmax():,}"
+            raise faults.refusal(self._agent.label, when, causes.max(), setting.actions)
+        self._memory = memory
 
     def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array, Array]:
-        return _propose(self._agent, self._memory, setting, key)
+        return self._propose(self._agent, setting, self._memory, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f"memory_{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(self._memory))}
+        return {f"memory_{index}": leaf for index, leaf in enumerate(frozen(self._memory))}
 
     def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
-        self._memory = jax.tree.unflatten(jax.tree.structure(self._memory), [arrays[name] for name in self.arrays()])
+        leaves = [arrays[f"memory_{index}"] for index in range(sum(name.startswith("memory_") for name in arrays))]
+        _check_form(leaves, frozen(self._memory), self._agent)
+        self._memory = thawed(leaves, self._memory)
 
 
-_start = jax.jit(first_memory)
-_propose = jax.jit(propose)
+def _propose(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> tuple[Bracket, Array, Array]:
+    return propose(agent, memory, setting, key)
 
 
-@jax.jit
-def _update(agent: GeneralAgent, memory: Any, episodes: Episode, setting: Setting) -> Any:
-    def one(memory: Any, numbered: tuple[Array, Episode]) -> tuple[Any, None]:
-        return agent.update(memory, numbered[1], dataclasses.replace(setting, episode=numbered[0])), None
+def _update(agent: GeneralAgent, setting: Setting, memory: Any, episodes: Episode) -> tuple[Any, Array | None]:
+    def one(memory: Any, numbered: tuple[Array, Episode]) -> tuple[Any, Array | None]:
+        now = dataclasses.replace(setting, episode=numbered[0])
+        return watched(agent, lambda: agent.update(memory, numbered[1], now))
 
-    return lax.scan(one, memory, (setting.episode + jnp.arange(len(episodes.states)), episodes))[0]
+    return lax.scan(one, memory, (setting.episode + jnp.arange(len(episodes.states)), episodes))
+
+
+@functools.lru_cache(256)
+def _compiled(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
+    """Each signature has programs of its own. Inputs of a new shape trace the agent again, and it must be as it was."""
+
+    def unchanged(agent: Agent, setting: Setting, *inputs: Any) -> Any:
+        if trial.signature(agent, setting) != signature:
+            raise checks.InputError(
+                f"{agent.name}'s code or constants have changed since this Learner was made; make a new one"
+            )
+        return function(agent, setting, *inputs)
+
+    return jax.jit(unchanged)
+
+
+def _check_form(saved: list[np.ndarray], own: list[np.ndarray], agent: Agent) -> None:
+    then, now = ([f"{array.dtype}{array.shape}" for array in arrays] for arrays in (saved, own))
+    if then != now:
+        raise checks.InputError(
+            f"the file holds tables of {then}, and {agent.label} keeps {now}; pass the agent that it was saved with"
+        )

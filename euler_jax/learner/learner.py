@@ -1,10 +1,12 @@
 """`Learner`: an agent with no model, for logged episodes or a live environment."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import metadata
 from typing import Any
 
 import jax
@@ -14,11 +16,12 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from euler_jax import checks, results
-from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Setting, catalogue
+from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Setting, catalogue, identity
 from euler_jax.checks import InputError
 from euler_jax.engine import faults, noise
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.rules import is_random
+from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.rollout import sample_policy
 from euler_jax.files import PathLike
 from euler_jax.learner.experience import Memory, Tally
@@ -71,8 +74,7 @@ class Learner:
         seed: int = 0,
         reward_range: tuple[float, float] = (0, 1),
     ) -> None:
-        if not isinstance(agent, CountAgent | GeneralAgent):
-            raise InputError(f"agent is {agent!r:.60}; it must be an Agent, such as agents.Euler()")
+        _check_agent(agent)
         faults.check_settings(agent, np.float64 if isinstance(agent, CountAgent) else np.float32)
         self._agent = agent
         self._states, self._actions = checks.whole("states", states), checks.whole("actions", actions)
@@ -89,6 +91,9 @@ class Learner:
             self._knowledge = (
                 Tally(agent, setting, self._idle_reward) if isinstance(agent, CountAgent) else Memory(agent, setting)
             )
+            # Counts serve any formulas, but a memory serves only the code that made it.
+            is_own = isinstance(agent, GeneralAgent) and not catalogue.is_built_in(agent)
+            self._signature = trial.memory_signature(agent, setting) if is_own else None
 
     @property
     def observed(self) -> int:
@@ -138,10 +143,12 @@ class Learner:
         """Write all that has been learnt to a netCDF file."""
         sizes = {"states": self._states, "actions": self._actions, "horizon": self._horizon, "episodes": self._episodes}
         settings = {
-            "agent": catalogue.recipe(self._agent),
+            "agent": catalogue.recipe(self._agent, marked=False),
             "built_in": catalogue.is_built_in(self._agent),
             "learner": sizes | {"seed": self._seed, "reward_range": self._range},
         }
+        if self._signature:
+            settings["code"] = {"signature": self._signature, "libraries": _libraries()}
         arrays = {
             name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
             for name, array in self._knowledge.arrays().items()
@@ -158,9 +165,21 @@ class Learner:
         saved = settings["agent"]
         if agent is None and not settings["built_in"]:
             raise InputError(f"{path} was saved with your own agent or plug-in ({saved['name']}); pass it as agent=")
-        if agent is not None and not _has_settings(catalogue.recipe(agent), saved):
-            raise InputError(f"{path} was saved with {saved}, not {agent.label}; pass that agent")
+        if agent is not None:
+            _check_agent(agent)
+            if not _has_settings(agent, saved):
+                raise InputError(f"{path} was saved with {saved}, not {agent.label}; pass that agent")
+            if settings["built_in"] != catalogue.is_built_in(agent):
+                whose = "the built-in" if settings["built_in"] else "your own"
+                raise InputError(f"{path} was saved with {whose} {saved['name']}, not its namesake; pass that agent")
         learner = cls(agent or catalogue.make(saved["name"], **saved["options"]), **settings["learner"])
+        if (code := settings.get("code")) and code["signature"] != learner._signature:
+            other = f"{path} was saved with a {saved['name']} that learns otherwise"
+            if code["libraries"] == _libraries():
+                raise InputError(f"{other}: its start, update, optimiser or a constant has changed; pass that agent")
+            warnings.warn(
+                f"{other}, or only under other libraries ({code['libraries']}); check the agent", stacklevel=2
+            )
         learner._knowledge.restore({name: array.values for name, array in dataset.items()})
         learner._observed = int(dataset.attrs["observed"])
         return learner
@@ -182,7 +201,9 @@ class Learner:
     def _checked(self, states: Any, actions: Any, rewards: Any, lengths: Any, terminated: Any) -> Episode:
         """The user's episodes, rescaled, padded to the horizon and stacked on one axis."""
         given = {"states": states, "actions": actions, "rewards": rewards}
-        states, actions, rewards = (np.atleast_1d(checks.floats(name, array)) for name, array in given.items())
+        states, actions, rewards = (
+            np.atleast_1d(checks.floats(name, array, read=False)) for name, array in given.items()
+        )
         *batch, steps = actions.shape
         if states.shape != (*batch, steps + 1) or rewards.shape != actions.shape or not 1 <= steps <= self._horizon:
             raise InputError(
@@ -203,6 +224,8 @@ class Learner:
             raise InputError(f"an episode terminated, after which each step pays 0; {self._range.cure}")
         reached = np.arange(steps + 1) <= lengths[..., None]
         taken = reached[..., 1:]
+        for (name, array), read in zip(given.items(), (reached, taken, taken), strict=True):
+            checks.readable(name, array, read)
         states = checks.wholes("states", np.where(reached, states, 0), most=self._states - 1)
         actions = checks.wholes("actions", np.where(taken, actions, 0), most=self._actions - 1)
         checks.entries("rewards", rewards, ~taken | self._range.covers(rewards), self._range.cure)
@@ -213,6 +236,25 @@ class Learner:
         return Episode(*stacked, *(ended.ravel(), np.full(ended.size, self._idle_reward)))  # type: ignore[arg-type]
 
 
-def _has_settings(recipe: dict[str, Any], saved: dict[str, Any]) -> bool:
-    """An option that did not exist when the file was saved is no difference."""
-    return recipe["name"] == saved["name"] and saved["options"].items() <= recipe["options"].items()
+def _check_agent(agent: Any) -> None:
+    if not isinstance(agent, CountAgent | GeneralAgent):
+        raise InputError(f"agent is {agent!r:.60}; it must be an Agent, such as agents.Euler()")
+
+
+def _libraries() -> dict[str, str]:
+    """Those on which the text of a traced program depends."""
+    return {name: metadata.version(name) for name in ("euler-jax", "jax", "jaxlib", "optax")}
+
+
+def _has_settings(agent: Agent, saved: dict[str, Any]) -> bool:
+    """An option that did not exist when the file was saved is no difference. An older file has an array's `repr`."""
+
+    def text(value: Any) -> str:
+        return identity.without_addresses(json.dumps(value, sort_keys=True))
+
+    recipe = catalogue.recipe(agent, marked=False)
+    now, then = (each["options"] | each.get("attributes", {}) for each in (recipe, saved))
+    return recipe["name"] == saved["name"] and all(
+        name in now and (value == now[name] or text(value) in (text(now[name]), text(repr(getattr(agent, name)))))
+        for name, value in then.items()
+    )

@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from euler_jax import checks
 from euler_jax.engine.devices import Machine, pinned_settings
 from euler_jax.engine.faults import Failure, refusal
 from euler_jax.engine.layout import Layout
-from euler_jax.engine.state import State
+from euler_jax.engine.state import State, frozen, thawed
 from euler_jax.runtime.driver import SECONDS_A_CALL, Driver
 from euler_jax.runtime.packing import Group, Job, Packed, groups
 from euler_jax.runtime.recorder import Recorder
@@ -146,28 +144,14 @@ def _paced(budget: int, seconds: float, *, spent: bool) -> int:
     return max(1, int(budget * factor))
 
 
-def _is_key(leaf: Any) -> bool:
-    """An agent's memory may hold random keys, which NumPy cannot."""
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _with_failure(state: State, failure: Any) -> State:
     return state._replace(runs=state.runs._replace(failure=failure))
 
 
 def _frozen(state: State) -> list[np.ndarray]:
     """A run that has failed is never paused, so a snapshot has no record of failures."""
-    leaves = jax.tree.leaves(_with_failure(state, None))
-    return [np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for leaf in leaves]
+    return frozen(_with_failure(state, None))
 
 
 def _thawed(leaves: list[np.ndarray], blank: State) -> State:
-    def thaw(stored: np.ndarray, leaf: Any) -> Any:
-        if _is_key(leaf):
-            return jax.random.wrap_key_data(jnp.asarray(stored), impl=jax.random.key_impl(leaf))
-        return stored.view(leaf.dtype).copy()  # a file forgets types such as bfloat16
-
-    like = _with_failure(blank, None)
-    return _with_failure(
-        jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like), blank.runs.failure
-    )
+    return _with_failure(thawed(leaves, _with_failure(blank, None)), blank.runs.failure)

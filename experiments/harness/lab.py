@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +14,11 @@ import jax
 import xarray as xr
 
 import euler_jax as ej
+from euler_jax.agents.catalogue import is_built_in, recipe
+from euler_jax.agents.identity import without_addresses
+from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.scan.trial import signature
+from euler_jax.engine.tables import Shape
 
 Size = TypeVar("Size")
 _LIBRARIES = ("euler-jax", "jax", "jaxlib", "llvmlite", "numpy", "scipy")
@@ -74,7 +78,7 @@ class Lab:
         options: dict[str, Any],
     ) -> xr.Dataset:
         request = {
-            "agents": [(label, repr(agent), _own_source(agent)) for label, agent in agents.items()],
+            "agents": [(label, _identity(agent, mdps)) for label, agent in agents.items()],
             "mdps": [(mdp.label, mdp.fingerprint) for mdp in mdps],
             "runs": [part.__name__, episodes, repr(seeds), options],
             **_software(),
@@ -100,15 +104,12 @@ def _final_regret(result: xr.Dataset) -> xr.Dataset:
     return result[["regret"]].isel(agent=0, episode=-1).reset_coords(drop=True).drop_vars("instance")
 
 
-def _own_source(component: Any) -> list[str]:
-    """The code of an agent or plug-in that the package's hash does not cover."""
-    if not hasattr(component, "options"):
-        return []
-    own = [] if type(component).__module__.startswith("euler_jax.") else [_source(type(component))]
-    return own + [source for option in component.options.values() for source in _own_source(option)]
-
-
-_source = functools.cache(inspect.getsource)
+def _identity(agent: ej.agents.Agent, mdps: Sequence[ej.MDP]) -> list[Any]:
+    """The package's hash does not cover an agent or plug-in of one's own, so that is known by what it computes."""
+    shapes = [] if is_built_in(agent) else dict.fromkeys(map(Shape.of, mdps))
+    with pinned_settings(x64=False):
+        signatures = [signature(agent, shape.setting()) for shape in shapes]
+    return [without_addresses(json.dumps(recipe(agent))), agent.caveat(), *signatures]
 
 
 @functools.cache

@@ -117,7 +117,10 @@ def test_a_run_is_kept_under_everything_that_it_depends_on(tmp_path, simulations
     monkeypatch.setattr(lab, "_software", lambda: edited)
     lab.Lab(tmp_path).simulate(**usual)
     assert len(simulations) == len(changes) + 1
-    assert "def leading" in lab._own_source(cast.UNIT_RANGE.agent)[0]
+    before = lab._identity(cast.UNIT_RANGE.agent, [small()])
+    assert lab._identity(cast.UNIT_RANGE.agent, [small()]) == before
+    monkeypatch.setattr(type(cast.UNIT_RANGE.agent.interval), "leading", lambda self, variance, *_: 7 * variance)
+    assert lab._identity(cast.UNIT_RANGE.agent, [small()]) != before
 
 
 def test_a_damaged_run_is_made_again(command, tmp_path, simulations, capsys):

@@ -17,16 +17,17 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> Run
     """One episode of every run in a tile: the body of Algorithm 1's outer loop."""
     plan = plan_and_score(tile, runs, episode, unroll)
     path = rollout(tile.tables, plan.policy, tile.keys, episode, unroll)
-    memory = runs.memory
+    memory, failure = runs.memory, runs.failure.add(plan.fault, episode)
     if isinstance(tile.agent, GeneralAgent):
-        memory = general.update(tile.agent, memory, tile.setting(episode), tile.tables, path)
+        memory, fault = general.update(tile.agent, memory, tile.setting(episode), tile.tables, path)
+        failure = failure if fault is None else failure.add(fault, episode)
     return Runs(
         counts=estimates.count(runs.counts, path),
         memory=memory,
         ledger=runs.ledger.add(pick(plan.regret, path.start), plan.violation, episode),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
-        failure=runs.failure.add(plan.fault, episode),
+        failure=failure,
     )
 
 

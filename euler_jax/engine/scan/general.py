@@ -3,16 +3,18 @@
 Their memory has its runs on the first axis. `vmap` moves them there for every lookup, which would copy whole tables.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt32
 
-from euler_jax.agents import Bracket, Episode, GeneralAgent, Proposal, Setting
+from euler_jax.agents import Agent, Bracket, Episode, GeneralAgent, Proposal, Setting
+from euler_jax.agents.catalogue import is_built_in
 from euler_jax.checks import InputError
-from euler_jax.engine import noise
+from euler_jax.engine import noise, overflow
 from euler_jax.engine.faults import Cause
 from euler_jax.engine.rules import any_nan, is_random
 from euler_jax.engine.scan.lanes import pick
@@ -20,7 +22,16 @@ from euler_jax.engine.scan.rollout import Path
 from euler_jax.engine.state import Tile
 from euler_jax.engine.tables import Tables
 
+Result = TypeVar("Result")
 _SUM_TOLERANCE = 1e-4  # of a policy's probabilities: well above float32's rounding, and too small to show in a regret
+
+
+def watched(agent: Agent, function: Callable[[], Result]) -> tuple[Result, Array | None]:
+    """What a call of the agent gives, and `Cause.OVERFLOW` or 0. Built-in agents are not watched, and have None."""
+    if is_built_in(agent):
+        return function(), None
+    result, wrapped = overflow.watched(function)
+    return result, jnp.where(wrapped, jnp.int32(Cause.OVERFLOW), 0)
 
 
 def propose(
@@ -28,9 +39,8 @@ def propose(
 ) -> tuple[Bracket, Array, Array]:
     """One run's bounds (NaN where it keeps none), its policy, and a `Cause` or 0 for each step and state."""
     words = jnp.concatenate(noise.words(key[:, None], setting.episode, np.uint32(0)))
-    proposal = _checked(
-        agent, agent.plan(memory, setting, jax.random.wrap_key_data(words, impl="threefry2x32")), setting
-    )
+    fresh = jax.random.wrap_key_data(words, impl="threefry2x32")
+    proposal, wrapped = watched(agent, lambda: _checked(agent, agent.plan(memory, setting, fresh), setting))
     table, dtype = (setting.horizon, setting.states), setting.planned_episodes.dtype
     lower, upper = (jnp.full(table, jnp.nan if bound is None else bound, dtype) for bound in proposal[:0:-1])
     if is_random(proposal.policy):
@@ -40,7 +50,8 @@ def propose(
         policy, cause = proposal.policy.astype(jnp.int32), Cause.ACTION
         sound = (policy >= 0) & (policy < setting.actions)
     is_nan = any_nan(0.0, *(bound for bound in proposal[1:] if bound is not None))
-    return Bracket(lower, upper), policy, jnp.where(is_nan, Cause.NAN, jnp.where(sound, 0, cause)).astype(jnp.int32)
+    fault = jnp.where(is_nan, Cause.NAN, jnp.where(sound, 0, cause)).astype(jnp.int32)
+    return Bracket(lower, upper), policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
 
 
 def _checked(agent: GeneralAgent, proposal: Any, setting: Setting) -> Proposal:
@@ -96,13 +107,14 @@ def plan(
     return bounds, policy, faults.max(axis=(0, 1))
 
 
-def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> Any:
+def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> tuple[Any, Array | None]:
+    """The memories after an episode, and their faults as `watched` gives them."""
     _, actions, outcomes, _ = tables.successor.shape
     states = jnp.concatenate([path.start[None], pick(tables.successor, path.outcome)])
     rewards = pick(tables.reward, path.outcome) if path.won is None else path.won.astype(tables.reward.dtype)
 
     def one_run(agent: GeneralAgent, memory: Any, states: Array, actions: Array, rewards: Array) -> Any:
         episode = blank_episode(setting)._replace(states=states, actions=actions, rewards=rewards)
-        return agent.update(memory, episode, setting)
+        return watched(agent, lambda: agent.update(memory, episode, setting))
 
     return jax.vmap(one_run, (0, 0, -1, -1, -1))(agent, memory, states, path.outcome // outcomes % actions, rewards)

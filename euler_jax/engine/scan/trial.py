@@ -1,12 +1,13 @@
 """Tracing an agent once before any work: to refuse it early, and to know it by what it computes."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from euler_jax.agents import Agent, CountAgent, GeneralAgent, Pair, Setting
+from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Pair, Setting
 from euler_jax.agents.catalogue import is_built_in
 from euler_jax.engine import faults
 from euler_jax.engine.scan import general
@@ -22,12 +23,25 @@ def signature(agent: Agent, setting: Setting) -> str:
     return "" if is_built_in(agent) else hashlib.sha256(lowered(agent, setting).encode()).hexdigest()
 
 
+def memory_signature(agent: GeneralAgent, setting: Setting) -> str:
+    """A hash of `start` and `update`, which make a memory. It holds none of the engine's code."""
+
+    def learn(agent: GeneralAgent, setting: Setting, episode: Episode) -> Any:
+        first = jax.tree.map(jnp.asarray, agent.start(setting))
+        return jax.tree.leaves((first, agent.update(first, episode, setting)))
+
+    return hashlib.sha256(_text(learn, agent, setting, general.blank_episode(setting)).encode()).hexdigest()
+
+
 def lowered(agent: Agent, setting: Setting) -> str:
     """The text of a program that calls each of the agent's methods once, with the constants that they read."""
+    return _text(_once, agent, setting, jax.ShapeDtypeStruct((2,), jnp.uint32))
+
+
+def _text(function: Callable[..., Any], agent: Agent, *inputs: Any) -> str:
     with faults.tracing(agent):
         # A new function each time, or JAX would hand back the trace that it has kept.
-        once = jax.jit(lambda *inputs: _once(*inputs))
-        return once.lower(agent, setting, jax.ShapeDtypeStruct((2,), jnp.uint32)).as_text()
+        return jax.jit(lambda *each: function(*each)).lower(agent, *inputs).as_text()
 
 
 def _once(agent: Agent, setting: Setting, key: jax.Array) -> Any:

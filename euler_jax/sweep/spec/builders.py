@@ -2,15 +2,16 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from euler_jax import checks, naming
-from euler_jax.agents import Agent
-from euler_jax.agents.catalogue import AGENTS, recipe
-from euler_jax.agents.component import Component
+from euler_jax.agents import Agent, identity
+from euler_jax.agents.catalogue import AGENTS, OUR_NAMES, is_ours, recipe
+from euler_jax.agents.component import Component, snake_case
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import FAMILIES
 from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
@@ -83,24 +84,50 @@ class AgentMaker(Maker):
 
     def make(self, options: dict[str, Any]) -> tuple[Agent, dict[str, Any], AgentOrder]:
         """The agent, its recipe and its order."""
-        agent, hashes = self._component(options, Agent)
-        described = recipe(agent) | ({"import": self.name} if self.code else {}) | ({"code": hashes} if hashes else {})
-        # The text of a default that is a function holds its address, which differs in every process.
-        return agent, described, AgentOrder(self.name, options, key_of(re.sub(r" at 0x\w+", "", ascii(described))))
+        agent, hashes, arguments = self._component(options, Agent)
+        origin = {"import": self.code and self.name, "code": hashes, "arguments": arguments}
+        origin = {part: value for part, value in origin.items() if value}
+        key = key_of(identity.without_addresses(ascii(recipe(agent, marked=False) | origin)))
+        return agent, recipe(agent) | origin, AgentOrder(self.name, options, key)
 
-    def _component(self, options: Mapping[str, Any], kind: type) -> tuple[Any, list[str]]:
-        """An option may name a plug-in: "module:Name", or a table with that `name` and the plug-in's options."""
-        hashes, built = [self.code] if self.code else [], {}
+    def _component(self, options: Mapping[str, Any], kind: type) -> tuple[Any, list[str], dict[str, Any]]:
+        """What is built, the hashes of its code, and the arguments whose effect its recipe may not show.
+
+        An option may name a plug-in: "module:Name", or a table with that `name` and the plug-in's options.
+        """
+        hashes, built, arguments = [self.code] if self.code else [], {}, {}
         for option, value in options.items():
             table = dict(value) if isinstance(value, Mapping) else {"name": value}
             if isinstance(name := table.pop("name", None), str) and ":" in name and code.is_import_path(name):
-                built[option], more = AgentMaker(name)._component(table, Component)
+                built[option], more, inner = AgentMaker(name)._component(table, Component)
                 hashes += more
+                arguments |= {f"{option}.{each}": given for each, given in inner.items()}
             elif isinstance(value, Mapping):
                 raise InputError(f'{option} is a table, so it must name a plug-in, as name = "my_module:MyInterval"')
             else:
                 built[option] = _hashable(option, value)
-        return self._call(built, kind), hashes
+        component = self._call(built, kind)
+        if self.code and not self._is_told_by_recipe(component):
+            kept = component.options
+            unseen = (name for name in sorted(built) if name not in kept or not _same(kept[name], built[name]))
+            arguments |= {name: identity.described(options[name]) for name in unseen}
+        return component, hashes, arguments
+
+    def _is_told_by_recipe(self, value: Any) -> bool:
+        """Whether the source and a recipe leave no doubt about a value.
+
+        A factory's argument can also end up in a closure, in a class that it defines, or in a choice among namesakes.
+        """
+        if not isinstance(value, Component):
+            return identity.is_literal(value)
+        kind, home = type(value), sys.modules.get(getattr(self._build, "__module__", ""))
+        is_named = kind.name == snake_case(kind.__name__) and kind.name not in OUR_NAMES
+        is_known = is_ours(value) or (is_named and getattr(home, kind.__name__, None) is kind)
+        return kind is self._build or (is_known and all(map(self._is_told_by_recipe, value.options.values())))
+
+
+def _same(kept: Any, given: Any) -> bool:
+    return kept is given or (identity.is_literal(kept) and identity.is_literal(given) and kept == given)
 
 
 def _hashable(option: str, value: Any) -> Any:

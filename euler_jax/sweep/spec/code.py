@@ -11,8 +11,9 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from euler_jax import checks
@@ -24,6 +25,31 @@ _LIBRARIES = [
     Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 ]
 _imported: dict[str, str] = {}  # each module's hash when it was last imported from here
+_hashed: dict[str, str] = {}  # each file's text when it was last hashed
+
+
+class _AsHashed(SourceFileLoader):
+    """Imports a module from the text that was hashed. Bytecode misses an edit of equal size within a second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(_hashed[self.path], self.path, "exec", dont_inherit=True)
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        others = [finder for finder in sys.meta_path if finder is not cls]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec and spec.origin in _hashed:
+            spec.loader = cls(name, spec.origin)
+        return spec
+
+    @classmethod
+    @contextmanager
+    def installed(cls) -> Iterator[None]:
+        sys.meta_path.insert(0, cls)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(cls)
 
 
 def is_import_path(name: str) -> bool:
@@ -38,7 +64,8 @@ def importable(base: Path) -> Iterator[None]:
     sys.path[:0] = folders
     importlib.invalidate_caches()
     try:
-        yield
+        with _AsHashed.installed():  # for the modules that a user's functions import when they are called
+            yield
     finally:
         for folder in folders:
             sys.path.remove(folder)
@@ -60,10 +87,14 @@ def load(path: str) -> tuple[Any, str]:
     try:
         sources = _sources(module)
         digest = hashlib.sha256(ascii(sorted((name, text) for name, (_, text) in sources.items())).encode()).hexdigest()
-        if _imported.get(module) != digest:
-            for name in [name for name, (file, _) in sources.items() if not _is_library(file)]:
+        own = {name: source for name, source in sources.items() if not _is_library(source[0])}
+        _hashed.update({str(file): text for file, text in own.values()})
+        loaders = (getattr(sys.modules[name], "__loader__", None) for name in own if name in sys.modules)
+        if _imported.get(module) != digest or not all(isinstance(loader, _AsHashed) for loader in loaders):
+            for name in own:
                 sys.modules.pop(name, None)
-        found = importlib.import_module(module)
+        with _AsHashed.installed():
+            found = importlib.import_module(module)
     except Exception as error:  # a user's module may raise anything
         raise InputError(f"importing {module} failed with {type(error).__name__}: {error}") from error
     _imported[module] = digest

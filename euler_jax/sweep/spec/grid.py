@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from euler_jax import checks, naming, results
@@ -92,7 +93,9 @@ class Grid:
                 if maker.parameters is not None:
                     checks.options(entry.name, entry.options, [*maker.parameters, *type(entry).model_fields])
                 for option, given in entry.options.items():
-                    given = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
+                    checks.readable(option, given)
+                    if isinstance(given, np.ndarray | np.generic | jax.Array) and not checks.is_key(given):
+                        given = given.tolist()
                     if _is_list(given) and not given:
                         raise InputError(f"{option} is an empty list; give it a value, or leave it out")
                     is_axis = _is_list(given) and (not maker.takes_list(option) or _lists_values(option, given))
@@ -104,7 +107,10 @@ class Grid:
         for options in table.points():
             agent, recipe, order = table.maker.make(options)
             self.agents[order.key], self.orders[order.key] = agent, order
-            label = table.label(agent.label, options)
+            unseen = [
+                axis for axis in table.axes if axis in recipe.get("arguments", ()) and len(table.values[axis]) > 1
+            ]
+            label = table.label(naming.label(agent.label, {axis: brief(options[axis]) for axis in unseen}, {}), options)
             yield AgentMember(label=label, key=order.key, recipe=_plain(recipe), caveat=agent.caveat() or "")
 
     def _envs(self, table: _Table) -> Iterator[InstanceMember]:

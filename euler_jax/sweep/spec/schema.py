@@ -106,9 +106,11 @@ class Spec(BaseModel):
     @pydantic.field_validator("seeds")
     @classmethod
     def _spans(cls, seeds: Any) -> Spans:
-        if isinstance(seeds, str) or not np.iterable(seeds):
+        if not checks.is_key(seeds) and (isinstance(seeds, str) or not np.iterable(seeds)):
             return ((0, checks.whole("seeds", seeds, most=MOST_SEEDS)),)
-        return spans_of(np.sort(checked_seeds(list(seeds))))
+        return spans_of(
+            np.sort(checked_seeds(seeds if hasattr(seeds, "shape") or isinstance(seeds, range) else iter(seeds)))
+        )
 
     @pydantic.model_validator(mode="after")
     def _usable(self) -> Self:

@@ -84,7 +84,9 @@ def assert_parts_at_a_tie(agent, mdp, ours, theirs):
     differing = np.argwhere(abs(chances[0] - chances[1]) > 1e-6)
     assert differing.size, "the same policy played another episode"
     step, state, _ = differing[-1]
-    scores = scores_on_jax(agent, mdp, ours["seed"].item(), ours["episode"].item(), ours.attrs["episodes"])[step, state]
+    scores = scores_on_jax(agent, mdp, ours["seed"].item(), ours["episode"].item(), ours.attrs["planned_episodes"])[
+        step, state
+    ]
     favoured = np.isclose(chances[:, step, state], chances[:, step, state].max(axis=1, keepdims=True)).any(axis=0)
     assert np.ptp(scores[favoured]) <= 16 * np.spacing(abs(scores[favoured]).max()), "the actions were not tied"
 

@@ -1,0 +1,106 @@
+"""Trying a user's count-based formulas, before any work, on the largest numbers that a job can give them."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from euler_jax import checks
+from euler_jax.agents import Agent, CountAgent, Moments, Pair, Setting
+from euler_jax.agents.catalogue import is_built_in
+from euler_jax.engine import faults, overflow
+from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.rules import bracket_of
+from euler_jax.engine.state import Mode
+from euler_jax.mdp import MDP
+
+_EPISODES_TRIED = 64
+_compiled: dict[Any, Any] = {}  # by a hash of the program's text, since a sweep asks again for each shard
+
+
+def check_integers(agents: Mapping[str, Agent], mdps: Iterable[MDP], mode: Mode, episodes: int, planned: int) -> None:
+    """Refuse a count-based agent whose integers can overflow within that many episodes."""
+    kinds: dict[Any, dict[str, CountAgent]] = defaultdict(dict)
+    for label, agent in agents.items():
+        if isinstance(agent, CountAgent) and not is_built_in(agent):
+            kinds[jax.tree.structure(agent)][label] = agent
+    sizes = {(mdp.states, mdp.actions, mdp.horizon) for mdp in mdps}
+    for alike, (states, actions, horizon) in itertools.product(kinds.values(), sorted(sizes)):
+        numbers: Any = {"planned_episodes": mode.floats(planned), "episode": mode.whole_numbers(1)}
+        with pinned_settings(x64=mode.leaps):
+            _check(alike, Setting(states=states, actions=actions, horizon=horizon, **numbers), episodes)
+
+
+def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> None:
+    """The agents differ only in their numbers."""
+    floats = setting.planned_episodes.dtype
+    lanes = {label: jax.tree.map(lambda number: np.full(1, number, floats), one) for label, one in alike.items()}
+    first = next(iter(lanes.values()))
+    points = _points(episodes, setting.horizon, 1 if first.per_step and not first.pools_steps else setting.horizon)
+    columns = [
+        np.array(column, kind) for column, kind in zip(points.T, (setting.episode.dtype, *[floats] * 3), strict=True)
+    ]
+
+    def wraps(agent: CountAgent, setting: Setting, columns: list[Array]) -> Array:
+        return lax.map(lambda point: overflow.watched(lambda: _formulas(agent, setting, *point))[1], columns)
+
+    with faults.tracing(first):
+        traced = jax.make_jaxpr(lambda *inputs: _formulas(*inputs))(first, setting, *(each[0] for each in columns))
+        checks.readable(f"a constant of {first.name}", traced.consts)
+        if not overflow.can_wrap(traced.jaxpr):
+            return
+        lowered = jax.jit(wraps).lower(first, setting, columns)
+    name = hashlib.sha256(lowered.as_text().encode()).hexdigest()
+    program = _compiled.get((name, lowered.in_tree)) or _compiled.setdefault((name, lowered.in_tree), lowered.compile())
+    for label, agent in lanes.items():
+        if (wrapped := np.asarray(program(agent, setting, columns))).any():
+            episode, visits, *_ = points[wrapped.argmax()]
+            when = f"a trial of episode {episode:,}, with {visits:,} visits to a pair"
+            raise faults.refusal(label, when, faults.Cause.OVERFLOW, setting.actions)
+
+
+def _points(episodes: int, horizon: int, visits_each: int) -> np.ndarray:
+    """Rows of an episode, a count, the steps left and a mean reward. Small ones too: a formula may guard the large."""
+    tried = {*np.geomspace(1, episodes, _EPISODES_TRIED)[:-1].astype(int).tolist(), episodes}
+    rows = (itertools.product([k], {0, min(k - 1, 1), (k - 1) * visits_each}, {1, horizon}, (0, 1)) for k in tried)
+    return np.array(sorted(itertools.chain.from_iterable(rows)))
+
+
+def _formulas(
+    agent: CountAgent, setting: Setting, episode: Array, visits: Array, steps_left: Array, mean: Array
+) -> Any:
+    setting = dataclasses.replace(setting, episode=episode)
+    table = functools.partial(jnp.full, (setting.states, setting.actions, 1), dtype=visits.dtype)
+    pair = Pair(visits=table(visits), mean_reward=table(mean), reward_variance=table(0))
+    upper, zero, extras = table(mean * (steps_left - 1)), table(0), _Extras(table, visits, episode, mean)
+    moments: Any = {"upper_mean": upper, "upper_variance": zero, "lower_mean": zero, "lower_variance": zero}
+    moments |= {"distance": upper, "steps_left": steps_left, "extras": extras}
+    return bracket_of(agent, agent.prepare(pair, setting), Moments(**moments)), agent.limits(steps_left, setting)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Extras:
+    """Those that count are as large as they can be. One number stands for all the others."""
+
+    table: Callable[[Any], Array]
+    visits: Array
+    episode: Array
+    other: Array
+
+    def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
+        return self.table(function(self.table(self.episode - 1.0)[:, 0])[:1])
+
+    def fewest_visits(self) -> Array:
+        return self.visits[None]
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        return lambda *given: self.table(sum(given, self.other))

@@ -259,7 +259,7 @@ def numbered(labels: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def checked_seeds(seeds: ArrayLike) -> NDArray[np.int64]:
+def checked_seeds(seeds: Any) -> NDArray[np.int64]:
     # A key from `jax.random.PRNGKey` is a plain array of two words.
     if checks.is_key(seeds) or (isinstance(seeds, jax.Array) and seeds.dtype == np.uint32 and seeds.shape[-1:] == (2,)):
         raise InputError(

@@ -74,7 +74,7 @@ class Learner:
         seed: int = 0,
         reward_range: tuple[float, float] = (0, 1),
     ) -> None:
-        _check_agent(agent)
+        agent = _checked_agent(agent)
         faults.check_settings(agent, np.float64 if isinstance(agent, CountAgent) else np.float32)
         self._agent = agent
         self._states, self._actions = checks.whole("states", states), checks.whole("actions", actions)
@@ -92,8 +92,9 @@ class Learner:
                 Tally(agent, setting, self._idle_reward) if isinstance(agent, CountAgent) else Memory(agent, setting)
             )
             # Counts serve any formulas, but a memory serves only the code that made it.
-            is_own = isinstance(agent, GeneralAgent) and not catalogue.is_built_in(agent)
-            self._signature = trial.memory_signature(agent, setting) if is_own else None
+            self._signature = None
+            if isinstance(agent, GeneralAgent) and not catalogue.is_built_in(agent):
+                self._signature = trial.memory_signature(agent, setting)
 
     @property
     def observed(self) -> int:
@@ -166,7 +167,7 @@ class Learner:
         if agent is None and not settings["built_in"]:
             raise InputError(f"{path} was saved with your own agent or plug-in ({saved['name']}); pass it as agent=")
         if agent is not None:
-            _check_agent(agent)
+            agent = _checked_agent(agent)
             if not _has_settings(agent, saved):
                 raise InputError(f"{path} was saved with {saved}, not {agent.label}; pass that agent")
             if settings["built_in"] != catalogue.is_built_in(agent):
@@ -236,9 +237,10 @@ class Learner:
         return Episode(*stacked, *(ended.ravel(), np.full(ended.size, self._idle_reward)))  # type: ignore[arg-type]
 
 
-def _check_agent(agent: Any) -> None:
+def _checked_agent(agent: Any) -> CountAgent | GeneralAgent:
     if not isinstance(agent, CountAgent | GeneralAgent):
         raise InputError(f"agent is {agent!r:.60}; it must be an Agent, such as agents.Euler()")
+    return agent
 
 
 def _libraries() -> dict[str, str]:

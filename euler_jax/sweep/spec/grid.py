@@ -94,8 +94,7 @@ class Grid:
                     checks.options(entry.name, entry.options, [*maker.parameters, *type(entry).model_fields])
                 for option, given in entry.options.items():
                     checks.readable(option, given)
-                    if isinstance(given, np.ndarray | np.generic | jax.Array) and not checks.is_key(given):
-                        given = given.tolist()
+                    given = _listed(given)
                     if _is_list(given) and not given:
                         raise InputError(f"{option} is an empty list; give it a value, or leave it out")
                     is_axis = _is_list(given) and (not maker.takes_list(option) or _lists_values(option, given))
@@ -174,6 +173,11 @@ def _check_size(agents: int, instances: int, seeds: int) -> None:
     for (what, most), size in zip(LIMITS.items(), sizes, strict=True):
         if size > most:
             raise InputError(f"its grid has {size:,} {what}, and the limit is {most:,}; split it into several sweeps")
+
+
+def _listed(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array) and not checks.is_key(value)
+    return value.tolist() if is_array else value
 
 
 def _is_list(value: Any) -> bool:

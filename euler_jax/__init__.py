@@ -5,7 +5,7 @@ from importlib import metadata
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from euler_jax import agents, envs, stats
+from euler_jax import agents, core, envs, stats
 from euler_jax.analysis.bias import check_leaping
 from euler_jax.analysis.tuning import Tuning, tune
 from euler_jax.checks import InputError
@@ -34,6 +34,7 @@ __all__ = [
     "check_agent",
     "check_interval",
     "check_leaping",
+    "core",
     "envs",
     "hardness",
     "load",

@@ -1,16 +1,16 @@
 """The error for bad input, and the checks that several layers share."""
 
 import difflib
-import itertools
 import math
 import numbers
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
+
+from euler_jax.memory import free_bytes
 
 
 class InputError(ValueError):
@@ -23,18 +23,23 @@ class OptionError(InputError, TypeError):
 
 def readable(name: str, value: Any, read: Any = True) -> None:
     """Refuse what NumPy would take for other numbers: a JAX tracer, or a masked entry among those `read`."""
-    jax = sys.modules.get("jax")  # without it, none of its arrays exist
     if isinstance(value, list | tuple):
         if not {int, float}.issuperset(map(type, value)):
             for index, each in enumerate(value):
                 readable(f"{name}[{index}]", each, read[index] if np.ndim(read) else read)
     elif np.ma.is_masked(value) and (hidden := np.ma.getmaskarray(value) & read).any():
         raise InputError(f"{place(name, np.argwhere(hidden)[0])} is masked; fill it in, or leave it out")
-    elif jax and isinstance(value, jax.core.Tracer):
+    elif _is_traced(value):
         raise InputError(
             f"{name} is traced by jax.grad, jit or vmap, which cannot see through a simulation; pass plain numbers. "
-            "For a grid, pass a list of agents; for a slope, compare two values on the same seeds"
+            "For a grid, pass a list of agents; for a slope, compare two values on the same seeds; "
+            "to trace episodes, use euler_jax.core"
         )
+
+
+def _is_traced(value: Any) -> bool:
+    jax = sys.modules.get("jax")  # without it, none of its arrays exist
+    return bool(jax and isinstance(value, jax.core.Tracer))
 
 
 def is_key(value: Any) -> bool:
@@ -72,6 +77,11 @@ def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.
         limits += [f"{'below' if strict else 'at most'} {most:g}"] * (most < math.inf)
         raise InputError(f"{name} is {value!r}; it must be a finite number {' and '.join(limits)}".rstrip())
     return float(value)
+
+
+def option(name: str, value: Any, **bounds: Any) -> Any:
+    """An agent's float option, as `real` takes it. The pure core lets it be traced, and it then cannot be checked."""
+    return value if _is_traced(value) and not value.shape else real(name, value, **bounds)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -141,57 +151,6 @@ def wholes(name: str, values: Any, *, least: int = 0, most: int) -> NDArray[np.i
     good = (exact >= least) & (exact < most + 1) & (rounded == np.floor(rounded))
     entries(name, rounded, good, f"it must be a whole number from {least:,} to {most:,}")
     return exact.astype(np.int64)
-
-
-def free_bytes() -> int:
-    """The memory that this process can get without swapping, from the machine and from each cgroup that it is in."""
-    return max(0, min([psutil.virtual_memory().available, *(limit - _held(group) for group, limit in _cgroups())]))
-
-
-def total_bytes() -> int:
-    """The memory that this process could have if nothing else held any."""
-    return min([psutil.virtual_memory().total, *(limit for _, limit in _cgroups())])
-
-
-_CGROUPS, _MEMBERSHIP = "/sys/fs/cgroup", "/proc/self/cgroup"
-_NO_LIMIT = 2**62  # version 1 has no word for it, and gives about 2^63
-
-
-def _cgroups() -> Iterator[tuple[str, int]]:
-    """The folder and the memory limit of this process's cgroup and of those around it, as Docker and Slurm set them.
-
-    A container may be told its group's whole path, and yet have that group mounted as the root. The way up ends there.
-    """
-    for line in _kernel_text(_MEMBERSHIP).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            root, files = _CGROUPS, ("memory.max", "memory.high")
-        elif "memory" in controllers.split(","):
-            root, files = f"{_CGROUPS}/{controllers}", ("memory.limit_in_bytes",)
-        else:
-            continue
-        for group in itertools.accumulate([root, *filter(None, path.split("/"))], "{}/{}".format):
-            texts = (_kernel_text(f"{group}/{name}") for name in files)
-            if (limit := min((int(text) for text in texts if text.isdigit()), default=_NO_LIMIT)) < _NO_LIMIT:
-                yield group, limit
-
-
-def _held(group: str) -> int:
-    """The bytes that a cgroup uses, less its file cache, which the kernel takes back when it must."""
-    used = _kernel_text(f"{group}/memory.current") or _kernel_text(f"{group}/memory.usage_in_bytes")
-    counts = dict(line.split() for line in _kernel_text(f"{group}/memory.stat").splitlines())
-    # Version 1 counts the groups within only under the names that begin with "total_".
-    cache = sum(int(counts.get(f"total_{name}", counts.get(name, 0))) for name in ("active_file", "inactive_file"))
-    return max(0, int(used or 0) - cache)
-
-
-def _kernel_text(path: str) -> str:
-    """Empty where there is no such file, as on other systems than Linux."""
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path would double the time)
-            return file.read().decode(errors="surrogateescape").strip()
-    except OSError:
-        return ""
 
 
 def memory(what: str, size: float, cure: str) -> None:

@@ -1,38 +1,28 @@
 """`simulate`: agents on instances over seeds, as one labelled result."""
 
-import itertools
 import json
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from euler_jax import checks, results
+from euler_jax import results
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import recipe
 from euler_jax.checks import InputError
-from euler_jax.engine import faults, probe
-from euler_jax.engine.backends import CHOICES
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.state import EXACT, LEAPING
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
 from euler_jax.results.dataset import labelled_dataset
-from euler_jax.results.variables import ON_REQUEST
-from euler_jax.runtime.packing import Job
+from euler_jax.runtime.options import RunOptions, checked_seeds, require_reports
 from euler_jax.runtime.task import Task, threads_for
 
 Item = TypeVar("Item", Agent, MDP)
 Agents = Agent | Iterable[Agent] | Mapping[str, Agent]
 Instances = MDP | Iterable[MDP] | Mapping[str, MDP]
-MOST_SEEDS = 100_000_000
-MOST_PLANNED = 10**18
-_CHECKPOINTS_A_DECADE = 20
 
 
 def simulate(
@@ -44,6 +34,7 @@ def simulate(
     checkpoints: ArrayLike | None = None,
     planned_episodes: int | float | None = None,
     record: str | Iterable[str] = (),
+    epsilons: ArrayLike | None = None,
     leap: float | None = None,
     backend: str = "auto",
     workers: int | None = None,
@@ -60,11 +51,14 @@ def simulate(
             `episodes`.
         planned_episodes: The K that agents are told, which EULER's logarithm holds. By default `episodes`.
         record: Further arrays to keep at each checkpoint: any of "upper_values", "lower_values", "policy",
-            "action_probabilities", "visits", "transitions", "mean_reward", "reward_variance" and "reward"; or "all".
+            "action_probabilities", "visits", "transitions", "mean_reward", "reward_variance" and "reward"; or "all" for
+            those. By name there are also "episode_regret", "switches", "regret_by_pair" and "reports".
+        epsilons: Accuracies, in the MDPs' own units. The result then has `mistakes`, the episodes so far whose regret
+            was above each, and `certified_at`, the first episode with `upper - lower` at most that.
         leap: None plans before every episode. A tolerance such as 0.01 plays each plan until some count is expected
             to have grown by that share, which reaches 10^12 episodes in thousands of plans, at a small bias.
-        backend: "jax" runs every agent on every device. "fused" is a faster kernel for count-based agents on a CPU.
-            "auto" takes that for each agent to which it applies.
+        backend: "jax" runs every agent on every device. "fused" is a faster kernel for count-based agents on a CPU,
+            and "auto" takes that for each agent to which it applies. "cuda" is that kernel on NVIDIA cards.
         workers: How many cores or accelerators to use. By default all. It changes no result.
         progress: Whether to draw a bar on a terminal; or a function to call with a `Progress`.
 
@@ -76,61 +70,13 @@ def simulate(
         `leap`. The attributes say how to get the same numbers again.
     """
     by_agent, by_instance = labelled(agents, mdps)
-    options = RunOptions.checked(episodes, checkpoints, planned_episodes, record, leap, backend)
+    options = RunOptions.checked(episodes, checkpoints, planned_episodes, record, leap, backend, epsilons)
     machine = Machine.local(workers)
     simulation = Simulation(by_agent, by_instance, checked_seeds(seeds), options, machine)
+    require_reports(options, simulation.task.groups)
     with reporter(progress) as report:
         simulation.task.finish(threads_for(simulation.task.groups, machine), report)
     return simulation.result()
-
-
-class RunOptions(NamedTuple):
-    """What all the runs of a simulation share."""
-
-    episodes: int
-    checkpoints: list[int]
-    planned_episodes: int
-    record: list[str]
-    leap: float | None
-    backend: str
-
-    @classmethod
-    def checked(
-        cls, episodes: Any, checkpoints: Any, planned_episodes: Any, record: Any, leap: Any, backend: Any
-    ) -> "RunOptions":
-        episodes = checks.whole("episodes", episodes)
-        leap = None if leap is None else checked_tolerance("leap", leap)
-        if episodes > MOST_PLANNED:
-            _check_length(episodes, 1, leap)
-        planned = episodes if planned_episodes is None else planned_episodes
-        return cls(
-            episodes=episodes,
-            checkpoints=_checkpoints(checkpoints, episodes).tolist(),
-            planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
-            record=_extras(record),
-            leap=leap,
-            backend=checks.choice("backend", backend, CHOICES),
-        )
-
-    def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
-        """These runs as the runtime takes them, if it can."""
-        mode = EXACT if self.leap is None else LEAPING
-        for agent in agents.values():
-            faults.check_settings(agent, mode.floats)
-        if self.leap is not None:
-            _check_leaping(agents, mdps, platform)
-        _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
-        probe.check_integers(agents, mdps.values(), mode, self.checkpoints[-1], self.planned_episodes)
-        return Job(
-            agents=list(agents.values()),
-            mdps=list(mdps.values()),
-            seeds=seeds,
-            checkpoints=np.array(self.checkpoints),
-            planned_episodes=self.planned_episodes,
-            leap=self.leap,
-            backend=self.backend,
-            labels=(list(agents), list(mdps)),
-        )
 
 
 class Simulation:
@@ -145,7 +91,7 @@ class Simulation:
         machine: Machine,
     ) -> None:
         self._agents, self._mdps, self._options, self._device = agents, mdps, options, machine.kind
-        self.task = Task(options.job(agents, mdps, seeds, machine.platform), options.record, machine)
+        self.task = Task(options.job(agents, mdps, seeds, machine.platform), machine)
 
     def result(self) -> xr.Dataset:
         job, recorder = self.task.job, self.task.recorder
@@ -161,6 +107,7 @@ class Simulation:
             instances=self._mdps,
             seeds=job.seeds,
             episodes=job.checkpoints,
+            epsilons=job.epsilons,
             optimal_value=recorder.optimal_value,
             backend=backend,
             width=width,
@@ -201,33 +148,6 @@ def attributes(
     return results.stamp("result") | described | ({} if options.leap is None else {"leap": options.leap})
 
 
-def checked_tolerance(name: str, leap: Any) -> float:
-    tolerance = checks.real(name, leap, most=1)
-    if tolerance <= 0:
-        raise InputError(f"{name} is {leap!r}; it must be above 0, such as 0.01 (exact runs need no tolerance)")
-    return tolerance
-
-
-def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], platform: str) -> None:
-    for label, agent in agents.items():
-        if (reason := agent.why_not_leap()) is not None:
-            raise InputError(f"{label} cannot leap, because {reason}; run it without leap")
-    for label, mdp in mdps.items():
-        if mdp.start_sequence is not None:
-            raise InputError(
-                f"{label} has a start_sequence, but the episodes of a leap must be alike; use a start distribution"
-            )
-    if platform not in ("cpu", "gpu"):
-        raise InputError(f"leaping needs float64, which a {platform} lacks; use a CPU or GPU (set JAX_PLATFORMS=cpu)")
-
-
-def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
-    most = (EXACT if leap is None else LEAPING).most_steps // horizon
-    if episodes > most:
-        cure = "leap (leap=0.01 in Python or a spec, --leap 0.01 in a command)" if leap is None else "ask for fewer"
-        raise InputError(f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most {most:,}; {cure}")
-
-
 def labelled(agents: Agents, mdps: Instances) -> tuple[dict[str, Agent], dict[str, MDP]]:
     return _by_label("agents", agents, Agent), _by_label("mdps", mdps, MDP)
 
@@ -257,40 +177,3 @@ def numbered(labels: Iterable[str]) -> list[str]:
             unique = f"{label} #{uses[label] + 1}"
         found[unique] = None
     return list(found)
-
-
-def checked_seeds(seeds: Any) -> NDArray[np.int64]:
-    # A key from `jax.random.PRNGKey` is a plain array of two words.
-    if checks.is_key(seeds) or (isinstance(seeds, jax.Array) and seeds.dtype == np.uint32 and seeds.shape[-1:] == (2,)):
-        raise InputError(
-            "seeds is a JAX random key, and each run makes its own keys from its seed; pass a count, as seeds=100, "
-            "or a list of whole numbers, as seeds=[42]"
-        )
-    if isinstance(seeds, Iterator):
-        seeds = list(itertools.islice(seeds, MOST_SEEDS + 1))
-    if not np.iterable(seeds):
-        return np.arange(checks.whole("seeds", seeds, most=MOST_SEEDS))
-    checks.whole("the number of seeds", len(seeds), most=MOST_SEEDS)  # type: ignore[arg-type]
-    listed = checks.wholes("seeds", seeds, most=2**63 - 1)
-    if listed.ndim != 1:
-        raise InputError(f"seeds has shape {listed.shape}; it must be a count or a flat list")
-    distinct, uses = np.unique(listed, return_counts=True)
-    if uses.max() > 1:
-        raise InputError(f"seeds lists {distinct[uses.argmax()]} more than once, which repeats a run; list it once")
-    return listed
-
-
-def _checkpoints(checkpoints: ArrayLike | None, episodes: int) -> NDArray[np.int64]:
-    if checkpoints is None:
-        exponents = np.arange(math.ceil(math.log10(episodes) * _CHECKPOINTS_A_DECADE)) / _CHECKPOINTS_A_DECADE
-        return np.unique(np.append(np.rint(10**exponents).astype(np.int64), episodes))
-    listed = checks.wholes("checkpoints", checkpoints, least=1, most=episodes)
-    if listed.ndim != 1 or not listed.size:
-        raise InputError(f"checkpoints is {checkpoints!r:.60}; it must list one or more episode counts, as [10, 100]")
-    return np.unique(listed)
-
-
-def _extras(record: str | Iterable[str]) -> list[str]:
-    wanted = record if isinstance(record, Iterable) and not isinstance(record, str) else [record]
-    names = {checks.choice("record", name, [*ON_REQUEST, "all"]) for name in wanted}
-    return [name for name in ON_REQUEST if name in names or "all" in names]

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import euler_jax as ej
-from euler_jax import checks, files
+from euler_jax import files, memory
 from euler_jax.engine.devices import Machine
 from euler_jax.progress import reporter
 from euler_jax.sweep.store.folder import Folder
@@ -25,8 +25,8 @@ NO_LIMIT = 9223372036854771712  # as version 1 writes it
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
     """Lays out the kernel's files, on a machine that has 9,000 of its 10,000 bytes free."""
-    monkeypatch.setattr(checks, "_CGROUPS", str(tmp_path))
-    monkeypatch.setattr(checks, "_MEMBERSHIP", str(tmp_path / "membership"))
+    monkeypatch.setattr(memory, "_CGROUPS", str(tmp_path))
+    monkeypatch.setattr(memory, "_MEMBERSHIP", str(tmp_path / "membership"))
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=9000, total=10_000))
 
     def lay_out(contents):
@@ -73,7 +73,7 @@ LAYOUTS = {
 @pytest.mark.parametrize(("contents", "free", "total"), LAYOUTS.values(), ids=LAYOUTS)
 def test_memory_is_the_least_that_the_machine_and_any_cgroup_allow(cgroups, contents, free, total):
     cgroups(contents)
-    assert (checks.free_bytes(), checks.total_bytes()) == (free, total)
+    assert (memory.free_bytes(), memory.total_bytes()) == (free, total)
 
 
 def test_a_batch_for_accelerators_fits_in_the_hosts_cgroup(cgroups):

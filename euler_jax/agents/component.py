@@ -47,9 +47,10 @@ class Component(ABC):
         def checked(self: Self, *args: Any, **options: Any) -> None:
             checks.options(cls.name, options, [field.name for field in dataclasses.fields(cls)])
             for name, value in options.items():
-                checks.readable(name, value)
+                if name not in cls._numbers():
+                    checks.readable(name, value)
             generated(self, *args, **options)
-            self._set(**{name: checks.real(name, getattr(self, name)) for name in cls._numbers()})
+            self._set(**{name: checks.option(name, getattr(self, name)) for name in cls._numbers()})
 
         cls.__init__ = checked  # type: ignore[method-assign]
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -75,7 +76,7 @@ class Component(ABC):
             return identity.described(value) if identity.holds_array(value) else value
 
         for name, value in self.options.items():
-            checks.readable(name, value)  # a pytree's leaves are replaced without `__init__`
+            checks.readable(name, value)
         defaults = {field.name: shown(field.default) for field in dataclasses.fields(self)}
         return naming.label(self.name, {key: shown(value) for key, value in self.options.items()}, defaults)
 

@@ -22,7 +22,7 @@ class EpsilonGreedy(CountAgent):
     has_lower = has_upper = False
 
     def __post_init__(self) -> None:
-        checks.real("epsilon", self.epsilon, least=0, most=1)
+        checks.option("epsilon", self.epsilon, least=0, most=1)
 
     @property
     def exploration(self) -> float:  # type: ignore[override]

@@ -18,6 +18,7 @@ class _Estimate(NamedTuple):
     b_v: Array | float
     log: Array
     horizon: int
+    terms: dict[str, Array]  # those that `fixed_bonus` adds up
 
 
 class Euler(OptimisticPlanner):
@@ -64,13 +65,15 @@ class Euler(OptimisticPlanner):
         log = jnp.log(events * horizon * setting.planned_episodes if self.logarithm == "planned" else events * visits)
         log -= jnp.log(self.delta / 7)
         j, b_v, b_p = self._interval.constants(log, horizon) if self.correction else (0.0, 0.0, 0.0)
-        fixed = (
-            cast(RewardBonus, self.reward_bonus).width(visits, pair.reward_variance * visits / (visits - 1), log)
-            + self._interval.lower_order(visits, log, horizon)
-            + (4 * j + b_p) / visits
-        )
+        variance = pair.reward_variance * visits / (visits - 1)
+        terms = {
+            "reward": cast(RewardBonus, self.reward_bonus).width(visits, variance, log),
+            "lower_order": self._interval.lower_order(visits, log, horizon),
+            "correction": (4 * j + b_p) / visits,
+        }
+        fixed = terms["reward"] + terms["lower_order"] + terms["correction"]
         fixed = jnp.where(pair.visits < 2, jnp.inf, self.bonus_scale * fixed)
-        return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, horizon)
+        return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, horizon, terms)
 
     def backup(self, prepared: _Estimate, following: Moments) -> Bracket:
         """Algorithm 1, lines 7, 8, 12 and 13, before the clip.
@@ -87,6 +90,14 @@ class Euler(OptimisticPlanner):
             lower=prepared.mean_reward + following.lower_mean - bonus(following.lower_variance),
             upper=prepared.mean_reward + following.upper_mean + bonus(following.upper_variance),
         )
+
+    def report(self, prepared: _Estimate, following: Moments) -> dict[str, Array]:
+        """The five terms of the upper bound's bonus, which are all infinite while n < 2."""
+        leading = self._interval.leading(following.upper_variance, prepared.log, prepared.horizon)
+        terms = {name: self.bonus_scale * term for name, term in prepared.terms.items()}
+        terms["variance"] = prepared.per_root_visit * leading
+        terms["distance"] = prepared.per_root_visit * prepared.b_v * following.distance
+        return {f"{name}_bonus": jnp.where(jnp.isinf(prepared.fixed_bonus), jnp.inf, terms[name]) for name in terms}
 
     def caveat(self) -> str | None:
         if self.bonus_scale < 1 or not self.correction or self.logarithm == "visits":

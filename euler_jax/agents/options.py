@@ -14,7 +14,7 @@ NO_GUARANTEE = "no guarantee"
 
 
 def check_scale(bonus_scale: float) -> None:
-    checks.real("bonus_scale", bonus_scale, least=0, most=1e6)
+    checks.option("bonus_scale", bonus_scale, least=0, most=1e6)
 
 
 class Optimist(Agent):
@@ -24,7 +24,7 @@ class Optimist(Agent):
     bonus_scale: float = 1.0
 
     def __post_init__(self) -> None:
-        checks.real("delta", self.delta, least=1e-30, most=1, strict=True)
+        checks.option("delta", self.delta, least=1e-30, most=1, strict=True)
         check_scale(self.bonus_scale)
 
     def caveat(self) -> str | None:

@@ -50,7 +50,7 @@ class PolicyGradient(GeneralAgent):
     learning_rate: float = _LEARNING_RATE
 
     def __post_init__(self) -> None:
-        checks.real("learning_rate", self.learning_rate, least=0, most=1e6)
+        checks.option("learning_rate", self.learning_rate, least=0, most=1e6)
         if hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update"):
             self._set(optimizer=_Custom(self.optimizer))
         if not isinstance(self.optimizer, _Custom):

@@ -217,6 +217,10 @@ class CountAgent(Agent):
     def backup(self, prepared: Any, following: Moments) -> Bracket:
         """Bounds on the pair's value, before the clip. They may be infinite, but never NaN."""
 
+    def report(self, prepared: Any, following: Moments) -> dict[str, Array]:
+        """Named numbers of one pair at one step, which `record="reports"` keeps from the plan of each checkpoint."""
+        return {}
+
 
 class GeneralAgent(Agent):
     """An agent given as three pure functions of one run's memory, which is any pytree of arrays."""
@@ -232,3 +236,7 @@ class GeneralAgent(Agent):
     @abstractmethod
     def update(self, memory: Any, episode: Episode, setting: Setting) -> Any:
         """The memory after an episode."""
+
+    def report(self, memory: Any, setting: Setting) -> dict[str, Array]:
+        """Named arrays of any shape, which `record="reports"` keeps from the memory after each checkpoint."""
+        return {}

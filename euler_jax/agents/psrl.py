@@ -24,7 +24,7 @@ class PSRL(GeneralAgent):
     reward_prior: str = "normal_gamma"
 
     def __post_init__(self) -> None:
-        checks.real("prior_visits", self.prior_visits, least=1e-6, most=1e9)
+        checks.option("prior_visits", self.prior_visits, least=1e-6, most=1e9)
         checks.choice("reward_prior", self.reward_prior, ("normal_gamma", "normal"))
 
     def start(self, setting: Setting) -> Empirical:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.progress import Listener
-from euler_jax.simulation import Agents, Instances, checked_tolerance, labelled, simulate
+from euler_jax.runtime.options import checked_tolerance
+from euler_jax.simulation import Agents, Instances, labelled, simulate
 
 
 def check_leaping(

@@ -43,8 +43,14 @@ def run(
     record: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A further array to save, such as policy or visits.")
     ] = None,
+    epsilon: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X", help="Also count the episodes that lose more than this, and find the first certified."
+        ),
+    ] = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="jax; fused, for count-based agents on a CPU; or auto.")
+        str, typer.Option(metavar="NAME", help="auto; jax; or for count-based agents fused (CPU) or cuda.")
     ] = "auto",
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Cores or accelerators to use.", show_default="all")
@@ -68,6 +74,7 @@ def run(
             seeds=(1024 if leap is None else 128) if seeds is None else arguments.value(seeds),
             planned_episodes=None if planned_episodes is None else arguments.value(planned_episodes),
             record=record or (),
+            epsilons=[arguments.value(each) for each in epsilon] if epsilon else None,
             leap=None if leap is None else arguments.value(leap),
             backend=backend,
             workers=workers,

@@ -9,7 +9,7 @@ import jax
 import joblib
 from jax._src import xla_bridge
 
-from euler_jax import checks
+from euler_jax import checks, memory
 
 _USED_SHARE = 0.5  # of an accelerator's memory; the size of a batch is only an estimate
 _ASSUMED_BYTES = 2**32  # for one that does not tell its memory
@@ -47,7 +47,7 @@ class Machine(NamedTuple):
         if self.platform == "cpu":
             return 0
         limits = ((device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES) for device in self.devices)
-        host = checks.total_bytes() // len(self.devices)  # where a batch's tables are put together
+        host = memory.total_bytes() // len(self.devices)  # where a batch's tables are put together
         return int(_USED_SHARE * min(*limits, host))
 
 

@@ -23,7 +23,8 @@ class Cause(IntEnum):
     NAN = 1
     ACTION = 2
     PROBABILITIES = 3
-    OVERFLOW = 4
+    UNAVAILABLE = 4
+    OVERFLOW = 5
 
 
 _TOLD = {
@@ -32,6 +33,7 @@ _TOLD = {
     ),
     Cause.ACTION: "its policy has an action that does not exist; give actions from 0 to {last_action}",
     Cause.PROBABILITIES: "its policy is no distribution; give probabilities that sum to 1, with none negative or NaN",
+    Cause.UNAVAILABLE: "its policy plays an action that a state lacks; choose only where setting.available is true",
     Cause.OVERFLOW: (
         "a signed integer overflowed (int32 ends at 2,147,483,647); compute in floats, as "
         "(1.0 * setting.episode) ** 2, or in an unsigned type if it is meant to wrap"

@@ -12,7 +12,7 @@ from euler_jax.agents import Agent
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.faults import Failure
 from euler_jax.engine.layout import Demand, Layout
-from euler_jax.engine.state import Batch, Mode, Reading, State
+from euler_jax.engine.state import Batch, Mode, Reading, State, Wanted
 from euler_jax.engine.tables import Shape
 
 
@@ -23,6 +23,7 @@ class Program(NamedTuple):
     shape: Shape
     mode: Mode
     platform: str
+    wanted: Wanted = Wanted()
 
 
 class Report(NamedTuple):
@@ -57,7 +58,7 @@ class Engine(Protocol):
 
     layout: Layout
 
-    def blank(self, batch: Batch, *, keep_plan: bool) -> State:
+    def blank(self, batch: Batch) -> State:
         """The state before the first episode."""
         ...
 
@@ -65,9 +66,14 @@ class Engine(Protocol):
 
 
 class Backend(Protocol):
-    """Building one raises `UnsupportedError` if it cannot run the program."""
+    """Building one raises `UnsupportedError` if it cannot run the program.
+
+    Attributes:
+        reports: The shape of each array that the agent reports, if they are wanted.
+    """
 
     name: str
+    reports: dict[str, tuple[int, ...]]
 
     def __init__(self, program: Program) -> None: ...
 

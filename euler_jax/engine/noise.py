@@ -61,8 +61,13 @@ def run_keys(
     instance: UInt32[np.ndarray, "2 *runs"], seeds: Int[np.ndarray, "*runs"]
 ) -> UInt32[np.ndarray, "streams 2 *runs"]:
     """Each run's key for each stream."""
-    run = threefry(instance, seeds.astype(np.uint32), (seeds >> 32).astype(np.uint32))
-    return np.array([threefry(run, np.uint32(stream), np.uint32(0)) for stream in Stream])
+    return np.array(stream_keys(instance, seeds.astype(np.uint32), (seeds >> 32).astype(np.uint32)))
+
+
+def stream_keys(instance: Any, low: Any, high: Any) -> list[tuple[Any, Any]]:
+    """From the two halves of a seed."""
+    run = threefry(instance, low, high)
+    return [threefry(run, np.uint32(stream), np.uint32(0)) for stream in Stream]
 
 
 def words(key: Any, episode: Any, position: Any) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ from euler_jax.engine import faults, overflow
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.rules import bracket_of
 from euler_jax.engine.state import Mode
+from euler_jax.engine.tables import Shape
 from euler_jax.mdp import MDP
 
 _EPISODES_TRIED = 64
@@ -33,11 +34,11 @@ def check_integers(agents: Mapping[str, Agent], mdps: Iterable[MDP], mode: Mode,
     for label, agent in agents.items():
         if isinstance(agent, CountAgent) and not is_built_in(agent):
             kinds[jax.tree.structure(agent)][label] = agent
-    sizes = {(mdp.states, mdp.actions, mdp.horizon) for mdp in mdps}
-    for alike, (states, actions, horizon) in itertools.product(kinds.values(), sorted(sizes)):
-        numbers: Any = {"planned_episodes": mode.floats(planned), "episode": mode.whole_numbers(1)}
+    shapes = dict.fromkeys(map(Shape.of, mdps)) if kinds else ()
+    for alike, shape in itertools.product(kinds.values(), shapes):
+        setting = shape.setting(mode.floats, mode.whole_numbers)
         with pinned_settings(x64=mode.leaps):
-            _check(alike, Setting(states=states, actions=actions, horizon=horizon, **numbers), episodes)
+            _check(alike, dataclasses.replace(setting, planned_episodes=mode.floats(planned), mask=np.True_), episodes)
 
 
 def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> None:
@@ -45,7 +46,8 @@ def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> 
     floats = setting.planned_episodes.dtype
     lanes = {label: jax.tree.map(lambda number: np.full(1, number, floats), one) for label, one in alike.items()}
     first = next(iter(lanes.values()))
-    points = _points(episodes, setting.horizon, 1 if first.per_step and not first.pools_steps else setting.horizon)
+    by_step = setting.stage_dependent or (first.per_step and not first.pools_steps)
+    points = _points(episodes, setting.horizon, 1 if by_step else setting.horizon)
     columns = [
         np.array(column, kind) for column, kind in zip(points.T, (setting.episode.dtype, *[floats] * 3), strict=True)
     ]

@@ -32,6 +32,15 @@ def bracket_of(agent: CountAgent, prepared: Any, following: Moments) -> Bracket:
     return values
 
 
+def report_of(agent: Any, *arguments: Any) -> dict[str, Array]:
+    report = agent.report(*arguments)
+    if not isinstance(report, dict) or not all(isinstance(name, str) and name.isidentifier() for name in report):
+        raise InputError(
+            f"{agent.name}'s report gave {report!r:.60}; return a dict of arrays under names such as 'bonus'"
+        )
+    return {name: jnp.asarray(array) for name, array in report.items()}
+
+
 def undeclared(extra: str) -> InputError:
     attribute = {"mean_over_arrivals": "per_step", "fewest_visits": "tracks_visits", "noise": "perturbs"}[extra]
     return InputError(f"{extra} is worked out only for agents that declare it; set {attribute} = True on the agent")

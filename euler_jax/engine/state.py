@@ -5,6 +5,7 @@ These are plain records. In a batch, every array has a first axis of tiles besid
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -146,6 +147,39 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return rounded, (a - (rounded - from_b)) + (b - from_b)
 
 
+class Thresholds(NamedTuple):
+    """For each epsilon: the episodes that lost more, and the first whose bounds were that close, or 0."""
+
+    mistakes: Int[Array, "epsilons lanes"]
+    certified_at: Int[Array, "epsilons lanes"]
+
+    def add(self, epsilon: Array, mistakes: Array, bounds: Bracket, episode: Array) -> "Thresholds":
+        certified = (self.certified_at == 0) & (bounds.upper - bounds.lower <= epsilon)
+        return Thresholds(self.mistakes + mistakes, jnp.where(certified, episode, self.certified_at))
+
+
+class Records(NamedTuple):
+    """What is kept only to be recorded. `regret` and `policy` are those of the last episode."""
+
+    thresholds: Thresholds | None = None
+    regret: Float[Array, " lanes"] | None = None
+    switches: Int[Array, " lanes"] | None = None
+    policy: Array | None = None
+    visits: Int[Array, "horizon states actions lanes"] | None = None
+    reports: dict[str, Array] | None = None
+
+
+class Wanted(NamedTuple):
+    """Which of the optional parts a state has. What is not wanted is not compiled."""
+
+    plan: bool = False
+    epsilons: int = 0
+    episode_regret: bool = False
+    switches: bool = False
+    regret_by_pair: bool = False
+    reports: bool = False
+
+
 class Runs(NamedTuple):
     """The state of a tile. `first` and `plan` are of the last plan played; `plan` is kept only to be recorded."""
 
@@ -155,6 +189,7 @@ class Runs(NamedTuple):
     first: Bracket
     plan: tuple[Bracket, Array] | None
     failure: Failure
+    records: Records
 
 
 class State(NamedTuple):
@@ -177,14 +212,17 @@ class Reading(NamedTuple):
     episode: Int[Array, " lanes"]
     ledger: Ledger
     bounds: Bracket
-    plans: Int[Array, " lanes"] | None = None
+    plans: Int[Array, " lanes"] | None
+    thresholds: Thresholds | None
 
 
 def counts_per_step(agent: Agent, shape: Shape) -> bool:
     return shape.staged or (isinstance(agent, CountAgent) and agent.per_step)
 
 
-def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_random: bool) -> State:
+def blank_state(
+    batch: Batch, shape: Shape, mode: Mode, wanted: Wanted, reports: Mapping[str, tuple[int, ...]], *, is_random: bool
+) -> State:
     """The state before the first episode, on the host, with no agent's memory yet."""
     floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
     table = shape.horizon, shape.states
@@ -192,17 +230,27 @@ def blank_state(batch: Batch, shape: Shape, mode: Mode, *, keep_plan: bool, is_r
     if (size := math.prod(pairs) * shape.outcomes * batch.constants.lanes) >= 2**31:  # they are indexed in int32
         raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
     law = LAWS[shape.reward_noise]
-    plan, tallied = None, (*pairs, shape.outcomes) if law.by_outcome else pairs
-    if keep_plan:
-        policy = floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
-        plan = Bracket(floats(*table), floats(*table)), policy
+    tallied = (*pairs, shape.outcomes) if law.by_outcome else pairs
+
+    def policy() -> Array:
+        return floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
+
+    records = Records(
+        thresholds=Thresholds(whole(wanted.epsilons), whole(wanted.epsilons)) if wanted.epsilons else None,
+        regret=floats() if wanted.episode_regret else None,
+        switches=whole() if wanted.switches else None,
+        policy=policy() if wanted.switches else None,
+        visits=whole(*table, shape.actions) if wanted.regret_by_pair else None,
+        reports={name: floats(*size) for name, size in reports.items()} or None,
+    )
     runs = Runs(
         counts=Counts(whole(*pairs, shape.outcomes), tuple(whole(*tallied) for _ in range(law.tallies))),
         memory=None,
         ledger=Ledger(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),
-        plan=plan,
+        plan=(Bracket(floats(*table), floats(*table)), policy()) if wanted.plan else None,
         failure=Failure(batch.zeros(np.int32), whole()),
+        records=records,
     )
     return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)
 

@@ -1,7 +1,7 @@
 """The true model as the arrays that the engine reads. Agents never see them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -108,6 +108,7 @@ class Tables(NamedTuple):
     sequence_length: Int[Array, " #lanes"] | None
     available: Int[Array, "*steps states actions #lanes"] | None
     told: Float[Array, "horizon states #lanes"] | None
+    epsilons: Float[Array, "epsilons #lanes"] | None
 
     @property
     def staged(self) -> bool:
@@ -126,9 +127,9 @@ class Tables(NamedTuple):
         )
 
 
-def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
+def tabulate(mdp: MDP, dtype: Any, epsilons: Sequence[float] = (), shape: Shape | None = None) -> tuple[Tables, float]:
     """One instance's tables, as NumPy arrays without the last axis, and its optimal start value in its own units."""
-    shape, outcomes = Shape.of(mdp), mdp.outcomes
+    shape, outcomes = shape or Shape.of(mdp), mdp.outcomes
     rewards = mdp.reward_range.rescale(outcomes.reward)
     optimal = np.empty((shape.horizon, shape.states))
     gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
@@ -152,6 +153,7 @@ def tabulate(mdp: MDP, dtype: Any) -> tuple[Tables, float]:
         "sequence_length": None if sequence is None else np.int32(len(sequence)),
         "available": None if mdp.available is None else mdp.available.astype(np.int32),
         "told": np.where(mdp.ends, optimal, np.nan).astype(dtype) if mdp.known_end else None,  # type: ignore[arg-type]
+        "epsilons": np.divide(epsilons, mdp.reward_range.span).astype(dtype) if epsilons else None,
     }
     return Tables(**arrays), float(mdp.reward_range.restore(start_value, mdp.horizon))
 

@@ -5,14 +5,13 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from euler_jax import checks
+from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.mdp import names, played
@@ -136,7 +135,9 @@ class MDP:
         """
         given = chosen(cls.from_file, options, horizon, start, start_sequence, reward_noise, reward_range)
         with placed(path):
-            return _adopt(storage.read(Path(path).expanduser(), given, columns, rewards, layout, decimal), name, given)
+            return _adopt(
+                storage.read(files.checked_path("path", path), given, columns, rewards, layout, decimal), name, given
+            )
 
     @classmethod
     def from_table(
@@ -187,7 +188,7 @@ class MDP:
 
     def to_file(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a .csv, .tsv or .npz file that `from_file` reads back as this model, bit for bit."""
-        storage.write(self, Path(path).expanduser(), overwrite)
+        storage.write(self, files.checked_path("path", path), overwrite)
 
     @property
     def states(self) -> int:

@@ -63,7 +63,7 @@ def _agent_numbers(result: xr.Dataset) -> list[int]:
     """
     recipes = json.loads(result.attrs.get("settings", "{}")).get("agents", {})
     labels = [str(label) for label in result["agent"].values]
-    kinds = {label: recipe["name"] for label, recipe in recipes.items()}
+    kinds = {label: "own " * recipe.get("own", False) + recipe["name"] for label, recipe in recipes.items()}
     kinds |= {label: label for label in labels if label not in kinds}
     numbers = _assign(kinds)
     if len({numbers[label] for label in labels}) < len(set(labels)):

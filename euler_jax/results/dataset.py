@@ -30,6 +30,8 @@ def blank_arrays(
     """Arrays with room for the largest instance, if memory has room for them. `curve` is the shape of the regret."""
     sizes = {dim: max(getattr(each, name) for each in instances) for dim, name in _SIZED_BY.items()}
     sizes |= zip(CURVE, curve, strict=True)
+    for variable in variables.values():
+        sizes |= zip(variable.dims[::-1], variable.sizes[::-1], strict=False)
     shapes = {name: [sizes[dim] for dim in variable.dims] for name, variable in variables.items()}
     size = sum(math.prod(shapes[name]) * np.dtype(variable.dtype).itemsize for name, variable in variables.items())
     checks.memory(what, size, cure)
@@ -44,6 +46,7 @@ def labelled_dataset(
     instances: Mapping[str, Instance],
     seeds: np.ndarray,
     episodes: np.ndarray,
+    epsilons: Sequence[float],
     optimal_value: np.ndarray,
     backend: np.ndarray,
     width: np.ndarray,
@@ -57,6 +60,7 @@ def labelled_dataset(
         {
             "seed": seeds,
             "episode": episodes,
+            **({"epsilon": list(epsilons)} if epsilons else {}),
             "caveat": ("agent", list(caveats.values())),
             "optimal_value": ("instance", optimal_value),
             "backend": (("agent", "instance"), backend.astype(str)),

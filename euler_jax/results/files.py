@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from xarray.backends import H5NetCDFStore
 
-from euler_jax import checks, files
+from euler_jax import checks, files, memory
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.results.migration import migrated
@@ -41,7 +41,7 @@ def versions() -> dict[str, str]:
 
 def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) -> None:
     with files.atomic(path, overwrite=overwrite) as scratch, scratch.open("w+b") as file:
-        if 2 * dataset.nbytes > checks.free_bytes():
+        if 2 * dataset.nbytes > memory.free_bytes():
             encode(dataset, file, kind)
         else:  # HDF5 can crash when it meets a full disk itself
             encode(dataset, buffer := io.BytesIO(), kind)

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,10 +14,11 @@ from euler_jax.agents import Agent
 from euler_jax.engine import backends, noise
 from euler_jax.engine.interface import Backend, Program
 from euler_jax.engine.layout import Demand, Layout
-from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, Tile
+from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, Tile, Wanted
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
 from euler_jax.mdp.played import as_played
+from euler_jax.results.variables import OF_PLAN
 
 Key = TypeVar("Key")
 
@@ -34,6 +35,8 @@ class Job:
     leap: float | None = None
     backend: str = "auto"
     labels: tuple[Sequence[str], Sequence[str]] = (), ()
+    record: Collection[str] = ()
+    epsilons: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mdps", list(map(as_played, self.mdps)))
@@ -41,6 +44,11 @@ class Job:
     @property
     def mode(self) -> Mode:
         return EXACT if self.leap is None else LEAPING
+
+    @property
+    def wanted(self) -> Wanted:
+        named = {name: name in self.record for name in Wanted._fields[2:]}
+        return Wanted(any(name in OF_PLAN for name in self.record), len(self.epsilons), **named)
 
 
 class Packed(NamedTuple):
@@ -78,7 +86,9 @@ class Group:
         tiles, lanes, mixed, *_ = layout
         grid = jax.tree.map(lambda *numbers: np.array(numbers, dtype), *(job.agents[a] for a in self.agents))
         keys = np.stack([noise.instance_key(job.mdps[i]) for i in self.instances], axis=-1)
-        tables_of = functools.lru_cache(1)(lambda instance: tabulate(job.mdps[self.instances[instance]], dtype))
+        tables_of = functools.lru_cache(1)(
+            lambda instance: tabulate(job.mdps[self.instances[instance]], dtype, job.epsilons)
+        )
         slots_each = runs_each if mixed else runs_each + -runs_each % lanes
 
         def build(index: int) -> Packed:
@@ -119,7 +129,7 @@ def groups(job: Job, platform: str) -> list[Group]:
 
     def group(agents: list[int], instances: list[int]) -> Group:
         agent, shape = job.agents[agents[0]], shapes[instances[0]]
-        backend = backends.choose(job.backend, Program(agent, shape, job.mode, platform))
+        backend = backends.choose(job.backend, Program(agent, shape, job.mode, platform, job.wanted))
         sizes = len(instances), len(agents) * len(job.seeds), int(job.checkpoints[-1])
         return Group(job, agents, instances, backend, Demand(agent, shape, job.mode, *sizes))
 

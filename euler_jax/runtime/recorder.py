@@ -1,24 +1,27 @@
 """Collecting what batches report into whole arrays, in each instance's own units."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import numpy as np
 
+from euler_jax.agents import CountAgent
 from euler_jax.engine.state import Reading, Runs
 from euler_jax.results.dataset import blank_arrays
-from euler_jax.results.variables import OF_PLAN, ON_REQUEST, variables_of
-from euler_jax.runtime.packing import Job, Packed
+from euler_jax.results.variables import ABSENT, REPORT, variables_of, with_report
+from euler_jax.runtime.packing import Group, Job, Packed
 from euler_jax.runtime.standing import Standing
 
 
 class Recorder:
-    """The arrays of a result. Packedes fill disjoint parts of them, so workers need no lock."""
+    """The arrays of a result. Batches fill disjoint parts of them, so workers need no lock."""
 
-    def __init__(self, job: Job, extras: Collection[str]) -> None:
-        self.variables = variables_of(extras, leaps=job.mode.leaps)
-        self.needs_state = bool(extras)
-        self.needs_plan = any(name in OF_PLAN for name in extras)
-        self._job = job
+    def __init__(self, job: Job, groups: Iterable[Group]) -> None:
+        self.variables = variables_of(job.record, leaps=job.mode.leaps, epsilons=len(job.epsilons))
+        for group in groups:
+            for name, sizes in group.backend.reports.items():
+                own_sizes = None if isinstance(group.demand.agent, CountAgent) else sizes
+                self.variables = with_report(self.variables, REPORT + name, own_sizes)
+        self.needs_state, self._job = bool(job.record), job
         curve = len(job.agents), len(job.mdps), len(job.seeds), len(job.checkpoints)
         cure = "ask for fewer seeds, checkpoints or recorded arrays"
         self.arrays = blank_arrays(self.variables, curve, job.mdps, "the result", cure)
@@ -38,20 +41,27 @@ class Recorder:
             "regret": span * (ledger.regret[hit].astype(np.float64) + ledger.regret_error[hit]),
             "upper": span * reading.bounds.upper[hit] + floor,
             "lower": span * reading.bounds.lower[hit] + floor,
-            "violations": np.where(unbounded, -1, ledger.violations[hit]),
+            "violations": np.where(unbounded, ABSENT, ledger.violations[hit]),
+        }
+        final = {
+            "first_violation": np.where(unbounded, ABSENT, ledger.first_violation[hit]),
+            "worst_violation": np.where(unbounded, np.nan, span * ledger.worst_violation[hit]),
         }
         if reading.plans is not None:
             curves["plans"] = reading.plans[hit]
+        if reading.thresholds is not None:
+            mistakes, certified_at = (np.moveaxis(np.asarray(each), 2, -1)[hit] for each in reading.thresholds)
+            curves["mistakes"] = mistakes
+            final["certified_at"] = np.where(np.isnan(curves["upper"] - curves["lower"])[:, None], np.nan, certified_at)
         for name, values in curves.items():
             self.arrays[name][*run, first + stop] = values
         last = first + stop == len(self._job.checkpoints) - 1
-        ended = tuple(index[last] for index in run)
-        self.arrays["first_violation"][ended] = np.where(unbounded, -1, ledger.first_violation[hit])[last]
-        self.arrays["worst_violation"][ended] = np.where(unbounded, np.nan, span * ledger.worst_violation[hit])[last]
+        for name, values in final.items():
+            self.arrays[name][*(index[last] for index in run)] = values[last]
 
     def add_state(self, packed: Packed, checkpoint: int, runs: Runs) -> None:
         """Store the requested arrays of a batch that stands at a checkpoint."""
         standing = Standing(self._job, packed, int(self._job.checkpoints[checkpoint]), runs)
-        for name in self.variables.keys() & ON_REQUEST.keys():
-            values = getattr(standing, name)()
+        found = {name: getattr(standing, name)() for name in self._job.record if name != "reports"}
+        for name, values in (found | standing.reports()).items():
             self.arrays[name][*packed.runs, checkpoint, *map(slice, values.shape[2:])] = values

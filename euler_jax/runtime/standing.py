@@ -10,6 +10,7 @@ from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.rules import is_random
 from euler_jax.engine.state import Runs
 from euler_jax.mdp import MDP
+from euler_jax.results.variables import REPORT
 from euler_jax.runtime.packing import Job, Packed
 
 
@@ -22,6 +23,7 @@ class Standing:
     def __init__(self, job: Job, packed: Packed, episodes: int, runs: Runs) -> None:
         distinct, self._owner = np.unique(packed.runs[1], return_inverse=True)
         self._mdps, self._episodes, self._runs = [job.mdps[index] for index in distinct], episodes, runs
+        self._batch = packed.batch
         self._model, self._law = self._mdps[0], LAWS[self._mdps[0].reward_noise]  # all have one shape
         self._low, self._span = np.moveaxis(
             self._by_lane(lambda mdp: (mdp.reward_range.low, mdp.reward_range.span)), -1, 0
@@ -59,6 +61,19 @@ class Standing:
     def reward(self) -> np.ndarray:
         paid = self._law.paid(self._counts * self._rewards, self._parameters, *self._tallies)
         return self._span * paid.sum(axis=(2, 3, 4)) + self._low * self._model.horizon * self._episodes
+
+    def episode_regret(self) -> np.ndarray:
+        return self._span * self._runs.records.regret
+
+    def switches(self) -> np.ndarray:
+        return np.asarray(self._runs.records.switches)
+
+    def regret_by_pair(self) -> np.ndarray:
+        gaps = self._span[..., None, None, None] * self._batch.constants.tables.gaps[self._batch.owner]
+        return gaps * _lanes_first(self._runs.records.visits)
+
+    def reports(self) -> dict[str, np.ndarray]:
+        return {REPORT + name: _lanes_first(array) for name, array in (self._runs.records.reports or {}).items()}
 
     @property
     def _plan(self) -> Any:

@@ -1,12 +1,12 @@
 """A job under way: it can stop between any two calls of a backend, and go on later or in another process."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from euler_jax import checks
+from euler_jax import checks, memory
 from euler_jax.engine.devices import Machine, pinned_settings
 from euler_jax.engine.faults import Failure, refusal
 from euler_jax.engine.layout import Layout
@@ -28,8 +28,9 @@ class _Pause(NamedTuple):
 class Task:
     """The batches of one job and their recorder. Several threads may run batches at once, each a different one."""
 
-    def __init__(self, job: Job, record: Collection[str], machine: Machine) -> None:
-        self.groups, self.recorder = groups(job, machine.platform), Recorder(job, record)
+    def __init__(self, job: Job, machine: Machine) -> None:
+        self.groups = groups(job, machine.platform)
+        self.recorder = Recorder(job, self.groups)
         self.job, self._engines = job, [group.backend.on(machine, group.demand) for group in self.groups]
         self._budgets = [1] * len(self.groups)  # the plans that fill one call
         self._shares = [np.zeros(group.demand.batch_count(layout)) for group, layout in self._layouts]
@@ -71,7 +72,7 @@ class Task:
         (group, index), recorder, engine = key, self.recorder, self._engines[key[0]]
         mode, checkpoints = self.job.mode, self.job.checkpoints
         with pinned_settings(x64=mode.leaps):
-            passed, state = 0, engine.blank(packed.batch, keep_plan=recorder.needs_plan)
+            passed, state = 0, engine.blank(packed.batch)
             if pause := self._pauses.get(key):
                 passed, state = pause.passed, _thawed(pause.leaves, state)
             runner = engine.load(packed.batch, state)
@@ -99,7 +100,7 @@ class Task:
     def _refuse_any(self, failure: Failure, packed: Packed) -> None:
         if failure.cause.any():
             first = np.unravel_index(np.where(failure.cause, failure.episode, np.inf).argmin(), failure.cause.shape)
-            (agent, instance, seed), (agents, instances) = (index[first] for index in packed.runs), self.job.labels
+            (agent, instance, seed), (agents, instances) = (int(index[first]) for index in packed.runs), self.job.labels
             when = f"in episode {int(failure.episode[first]):,} of seed {self.job.seeds[seed]} on {instances[instance]}"
             raise refusal(agents[agent], when, int(failure.cause[first]), self.job.mdps[instance].actions)
 
@@ -135,7 +136,7 @@ def threads_for(groups: Sequence[Group], machine: Machine) -> int:
     """As many of the machine's threads as its free memory has batches for."""
     largest = max(group.layout.bytes for group in groups)
     checks.memory("one batch of runs", largest, "use a smaller model or a shorter horizon")
-    return min(machine.threads, max(1, checks.free_bytes() // largest))
+    return min(machine.threads, max(1, memory.free_bytes() // largest))
 
 
 def _paced(budget: int, seconds: float, *, spent: bool) -> int:

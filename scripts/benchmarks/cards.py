@@ -43,7 +43,7 @@ def _kernel(agent: ej.agents.Agent, mdps: list[ej.MDP], leap: float | None = Non
     with pinned_settings(x64=job.mode.leaps):
         calls = Calls(Program(agent, group.demand.shape, job.mode, "gpu"))
         batch = next(group.batches(group.layout)).batch
-        return kernel_for(calls, *arguments(calls, batch, calls.blank(batch, keep_plan=False)), _ROOM)
+        return kernel_for(calls, *arguments(calls, batch, calls.blank(batch)), _ROOM)
 
 
 def write_ptx(folder: Path) -> bool:

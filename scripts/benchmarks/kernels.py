@@ -81,4 +81,4 @@ def example(mdps: list[ej.MDP], seeds: int = 1, tiles: int = 1, leap: float | No
     job = packing.Job([ej.agents.Euler()], mdps, np.arange(seeds), np.array([1]), 1, leap, "jax")
     (group,) = packing.groups(job, "gpu")
     batch = next(group.batches(group.layout._replace(tiles=tiles))).batch
-    return batch.tiles(), group.backend.on(Machine.local(1), group.demand).blank(batch, keep_plan=False)
+    return batch.tiles(), group.backend.on(Machine.local(1), group.demand).blank(batch)

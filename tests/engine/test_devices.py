@@ -12,7 +12,8 @@ import euler_jax as ej
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.layout import share_out
 from euler_jax.engine.scan.engine import OnMesh
-from euler_jax.simulation import RunOptions, Simulation
+from euler_jax.runtime.options import RunOptions
+from euler_jax.simulation import Simulation
 from tests.sweep.specs import garnet, greedy
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +50,8 @@ def test_eight_devices_give_the_bits_of_one_and_go_on_from_a_snapshot(python, tm
 import jax, numpy as np, euler_jax as ej
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.scan.engine import OnMesh
-from euler_jax.simulation import RunOptions, Simulation, labelled
+from euler_jax.runtime.options import RunOptions
+from euler_jax.simulation import Simulation, labelled
 
 used, advance = set(), OnMesh.advance
 def spy(self, batch, state, *rest):

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine, pinned_settings
-from euler_jax.engine.state import blank_state
+from euler_jax.engine.state import Wanted, blank_state
 from euler_jax.runtime.packing import Job, groups
 from tests.engine.cuda.emulator import cards
 from tests.released.pins import noisy
@@ -30,7 +30,7 @@ class Loaded:
         self.batch = next(self.group.batches(self.engine.layout)).batch
 
     def runner(self, state=None):
-        return self.engine.load(self.batch, state or self.engine.blank(self.batch, keep_plan=False))
+        return self.engine.load(self.batch, state or self.engine.blank(self.batch))
 
 
 @pytest.fixture(params=[(name, leap) for name in BACKENDS for leap in (None, 0.2)], ids=str)
@@ -71,7 +71,7 @@ def test_a_saved_state_goes_on_and_is_a_copy(loaded):
 def test_the_state_keeps_the_form_that_all_backends_share(loaded):
     runner, demand = loaded.runner(), loaded.group.demand
     runner.advance(STOPS, 2)
-    blank = blank_state(loaded.batch, demand.shape, demand.mode, keep_plan=False, is_random=False)
+    blank = blank_state(loaded.batch, demand.shape, demand.mode, Wanted(), {}, is_random=False)
     chex.assert_trees_all_equal_shapes_and_dtypes(runner.state(), blank)
 
 

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.engine.scan.binomial import normal_tallies
+from euler_jax.engine.scan.flows import normal_tallies
+from euler_jax.engine.scan.general import blank_episode
 from tests.engine.cuda.test_cuda import assert_has_the_cpus_bits
 from tests.engine.fused.test_agreement import AGENTS, Sharing, assert_agree
-from tests.models import Dithering, H, Simple, one_run
+from tests.models import Accountant, Dithering, H, Simple, one_run
 
 S, A = 4, 3
 ALLOWED = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [1, 1, 1]], bool)
@@ -119,6 +120,42 @@ def test_an_end_that_is_known_has_its_value_from_the_first_episode(simulate):
     result = simulate(Simple(), mdps, 1, 1, record=["upper_values", "lower_values"]).isel(state=-1).squeeze()
     assert_array_equal(result["upper_values"], [[0] * H, [4, 3, 2, 1]])
     assert_array_equal(result["lower_values"], [[0] * H, [-4, -3, -2, -1]])
+
+
+class Witness(Accountant):
+    """Plays the last action that each state has, and reports its last episode."""
+
+    def start(self, setting):
+        return jax.tree.map(jnp.zeros_like, blank_episode(setting))
+
+    def plan(self, memory, setting, key):
+        last = A - 1 - setting.available[..., ::-1].argmax(axis=-1)
+        return agents.Proposal(jnp.broadcast_to(last, (H, S)))
+
+    def update(self, memory, episode, setting):
+        return episode
+
+    def report(self, memory, setting):
+        return memory._asdict()
+
+
+def test_a_general_agent_is_told_its_actions_and_where_an_episode_ended():
+    """State 0 leads to 1 and then to 3, the end. A step there pays 0, which is a quarter of the way up the range."""
+    P, R = np.eye(S)[[[0, 1, 0], [3, 0, 0], [2] * A, [3] * A]], [[0, 3, 0], [-1, 0, 0], [1] * A, [0] * A]
+    allowed = np.array([[1, 1, 0], [1, 0, 0], [1] * A, [1] * A], bool)
+    mdps = [ej.MDP.from_arrays(P, R, H, available=allowed, reward_range=(-1, 3), known_end=k) for k in (True, False)]
+    told, untold = (one_run(ej.simulate(Witness(), mdp, 1, 1, record="reports")).squeeze() for mdp in mdps)
+    found = [told[f"report_{name}"].values.tolist() for name in agents.Episode._fields]
+    assert found == [[0, 1, 3, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0], 1, 0.25]
+    assert untold["report_taken"].all() and untold["report_rewards"].values.tolist() == [1, 0, 0.25, 0.25]
+
+
+def test_each_lane_has_its_own_mask_and_an_action_outside_it_is_refused():
+    masks = [np.roll(ALLOWED, shift, axis=1) for shift in range(3)] * 2
+    result = ej.simulate(Witness(), [stationary(available=mask) for mask in masks], 1, 1, record="policy").squeeze()
+    assert result["policy"].values[:3, 0].tolist() == [[2, 2, 2, 2], [2, 1, 0, 2], [1, 2, 1, 2]]
+    with pytest.raises(ej.InputError, match=r"episode \d+ .* an action that a state lacks"):
+        ej.simulate(Accountant(), stationary(available=ALLOWED), 5, 1)
 
 
 class Mirror(Simple):

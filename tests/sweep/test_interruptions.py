@@ -13,7 +13,7 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax.engine.devices import Machine
-from euler_jax.simulation import RunOptions
+from euler_jax.runtime.options import RunOptions
 from euler_jax.sweep.execute.shards import Order, Shard
 from euler_jax.sweep.store import sealing
 from euler_jax.sweep.store.boxes import Box

@@ -32,6 +32,7 @@ class CudaBackend:
                 "(on a machine that has one, pip install '.[cuda]' in the clone)"
             )
         self._calls = Calls(program)
+        self.reports = self._calls.reports
 
     def width(self, demand: Demand) -> int:
         return demand.fitting(_LANES)
@@ -59,7 +60,7 @@ class CudaEngine:
     def load(self, batch: Batch, state: State) -> "CudaRunner":
         runner = CudaRunner(self._calls, self._cards, batch, state)
         for part in runner.parts:
-            proof.require(part.card, part.kernel, self._calls, batch, state, CudaRunner)
+            proof.require(part.card, part.kernel, self._calls, batch, CudaRunner)
         return runner
 
 

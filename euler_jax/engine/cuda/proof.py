@@ -22,16 +22,14 @@ _ROUNDING, _MOST_PARTED = 1e-4, 1 / 16  # for a kernel that approximates, in whi
 _passed: set[tuple[Any, Kernel]] = set()
 
 
-def require(
-    card: Any, kernel: Kernel, calls: Calls, batch: Batch, state: State, on_cards: Callable[..., Runner]
-) -> None:
+def require(card: Any, kernel: Kernel, calls: Calls, batch: Batch, on_cards: Callable[..., Runner]) -> None:
     """Refuse a kernel that does not give the CPU's bits on this card, from the first tiles of the job itself."""
     if (card, kernel) in _passed:
         return
     batch = batch.part(slice(_TILES))
     if not batch.owner.any():  # or the CPU would copy one model's tables to every lane
         batch = batch._replace(owner=batch.owner[:, :1])
-    state = _experienced(calls, batch, calls.blank(batch, keep_plan=state.runs.plan is not None))
+    state = _experienced(calls, batch, calls.blank(batch))
     plans = int(np.clip(_EFFORT // (batch.zeros(bool).size * calls.shape.effort), 2, _MOST_PLANS))
     stops = np.array([1, calls.mode.most_steps // calls.shape.horizon // 2 if calls.mode.leaps else plans])
 

@@ -36,7 +36,7 @@ class Planner:
         options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
-        self.estimates = Estimates(code, formulas, tile.tables, runs.counts, self._constants)
+        self.estimates = Estimates(code, formulas, tile.tables, runs, self._constants)
         lists = () if tile.tables.staged else ("successor", "probability")
         own = {name: code.own_rows(getattr(tile.tables, name)) for name in lists}
         self._tables = tile.tables._replace(**own)
@@ -62,7 +62,7 @@ class Planner:
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
             for state in code.across(self._states):
-                row = self._state(now, episode, step, state, summary)
+                row = self._state(now, episode, (step, state), summary, moving)
                 self._rows.store(step, state, row)
                 bounds, optimal = self._declared(row), self._tables.optimal[step, state]
                 worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
@@ -76,18 +76,22 @@ class Planner:
             self._record_bounds(self._runs.first, (state,), row, moving)
         return violation
 
-    def _state(self, scope: Scope, episode: Value, step: Value, state: Value, summary: "_Summary") -> Row:
+    def _state(
+        self, scope: Scope, episode: Value, place: tuple[Value, Value], summary: "_Summary", moving: Value | bool
+    ) -> Row:
+        step, state = place
+
         def draw(action: Index) -> Value:
             pair = state * self._actions + action
             return noise.tie_draw(self._key, episode, step, pair, self._states * self._actions)
 
         def worth(action: Index) -> Worth:
             inner = scope.given(available=offered(action)) if offered else scope
-            return self._pair(inner, tables, step, (state, action))
+            return self._pair(inner, tables, step, (state, action), moving)
 
         tables = self._tables.at_step(step, Buffer.row)
         offered = tables.available and (lambda action: tables.available[state, action] != 0)
-        best = self._choice.decide((step, state), scope, worth, draw, offered)
+        best = self._choice.decide(place, scope, worth, draw, offered)
         if tables.told:
             told = tables.told[step, state]
             upper, lower = (inline(rules.told_or, bound, told) for bound in best[:2])
@@ -97,7 +101,7 @@ class Planner:
         summary.note(step, state, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
 
-    def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index]) -> Worth:
+    def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool) -> Worth:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
         place, length = (estimates.layer(step), *pair), estimates.length(step, pair)
@@ -115,6 +119,8 @@ class Planner:
             )
             upper.value, lower.value = inner["upper"], inner["lower"]
             regret.value = self._tables.gaps[step, *pair] + later
+            for name, table in (self._runs.records.reports or {}).items():
+                table[step, *pair] = where(moving, inner[f"report {name}"], table[step, *pair])
 
         with code.when(length == 1 if slots > 1 else True):
             backup(1)

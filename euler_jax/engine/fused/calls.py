@@ -18,17 +18,18 @@ class Calls:
     """Arguments are arrays [tiles or 1, ..., lanes or 1]. It raises `UnsupportedError` if the agent does not fit."""
 
     def __init__(self, program: Program) -> None:
-        agent, self.shape, self.mode, _ = program
+        agent, self.shape, self.mode, _, self._wanted = program
         if not isinstance(agent, CountAgent):
             raise UnsupportedError("it is for count-based agents, and this is a general one")
         try:
-            self.formulas = Formulas.of(agent, self.shape, self.mode.floats, self.mode.whole_numbers)
+            self.formulas = Formulas.of(agent, self.shape, self.mode, reports=self._wanted.reports)
         except UnsupportedError as error:
             raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
+        self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
         self.kernel = (leaping if self.mode.leaps else exact).advance
 
-    def blank(self, batch: Batch, *, keep_plan: bool) -> State:
-        return blank_state(batch, self.shape, self.mode, keep_plan=keep_plan, is_random=self.formulas.is_random)
+    def blank(self, batch: Batch) -> State:
+        return blank_state(batch, self.shape, self.mode, self._wanted, self.reports, is_random=self.formulas.is_random)
 
     def constants(self, tiles: Tile) -> Tile:
         planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))
@@ -38,9 +39,10 @@ class Calls:
     def changing(self, batch: Batch, state: State, window: int) -> Changing:
         """A copy of the state, and room for readings. Leaping has a spare row of them, for lanes that wait."""
         rows, floats, state = window + self.mode.leaps, self.mode.floats, jax.tree.map(_own, state)
-        ledger, plans = jax.tree.map(lambda total: batch.zeros(total.dtype, rows), (state.runs.ledger, state.plans))
+        totals = state.runs.ledger, state.plans, state.runs.records.thresholds
+        ledger, *rest = jax.tree.map(lambda total: batch.zeros(total.dtype, rows, *total.shape[1:-1]), totals)
         bounds = Bracket(batch.zeros(floats, rows), batch.zeros(floats, rows))
-        readings = Reading(batch.zeros(self.mode.whole_numbers, rows), ledger, bounds, plans)
+        readings = Reading(batch.zeros(self.mode.whole_numbers, rows), ledger, bounds, *rest)
         return Changing(state.episode if self.mode.leaps else None, state.runs, state.plans, readings)
 
     def limits(self, played: Any, stops: np.ndarray, budget: int, window: int) -> tuple[Limits, Any]:

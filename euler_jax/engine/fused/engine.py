@@ -28,6 +28,7 @@ class FusedBackend:
             device = program.platform.upper()
             raise UnsupportedError(f"it is for CPUs, and JAX's default device is a {device} (set JAX_PLATFORMS=cpu)")
         self._calls = Calls(program)
+        self.reports = self._calls.reports
 
     def width(self, demand: Demand) -> int:
         return demand.fitting(_LEAPING_LANES if demand.mode.leaps else _LANES)

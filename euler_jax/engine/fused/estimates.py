@@ -19,8 +19,9 @@ class Estimates:
         arrivals: The episodes that were in each state after each step, if the formulas ask.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tables: Any, counts: Any, constants: Scope) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tables: Any, runs: Any, constants: Scope) -> None:
         self._code, self._tables, graph = code, tables, formulas.graph
+        counts, self._recorded_visits = runs.counts, runs.records.visits
         horizon, floats, whole = tables.gaps.shape[0], tables.probability.dtype, counts.outcomes.dtype
         states, actions, outcomes = tables.successor.shape[-3:]
         self._per_step, self._layered = formulas.per_step, formulas.per_step and not formulas.pools_steps
@@ -60,6 +61,8 @@ class Estimates:
         """Count an outcome (state, action, slot), in one lane or in all."""
         self._add(lambda counts: counts.outcomes, step, outcome, times, lane)
         self._arrive(step, outcome, times, lane)
+        if self._recorded_visits:
+            _in(self._recorded_visits, lane)[step, *outcome[:2]] += times
         if self._played:
             self._played[self.layer(step), *outcome[:2]] = True
 

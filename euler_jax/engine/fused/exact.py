@@ -1,12 +1,14 @@
 """The kernel of the exact mode: plan, score, play and count, one episode at a time."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 
+from euler_jax.agents import Bracket
 from euler_jax.compiler.code import Buffer, Code
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.values import Value, where
+from euler_jax.compiler.values import INT, Value, where
 from euler_jax.engine import faults
 from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.formulas import Formulas
@@ -35,8 +37,9 @@ class Changing(NamedTuple):
 def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: Changing) -> None:
     """Play to each of the stops in turn, and read at each."""
     runs, stops = changing.runs, limits.stops
-    with code.at_hand(runs._replace(plan=None)) as near:
-        runs = near._replace(plan=runs.plan)
+    often = {name: getattr(runs, name) for name in ("counts", "ledger", "first", "failure")}
+    with code.at_hand(often) as near:
+        runs = runs._replace(**near)
         planner = Planner(code, formulas, tile, runs)
         for row in code.loop(stops.shape[0] - 1):
             for played in code.loop(stops[row + 1], start=stops[row]):
@@ -50,25 +53,60 @@ def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Va
     drawn = draw(code, tile, planner, episode)
     with code.alone():
         start = play(code, tile, planner, episode, drawn)
-        enter(runs, planner.regret[start], violation(), episode)
+        regret = planner.regret[start]
+        enter(runs, regret, violation(), episode)
+        record(tile, runs, planner.policy, episode, regret, lambda epsilon: (regret > epsilon).astype(INT))
 
 
 def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:
     """Enter a plan in the ledger, with the number of its first episode and, for a leap, how many it played."""
+    _add(runs.ledger, moving, regret, violation, *episodes)
+    _add(runs.failure, moving, inline(faults.if_nan, violation), episodes[0])
 
-    def update(record: Any, *entry: Value) -> None:
-        after = inline(type(record).add, jax.tree.map(lambda total: total.value, record), *entry)
-        for total, new in zip(record, after, strict=True):
-            total.value = where(moving, new, total.value)
 
-    update(runs.ledger, regret, violation, *episodes)
-    update(runs.failure, inline(faults.if_nan, violation), episodes[0])
+def record(
+    tile: Any,
+    runs: Any,
+    policy: Buffer,
+    episode: Value,
+    regret: Value,
+    mistakes: Callable[[Value], Value],
+    moving: Value | bool = True,
+) -> None:
+    """Keep what was asked for of a plan, as `scan.exact.record` does."""
+    code, records = policy.code, runs.records
+    if records.thresholds:
+        bounds = Bracket(*(dot(bound, tile.tables.start) for bound in runs.first))  # type: ignore[arg-type]
+        for index in code.loop(*tile.tables.epsilons.shape):
+            epsilon, totals = (
+                tile.tables.epsilons[index],
+                jax.tree.map(lambda table, i=index: table.row(i), records.thresholds),
+            )
+            _add(totals, moving, epsilon, mistakes(epsilon), bounds, episode)
+    if records.regret:
+        records.regret.value = where(moving, regret, records.regret.value)
+    if records.switches:
+        changed = code.variable(False, bool)
+        for place in code.grid(*policy.shape):
+            changed.value |= policy[place] != records.policy[place]
+            records.policy[place] = where(moving, policy[place], records.policy[place])
+        records.switches.value += (changed.value & (episode > 1) & moving).astype(records.switches.dtype)
+
+
+def _add(totals: Any, moving: Value | bool, *entry: Any) -> None:
+    """Apply a shared record's own `add` to its buffers."""
+    after = inline(type(totals).add, jax.tree.map(lambda total: total.value, totals), *entry)
+    for total, new in zip(totals, after, strict=True):
+        total.value = where(moving, new, total.value)
 
 
 def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value) -> None:
     readings.episode[row] = episode
     for rows, total in zip(readings.ledger, runs.ledger, strict=True):
         rows[row] = total.value
+    for rows, totals in zip(readings.thresholds or (), runs.records.thresholds or (), strict=True):
+        for index in totals.code.loop(*totals.shape):
+            rows[row, index] = totals[index]
     for rows, bound in zip(readings.bounds, runs.first, strict=True):
         rows[row] = dot(bound, tile.tables.start)
 

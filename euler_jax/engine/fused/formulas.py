@@ -12,8 +12,8 @@ from jaxtyping import Array
 from euler_jax.agents import CountAgent, Moments, Pair
 from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
-from euler_jax.engine.rules import bracket_of, plays_at_random, undeclared
-from euler_jax.engine.state import counts_per_step
+from euler_jax.engine.rules import bracket_of, plays_at_random, report_of, undeclared
+from euler_jax.engine.state import Mode, counts_per_step
 from euler_jax.engine.tables import Shape
 
 PAIR = ("visits", "mean_reward", "reward_variance")
@@ -37,14 +37,19 @@ class Formulas(NamedTuple):
     is_random: bool
 
     @classmethod
-    def of(cls, agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> "Formulas":
-        graph = Graph.of(lambda: _outputs(agent, shape, floats, whole_numbers))
+    def of(cls, agent: CountAgent, shape: Shape, mode: Mode, *, reports: bool) -> "Formulas":
+        graph = Graph.of(lambda: _outputs(agent, shape, mode.floats, mode.whole_numbers, reports))
         counting = counts_per_step(agent, shape), agent.pools_steps and not shape.staged
         flags = *counting, agent.has_lower, agent.has_upper, agent.exploration is not None
         return cls(graph, agent.tie_break, *map(bool, (*flags, plays_at_random(agent))))
 
+    @property
+    def reports(self) -> list[str]:
+        """Each is the output "report <name>"."""
+        return [name.removeprefix("report ") for name, _ in self.graph.outputs if name.startswith("report ")]
 
-def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -> dict[str, Array]:
+
+def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any, reports: bool) -> dict[str, Array]:
     """The inputs have the JAX engine's axes, so a formula that is not elementwise shows itself and is refused."""
     numbers, structure = jax.tree.flatten(agent)
     lanes, pairs = (2,), (shape.states, shape.actions, 2)
@@ -60,6 +65,8 @@ def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any) -
     outputs["floor"], outputs["cap"] = agent.limits(steps_left, setting)
     if agent.exploration is not None:
         outputs["exploration"] = agent.exploration
+    if reports:
+        outputs |= {f"report {name}": array for name, array in report_of(agent, prepared, following).items()}
     return {name: jnp.asarray(value).astype(floats) for name, value in outputs.items()}
 
 

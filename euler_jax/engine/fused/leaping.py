@@ -1,14 +1,17 @@
 """The kernel of leaping: each plan is played for as many episodes as leave the counts nearly unchanged."""
 
+import functools
 from typing import Any
 
-from euler_jax.compiler.code import Code
+import numpy as np
+
+from euler_jax.compiler.code import Buffer, Code
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.values import INT, where
+from euler_jax.compiler.values import INT, Value, where
 from euler_jax.engine import rules
 from euler_jax.engine.fused.backward import Planner, key_of
 from euler_jax.engine.fused.binomial import subkey
-from euler_jax.engine.fused.exact import Changing, Limits, dot, enter, read
+from euler_jax.engine.fused.exact import Changing, Limits, dot, enter, read, record
 from euler_jax.engine.fused.flows import Flows
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.noise import Stream
@@ -30,7 +33,10 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
         key = subkey(key_of(tile, Stream.LEAPS), plans.value, plans.value >> 32)
         starts = flows.draw_starts(key, episodes)
         flows.count_episodes(key, starts)
-        enter(runs, dot(planner.regret, starts), violation, played + 1, episodes, moving=moving)
+        regret = dot(planner.regret, starts)
+        enter(runs, regret, violation, played + 1, episodes, moving=moving)
+        mistakes = functools.partial(_mistakes, planner.regret, starts)
+        record(tile, runs, planner.policy, played + 1, regret / episodes, mistakes, moving)
         episode.value = played + episodes
         plans.value += moving.astype(plans.dtype)
         with code.when(reached := moving & (episode.value == stop)):
@@ -39,3 +45,9 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
             readings.plans[row] = plans.value
             passed.value += reached.astype(INT)
         left.value -= 1
+
+
+def _mistakes(regret: Buffer, starts: Buffer, epsilon: Value) -> Value:
+    return starts.code.total(
+        regret.shape[0], lambda state: where(regret[state] > epsilon, starts[state], 0), np.float64
+    )

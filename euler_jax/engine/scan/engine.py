@@ -28,7 +28,11 @@ class JaxBackend:
 
     def __init__(self, program: Program) -> None:
         setting = program.shape.setting(program.mode.floats, program.mode.whole_numbers)
-        self._program, self._signature = program, trial.signature(program.agent, setting)
+        self._program, self._signature = (
+            program,
+            trial.signature(program.agent, setting, reports=program.wanted.reports),
+        )
+        self.reports = trial.report_shapes(program.agent, setting) if program.wanted.reports else {}
 
     def width(self, demand: Demand) -> int:
         # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
@@ -45,20 +49,20 @@ class JaxBackend:
         devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
         placed = _placed(place, machine.devices[:devices], mode, self._signature)
-        return JaxEngine(self._program, tile._replace(tiles=devices * each), placed)
+        return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), placed)
 
 
 class JaxEngine:
-    def __init__(self, program: Program, layout: Layout, placed: "OnDevice") -> None:
-        self._program, self.layout, self._placed = program, layout, placed
+    def __init__(self, program: Program, reports: dict[str, Any], layout: Layout, placed: "OnDevice") -> None:
+        self._program, self._reports, self.layout, self._placed = program, reports, layout, placed
 
-    def blank(self, batch: Batch, *, keep_plan: bool) -> State:
-        agent, shape, mode, _ = self._program
+    def blank(self, batch: Batch) -> State:
+        agent, shape, mode, _, wanted = self._program
+        blank = functools.partial(blank_state, batch, shape, mode, wanted, self._reports)
         if isinstance(agent, CountAgent):
-            return blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=rules.plays_at_random(agent))
+            return blank(is_random=rules.plays_at_random(agent))
         assert isinstance(agent, GeneralAgent)
-        is_random = keep_plan and general.plays_at_random(agent, shape.setting())
-        state = blank_state(batch, shape, mode, keep_plan=keep_plan, is_random=is_random)
+        state = blank(is_random=(wanted.plan or wanted.switches) and general.plays_at_random(agent, shape.setting()))
         return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
 
     def load(self, batch: Batch, state: State) -> "JaxRunner":

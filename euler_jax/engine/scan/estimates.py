@@ -52,14 +52,25 @@ def visits_of(counts: Counts) -> Int[Array, "*horizon states actions lanes"]:
 
 def count(counts: Counts, tables: Tables, path: Path) -> Counts:
     """With one more episode."""
-    outcome = path.outcome
-    if counts.per_step and not tables.staged:
-        outcome += jnp.arange(len(outcome), dtype=jnp.int32)[:, None] * counts.outcomes[0, ..., 0].size
+    outcome = _by_step_index(tables, path) if counts.per_step else path.outcome
     tallied = outcome if tables.law.by_outcome else outcome // counts.outcomes.shape[-2]
     tallies = tuple(
         accumulate(tally, tallied, added) for tally, added in zip(counts.tallies, path.tallies, strict=True)
     )
     return Counts(accumulate(counts.outcomes, outcome, jnp.ones_like(outcome)), tallies)
+
+
+def count_by_step(visits: Array | None, tables: Tables, path: Path) -> Array | None:
+    """The visits at each step, if they are kept, with one more episode."""
+    if visits is None:
+        return None
+    return accumulate(visits, _by_step_index(tables, path) // tables.successor.shape[-2], jnp.ones_like(path.outcome))
+
+
+def _by_step_index(tables: Tables, path: Path) -> Array:
+    """A path's outcomes, as indices into lists that have an axis of steps."""
+    steps = jnp.arange(len(path.outcome), dtype=jnp.int32)[:, None]
+    return path.outcome if tables.staged else path.outcome + steps * tables.successor[..., 0].size
 
 
 def estimate(counts: Counts, tables: Tables) -> Estimates:

@@ -16,11 +16,11 @@ from euler_jax.agents.catalogue import is_built_in
 from euler_jax.checks import InputError
 from euler_jax.engine import noise, overflow
 from euler_jax.engine.faults import Cause
-from euler_jax.engine.rules import any_nan, is_random
-from euler_jax.engine.scan.lanes import pick
-from euler_jax.engine.scan.rollout import Path
-from euler_jax.engine.state import Tile
-from euler_jax.engine.tables import Tables
+from euler_jax.engine.noise import Stream
+from euler_jax.engine.rules import any_nan, is_random, report_of
+from euler_jax.engine.scan.lanes import is_shared, pick
+from euler_jax.engine.scan.rollout import Path, trajectory
+from euler_jax.engine.state import Runs, Tile
 
 Result = TypeVar("Result")
 _SUM_TOLERANCE = 1e-4  # of a policy's probabilities: well above float32's rounding, and too small to show in a regret
@@ -49,8 +49,12 @@ def propose(
     else:
         policy, cause = proposal.policy.astype(jnp.int32), Cause.ACTION
         sound = (policy >= 0) & (policy < setting.actions)
+    fault = jnp.where(sound, 0, cause)
+    if setting.mask is not None:
+        played = policy > 0 if is_random(policy) else policy[..., None] == jnp.arange(setting.actions)
+        fault = jnp.where((played & ~setting.mask).any(axis=-1), Cause.UNAVAILABLE, fault)
     is_nan = any_nan(0.0, *(bound for bound in proposal[1:] if bound is not None))
-    fault = jnp.where(is_nan, Cause.NAN, jnp.where(sound, 0, cause)).astype(jnp.int32)
+    fault = jnp.where(is_nan, Cause.NAN, fault).astype(jnp.int32)
     return Bracket(lower, upper), policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
 
 
@@ -95,26 +99,52 @@ def plays_at_random(agent: GeneralAgent, setting: Setting) -> bool:
     return is_random(jax.eval_shape(first, agent, setting))
 
 
+def report(agent: GeneralAgent, memory: Any, setting: Setting) -> dict[str, Array]:
+    arrays = report_of(agent, memory, setting)
+    return {name: array.astype(setting.planned_episodes.dtype) for name, array in arrays.items()}
+
+
 def start(tile: Tile) -> Any:
-    setting = tile.setting(jnp.int32(1))
-    return jax.vmap(lambda one: first_memory(one, setting), axis_size=tile.lanes)(tile.agent)
+    return _each_run(first_memory, tile, jnp.int32(1))
 
 
-def plan(
-    agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2 lanes"]
-) -> tuple[Bracket, Array, Array]:
-    bounds, policy, faults = jax.vmap(propose, (0, 0, None, -1), -1)(agent, memory, setting, key)
+def plan(tile: Tile, memory: Any, episode: Array) -> tuple[Bracket, Array, Array]:
+    def one_run(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> Any:
+        return propose(agent, memory, setting, key)
+
+    bounds, policy, faults = _each_run(one_run, tile, episode, memory, tile.keys[Stream.AGENT], out=-1)
     return bounds, policy, faults.max(axis=(0, 1))
 
 
-def update(agent: GeneralAgent, memory: Any, setting: Setting, tables: Tables, path: Path) -> tuple[Any, Array | None]:
-    """The memories after an episode, and their faults as `watched` gives them."""
-    _, actions, outcomes, _ = tables.successor.shape
-    states = jnp.concatenate([path.start[None], pick(tables.successor, path.outcome)])
-    rewards = pick(tables.reward, path.outcome) if path.won is None else path.won.astype(tables.reward.dtype)
+def learn(tile: Tile, runs: Runs, episode: Array, path: Path) -> Runs:
+    """With each memory updated by its episode, and with its report if that is recorded."""
+    played, told, ending = trajectory(tile.tables, path), tile.tables.told, None
+    if told is not None:  # the last state is looked up at the last step, where each end is worth one idle reward
+        horizon, states, _ = told.shape
+        step = jnp.minimum(jnp.arange(horizon + 1, dtype=jnp.int32), horizon - 1)[:, None]
+        idle = jnp.nan_to_num(jnp.nanmax(told[-1], axis=0))
+        ending = ~jnp.isnan(pick(told, step * states + played[0])), jnp.broadcast_to(idle, (tile.lanes,))
 
-    def one_run(agent: GeneralAgent, memory: Any, states: Array, actions: Array, rewards: Array) -> Any:
-        episode = blank_episode(setting)._replace(states=states, actions=actions, rewards=rewards)
-        return watched(agent, lambda: agent.update(memory, episode, setting))
+    def one_run(agent: GeneralAgent, setting: Setting, memory: Any, played: Any, ending: Any) -> Any:
+        seen = Episode._make((*played, *blank_episode(setting)[3:])) if ending is None else _cut_short(*played, *ending)
+        memory, fault = watched(agent, lambda: agent.update(memory, seen, setting))
+        return memory, fault, runs.records.reports and report(agent, memory, setting)
 
-    return jax.vmap(one_run, (0, 0, -1, -1, -1))(agent, memory, states, path.outcome // outcomes % actions, rewards)
+    memory, fault, reports = _each_run(one_run, tile, episode, runs.memory, played, ending, out=(0, 0, -1))
+    failure = runs.failure if fault is None else runs.failure.add(fault, episode)
+    return runs._replace(memory=memory, failure=failure, records=runs.records._replace(reports=reports))
+
+
+def _cut_short(states: Array, actions: Array, rewards: Array, is_end: Array, idle_reward: Array) -> Episode:
+    taken = ~is_end[:-1]
+    kept = states * jnp.append(True, taken), actions * taken, jnp.where(taken, rewards, 0)
+    return Episode(*kept, taken, is_end.any(), idle_reward)
+
+
+def _each_run(function: Callable[..., Any], tile: Tile, episode: Array, *given: Any, out: Any = 0) -> Any:
+    """`function(agent, setting, memory, ...)` for each lane. All that is given after a memory has its lanes last."""
+    setting = tile.setting(episode)
+    axes: Any = jax.tree.map(lambda array: -1 if array.ndim and not is_shared(array) else None, setting)
+    setting = jax.tree.map(lambda array: array[..., 0] if array.ndim and is_shared(array) else array, setting)
+    in_axes = 0, axes, *(-1 if index else 0 for index in range(len(given)))
+    return jax.vmap(function, in_axes, out, axis_size=tile.lanes)(tile.agent, setting, *given)

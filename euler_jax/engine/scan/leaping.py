@@ -12,9 +12,9 @@ from euler_jax.engine import rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import flows
 from euler_jax.engine.scan.backward import plan_and_score
-from euler_jax.engine.scan.binomial import subkey
 from euler_jax.engine.scan.estimates import visits_of
-from euler_jax.engine.scan.exact import read
+from euler_jax.engine.scan.exact import read, record
+from euler_jax.engine.scan.flows import subkey
 from euler_jax.engine.scan.lanes import maximum, over_tiles, total
 from euler_jax.engine.state import Reading, Runs, State, Tile
 
@@ -30,14 +30,23 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
     episodes = jnp.where(moving, rules.leap_length(growth, tile.tolerance, stop - episode), 0)
     key = subkey(tile.keys[Stream.LEAPS], plans, plans >> 32)
     starts = flows.draw_starts(key, tile.tables, episodes)
-    added = flows.draw_counts(key, tile.tables, plan.policy, starts, per_step=runs.counts.per_step)
+    by_pair, regret = runs.records.visits is not None, total(jnp.multiply, starts, plan.regret)
+    added, visits = flows.draw_counts(
+        key, tile.tables, plan.policy, starts, per_step=runs.counts.per_step, record=by_pair
+    )
+
+    def mistakes(epsilons: Array) -> Array:
+        return total(jnp.where, plan.regret > epsilons[:, None], starts[None], jnp.zeros((1, 1)))
+
+    records = record(tile, runs.records, plan, episode + 1, regret / episodes, mistakes)
     played = Runs(
         counts=jax.tree.map(jnp.add, runs.counts, added),
         memory=runs.memory,
-        ledger=runs.ledger.add(total(jnp.multiply, starts, plan.regret), plan.violation, episode + 1, episodes),
+        ledger=runs.ledger.add(regret, plan.violation, episode + 1, episodes),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
         failure=runs.failure.add(plan.fault, episode + 1),
+        records=records._replace(visits=jax.tree.map(jnp.add, records.visits, visits)),
     )
     return jax.tree.map(functools.partial(jnp.where, moving), State(episode + episodes, played, plans + 1), state)
 
@@ -51,7 +60,9 @@ def advance(batch: Tile, state: State, stops: Float[Array, " window"], budget: I
         state = over_tiles(leap, batch, loop.state, stop)
         # A run's row is written after every leap, so it ends up holding the leap that reached the stop.
         readings = jax.tree.map(
-            lambda rows, now: rows.at[loop.passed, tile, lane].set(now, mode="drop"), loop.readings, read(batch, state)
+            lambda rows, now: rows.at[loop.passed, tile, ..., lane].set(jnp.moveaxis(now, -1, 1), mode="drop"),
+            loop.readings,
+            read(batch, state),
         )
         return _Loop(loop.budget - 1, loop.passed + (state.episode == stop), state, readings)
 

@@ -49,6 +49,15 @@ def rollout(
     return Path(start, *taken)
 
 
+def trajectory(tables: Tables, path: Path) -> tuple[Array, Array, Array]:
+    """An episode's states [horizon + 1, lanes], and its actions and rewards [horizon, lanes]."""
+    _, actions, outcomes, _ = tables.successor.shape[-4:]
+    states = jnp.concatenate([path.start[None], pick(tables.successor, path.outcome)])
+    parameter = None if tables.parameter is None else pick(tables.parameter, path.outcome)
+    rewards = tables.law.paid(pick(tables.reward, path.outcome), parameter, *path.tallies)
+    return states, path.outcome // outcomes % actions, rewards.astype(tables.reward.dtype)
+
+
 @jax.jit
 def sample_policy(
     policy: Float[Array, "horizon states actions"], key: UInt32[Array, "2"], episode: Array

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from euler_jax import checks
+from euler_jax import checks, memory
 from euler_jax.engine.devices import Machine
 from euler_jax.runtime.driver import Driver
 from euler_jax.runtime.task import threads_for
@@ -27,7 +27,7 @@ def fitted(machine: Machine, schedule: Schedule) -> Machine:
     checks.memory("one shard", largest := shard_bytes(schedule), "lower runs_per_shard, or record less")
     threads, most = (
         threads_for([kind.sample for kind in schedule.kinds], machine),
-        max(1, checks.free_bytes() // largest),
+        max(1, memory.free_bytes() // largest),
     )
     return machine._replace(threads=threads if len(schedule.todo) <= most else min(threads, most))
 

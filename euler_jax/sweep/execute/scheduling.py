@@ -11,6 +11,7 @@ import numpy as np
 
 from euler_jax import checks, results
 from euler_jax.checks import InputError
+from euler_jax.runtime.options import RunOptions, require_reports
 from euler_jax.runtime.packing import Group, groups, programs
 from euler_jax.runtime.recorder import Recorder
 from euler_jax.sweep.spec.grid import Grid, prefixed
@@ -101,6 +102,7 @@ class Schedule:
         self.grid = grid
         with prefixed(grid.source.name):
             self.kinds = list(_kinds(grid, platform, part.count * workers))
+            require_reports(grid.settings, [kind.sample for kind in self.kinds])
             if (count := sum(kind.block_count for kind in self.kinds)) > MOST_SHARDS:
                 raise InputError(f"that is {count:,} shards, and the limit is {MOST_SHARDS:,}; raise runs_per_shard")
         every = ((kind, box) for kind in self.kinds for box in kind.blocks())
@@ -163,7 +165,7 @@ def _kinds(grid: Grid, platform: str, parts: int) -> Iterator[Kind]:
         job = grid.settings.job({manifest.agent(key).label: grid.agents[key] for key in agents}, mdps, _ONE, platform)
         job = replace(job, agents=job.agents[:1])
         (sample,) = groups(job, platform)
-        run_bytes = sum(array.nbytes for array in Recorder(job, grid.settings.record).arrays.values())
+        run_bytes = sum(array.nbytes for array in Recorder(job, [sample]).arrays.values())
         held = run_bytes + sample.demand.shape.table_bytes * len(instances) // box.runs
         size = grid.source.spec.runs_per_shard or _default_size(grid, held, platform, parts)
         yield Kind(box, sample, run_bytes, size)
@@ -185,8 +187,8 @@ def _chunks(keys: Sequence[str], size: int) -> list[tuple[str, ...]]:
 
 
 def _check_settings(before: Manifest, now: Manifest, folder: Folder) -> None:
-    for name in ("episodes", *before.shared):
-        if (held := before.shared[name]) != (wanted := now.shared[name]):
+    for name in RunOptions._fields:
+        if (held := getattr(before.settings, name)) != (wanted := getattr(now.settings, name)):
             raise InputError(
                 f"{folder.path} holds a sweep with {name} = {held!r:.80}, and this spec has {wanted!r:.80}; "
                 "choose another folder, or change the spec back"

@@ -11,7 +11,8 @@ from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
-from euler_jax.simulation import RunOptions, Simulation
+from euler_jax.runtime.options import RunOptions
+from euler_jax.simulation import Simulation
 from euler_jax.sweep.spec.grid import Grid
 from euler_jax.sweep.store import boxes, sealing
 from euler_jax.sweep.store.netcdf import Writer

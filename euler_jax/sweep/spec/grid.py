@@ -72,7 +72,7 @@ class Grid:
         with prefixed(source.name):
             agents, instances = (sum(table.size for table in each) for each in tables.values())
             _check_size(agents, instances, boxes.count(spec.seeds))
-        shared = {name: value for name, value in self.settings._asdict().items() if name != "backend"}
+        shared = self.settings.shared
         self.manifest = Manifest.model_validate(
             results.stamp("sweep")
             | {"key": key_of(shared), "shared": shared, "seeds": spec.seeds}
@@ -186,6 +186,8 @@ def _is_list(value: Any) -> bool:
 
 def _lists_values(option: str, given: Sequence[Any]) -> bool:
     """Whether a list for an option that takes a list holds several values of it: lists, tables or whole maps."""
+    if option == "available":  # one value is already a list of lists
+        return all(_is_list(each) and len(each) and _is_list(each[0]) for each in given)
     whole_maps = option == "map" and all(isinstance(each, str) and ("/" in each or each.islower()) for each in given)
     return whole_maps or all(_is_list(each) or isinstance(each, dict) for each in given)
 

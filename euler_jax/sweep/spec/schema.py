@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.simulation import MOST_SEEDS, RunOptions, checked_seeds
+from euler_jax.runtime.options import MOST_SEEDS, RunOptions, checked_seeds
 from euler_jax.sweep.store.boxes import Spans, spans_of
 
 MOST_BYTES = 4 * 10**6
@@ -76,13 +76,14 @@ class Spec(BaseModel):
     checkpoints: Any = None
     planned_episodes: Count | None = None
     record: Any = ()
+    epsilons: Any = None
     leap: Any = None
     backend: Any = "auto"
 
     @property
     def settings(self) -> RunOptions:
         return RunOptions.checked(
-            self.episodes, self.checkpoints, self.planned_episodes, self.record, self.leap, self.backend
+            self.episodes, self.checkpoints, self.planned_episodes, self.record, self.leap, self.backend, self.epsilons
         )
 
     @pydantic.model_validator(mode="before")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from euler_jax.simulation import RunOptions
+from euler_jax.runtime.options import RunOptions
 from euler_jax.sweep.store.boxes import Box, Spans, edges_of, without
 
 

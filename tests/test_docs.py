@@ -1,0 +1,54 @@
+"""The manual: its examples run, its links lead somewhere, and its pages are short."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+EXAMPLE = re.compile(r"^( *)```py(?:thon)?\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if EXAMPLE.search(text)])
+def test_a_pages_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    for block in EXAMPLE.finditer(TEXTS[page]):
+        lines_before = "\n" * TEXTS[page].count("\n", 0, block.start(2))  # so that a traceback names the page's line
+        exec(compile(lines_before + block[2], PAGES[page], "exec"), vars(module))
+    plt.close("all")
+    assert any(not name.startswith("__") for name in vars(module))
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page, text in TEXTS.items():
+        for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", EXAMPLE.sub("", text)):
+            target = PAGES[page].parent / file if file else PAGES[page]
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {file}#{anchor}")
+    assert not broken
+
+
+def test_every_file_of_the_package_that_a_page_names_exists():
+    modules = [
+        path.as_posix()
+        for folder in ("euler_jax", "tests", "scripts", "experiments")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
+    named = {name for text in TEXTS.values() for name in re.findall(r"`(\w+/[\w/]+\.py)`", text)}
+    assert named and not [name for name in named if not any(path.endswith(f"/{name}") for path in modules)]
+
+
+def test_no_page_is_over_260_lines():
+    assert not [page for page, text in TEXTS.items() if text.count("\n") > 260]

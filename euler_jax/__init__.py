@@ -12,7 +12,7 @@ from euler_jax.checks import InputError
 from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
 from euler_jax.loading import load
-from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
+from euler_jax.mdp import MDP, Evaluation, Hardness, Solution, evaluate, hardness, solve
 from euler_jax.progress import Progress
 from euler_jax.results import save
 from euler_jax.simulation import simulate
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = metadata.version("euler-jax")
 __all__ = [
     "MDP",
+    "Evaluation",
     "Hardness",
     "InputError",
     "Learner",
@@ -35,6 +36,7 @@ __all__ = [
     "check_interval",
     "check_leaping",
     "envs",
+    "evaluate",
     "hardness",
     "load",
     "plots",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from euler_jax import agents, envs, stats
 from euler_jax.analysis.bias import check_leaping
 from euler_jax.analysis.tuning import Tuning, tune
+from euler_jax.analysis.worst import WorstCase, worst_mdp
 from euler_jax.checks import InputError
 from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
@@ -31,6 +32,7 @@ __all__ = [
     "Progress",
     "Solution",
     "Tuning",
+    "WorstCase",
     "agents",
     "check_agent",
     "check_interval",
@@ -46,6 +48,7 @@ __all__ = [
     "stats",
     "sweep",
     "tune",
+    "worst_mdp",
 ]
 
 

@@ -9,6 +9,7 @@ from euler_jax.cli.describe import describe
 from euler_jax.cli.listing import list_choices
 from euler_jax.cli.run import run
 from euler_jax.cli.sweeps import report, status, sweep
+from euler_jax.cli.worst import worst
 
 app = typer.Typer(
     help="Simulate exploration in finite-horizon tabular MDPs, with exact regret.",
@@ -20,6 +21,7 @@ app.command("run")(run)
 app.command("sweep")(sweep)
 app.command("status")(status)
 app.command("report")(report)
+app.command("worst")(worst)
 app.command("describe")(describe)
 app.command("list")(list_choices)
 

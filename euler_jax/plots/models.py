@@ -1,15 +1,16 @@
-"""Figures of a model: its optimal values and policy, and the shapes of the paper's bounds."""
+"""Figures of a model: its tables, its optimal values and policy, and the shapes of the paper's bounds."""
 
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from numpy.typing import ArrayLike
@@ -19,7 +20,7 @@ from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, hardness, solve
 from euler_jax.mdp.measures import TERMS, learnt_by_step
 from euler_jax.mdp.model import require_mdp
-from euler_jax.mdp.names import MOVES, Grid
+from euler_jax.mdp.names import MOVES, Grid, word_pair, word_states
 from euler_jax.mdp.solution import induction
 from euler_jax.plots.canvas import axes
 
@@ -28,6 +29,7 @@ _WALL, _TIE = "0.35", "0.92"
 _DASHES = ("dashed", "dotted", "dashdot", (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)), "solid")
 _MOST_NAMED_TICKS, _LONGEST_TICK = 24, 20
 _MOST_COLUMNS = 2000
+_MOST_WRITTEN_ROWS, _MOST_WRITTEN_COLUMNS = 48, 22
 _BESIDE = (1.03, 0, 0.04, 1)  # a colour bar as tall as the picture, whatever a map's shape
 
 
@@ -115,6 +117,64 @@ def theory(
     ax.set_xlabel(ax.get_xlabel() or "episode")
     ax.set_ylabel(ax.get_ylabel() or "cumulative regret")
     return ax
+
+
+def portrait(mdp: MDP, caption: str = "") -> Figure:
+    """A small stationary model in full, with a row for each pair: where it leads, what it pays and what it loses.
+
+    The entries are written out where they fit.
+    """
+    require_mdp("portrait", mdp)
+    if mdp.stage_dependent:
+        raise InputError(f"{mdp.label} has a table for each step, and a portrait holds one; use plots.policy")
+    pairs, (moves, rewards) = mdp.states * mdp.actions, mdp.to_arrays()
+    gaps = hardness(mdp).gaps.reshape(mdp.horizon, pairs).T
+    widths = [max(2.2, 0.5 * min(columns, _MOST_WRITTEN_COLUMNS)) for columns in (mdp.states, mdp.horizon)]
+    size = sum(widths) + 2.8, 1.7 + 0.33 * min(pairs, _MOST_WRITTEN_ROWS)
+    figure = Figure(figsize=size, layout="constrained")
+    left, middle, right = figure.subplots(1, 3, sharey=True, width_ratios=[widths[0], 0.6, widths[1]])
+
+    _cells(left, moves.reshape(pairs, -1), "Blues", (0, 1), lambda chance: f"{chance:.2f}" if chance >= 0.005 else "")
+    _cells(middle, rewards.reshape(pairs, 1), "Greens", mdp.reward_range, "{:.2f}".format)
+    largest = gaps.max(where=np.isfinite(gaps), initial=0) or 1
+    written = _cells(right, np.ma.masked_equal(gaps, 0), "Oranges", (-0.2 * largest, largest), _gap)
+    left.set(title="probability", xlabel="next state")
+    middle.set(title="mean\nreward", xticks=[])
+    right.set(title=f"gap V* - Q* ({'★' if written else 'white'}: optimal action)", xlabel="step")
+    _name_ticks(left.xaxis, mdp.state_names or list(map(str, range(mdp.states))))
+    _name_ticks(right.xaxis, list(map(str, range(mdp.horizon))))
+
+    rows = range(0, pairs, math.ceil(pairs / _MOST_WRITTEN_ROWS))
+    left.set_yticks(rows, [word_pair(mdp.state_names, mdp.action_names, *divmod(row, mdp.actions)) for row in rows])
+    for ax in (left, middle, right):
+        ax.title.set_fontsize("medium")
+        ax.tick_params(length=0)
+        ax.hlines(np.arange(mdp.actions, pairs, mdp.actions) - 0.5, *ax.get_xlim(), color=_WALL, linewidth=0.8)
+    for label in left.get_yticklabels():
+        label.set_parse_math(False)
+    starts = f"Episodes start in {word_states(mdp.state_names, np.flatnonzero(mdp.start)).removesuffix('.')}."
+    lines = [textwrap.fill(line, int(11 * size[0])) for line in (caption or mdp.label, starts)]
+    figure.suptitle("\n".join(lines), parse_math=False, fontsize="medium")
+    return figure
+
+
+def _gap(gap: float) -> str:
+    return "★" if gap == 0 else "-" if math.isinf(gap) else "<.001" if gap < 0.001 else f"{gap:.{2 + (gap < 0.1)}f}"
+
+
+def _cells(ax: Axes, table: np.ndarray, colours: str, limits: Sequence[float], word: Callable[[float], str]) -> bool:
+    """Shade a table, and write its entries or add a colour bar; and say whether they are written."""
+    rows, columns = table.shape
+    shown, extent = table[:, :: math.ceil(columns / _MOST_COLUMNS)], (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    low, high = limits
+    image = ax.imshow(shown, colours, vmin=low, vmax=high, aspect="auto", interpolation="nearest", extent=extent)
+    if rows > _MOST_WRITTEN_ROWS or columns > _MOST_WRITTEN_COLUMNS:
+        ax.figure.colorbar(image, ax=ax, location="bottom", aspect=4 if columns == 1 else 20)
+        return False
+    for (row, column), entry in np.ndenumerate(np.asarray(table)):
+        ink = "white" if (low + 0.65 * (high - low)) < entry < np.inf else "black"
+        ax.text(column, row, word(entry), ha="center", va="center", fontsize="small", color=ink)
+    return True
 
 
 def _worth_drawing(gaps: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ class Family:
         parameters = checks.whole("parameters", parameters, most=MOST_PARAMETERS)
         if build is None:
             build = functools.partial(every_table, **sizes)
-        elif not callable(build):
+        elif not isinstance(build, Callable):
             raise InputError(f"family is {build!r:.60}; it must be a function from a vector of numbers to an MDP")
         shape = Shape.of(_built(build, np.zeros(parameters)))
         for name, size in given.items():

@@ -16,12 +16,13 @@ from euler_jax.analysis.families import Build, Family
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
-from euler_jax.simulation import MOST_SEEDS, checked_tolerance, numbered, simulate
+from euler_jax.simulation import checked_tolerance, numbered, simulate
 
 Score = Callable[[xr.Dataset], xr.DataArray]
 FINER = 10  # how many times smaller the tolerance is once the search is over
 _FINALISTS, _FINAL_SEEDS = 32, 16
 _MOST_GENERATIONS, _MOST_POPULATION = 100_000, 10_000
+_MOST_SEEDS = 10_000  # few enough that the last simulation is not refused for its size, once the search is over
 _OURS = ("agents", "mdps", "episodes", "seeds", "checkpoints", "leap", "progress")
 
 
@@ -84,7 +85,7 @@ def worst_mdp(
         against: A rival, whose regret is taken from the agent's.
         seed: Of the search. The same one finds the same model.
         family: A function from any vector of real numbers to an MDP, always of one shape. Entries start about 0, with
-            a standard deviation of 2. By default the vector sets every transition and mean Bernoulli reward.
+            a standard deviation of 2, and stay within 100. By default they set every transition and Bernoulli reward.
         parameters: The length of `family`'s vector. By default states x actions x (states + 1).
         score: What to maximise instead: a function from a result, at its last episode, to a DataArray over
             (instance, seed). Its mean over seeds counts.
@@ -103,8 +104,8 @@ def worst_mdp(
     episodes, seed = checks.whole("episodes", episodes), checks.whole("seed", seed, least=0)
     generations = checks.whole("generations", generations, most=_MOST_GENERATIONS)
     population = checks.whole("population", population, least=4, most=_MOST_POPULATION)
-    search_seeds = checks.whole("search_seeds", search_seeds, most=_MOST_POPULATION)
-    seeds = checks.whole("seeds", seeds, least=2, most=MOST_SEEDS)
+    search_seeds = checks.whole("search_seeds", search_seeds, most=_MOST_SEEDS)
+    seeds = checks.whole("seeds", seeds, least=2, most=_MOST_SEEDS)
     models = Family.checked(family, parameters, states, actions, horizon)
 
     finer, finalists = None if leap is None else leap / FINER, min(_FINALISTS, generations)

@@ -138,4 +138,6 @@ def _regrets(found: WorstCase) -> list[str]:
 
 
 def _measured(mean: float, error: float) -> str:
-    return " ± ".join(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in (mean, error))
+    """To the error's second digit."""
+    places = int(np.clip(1 - np.floor(np.log10(error)), 0, 6)) if error else 2
+    return f"{mean:,.{places}f} ± {error:,.{places}f}"

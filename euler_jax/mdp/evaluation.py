@@ -16,7 +16,7 @@ from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, sums_to_one
 from euler_jax.mdp.played import final_values, weights
 
 Probabilities = Float[np.ndarray, "horizon states actions"]
-_NAMED_AXES = ("step", "state", "action")
+_NAMED_AXES: tuple[str, ...] = ("step", "state", "action")
 
 
 @dataclass(frozen=True, eq=False)

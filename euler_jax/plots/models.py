@@ -137,7 +137,8 @@ def portrait(mdp: MDP, caption: str = "") -> Figure:
     _cells(left, moves.reshape(pairs, -1), "Blues", (0, 1), lambda chance: f"{chance:.2f}" if chance >= 0.005 else "")
     _cells(middle, rewards.reshape(pairs, 1), "Greens", mdp.reward_range, "{:.2f}".format)
     largest = gaps.max(where=np.isfinite(gaps), initial=0) or 1
-    written = _cells(right, np.ma.masked_equal(gaps, 0), "Oranges", (-0.2 * largest, largest), _gap)
+    oranges = ListedColormap(colormaps["Oranges"](np.linspace(0.15, 0.95, 256)))  # so that no loss looks white
+    written = _cells(right, np.ma.masked_equal(gaps, 0), oranges, (0, largest), _gap)
     left.set(title="probability", xlabel="next state")
     middle.set(title="mean\nreward", xticks=[])
     right.set(title=f"gap V* - Q* ({'★' if written else 'white'}: optimal action)", xlabel="step")
@@ -162,17 +163,17 @@ def _gap(gap: float) -> str:
     return "★" if gap == 0 else "-" if math.isinf(gap) else "<.001" if gap < 0.001 else f"{gap:.{2 + (gap < 0.1)}f}"
 
 
-def _cells(ax: Axes, table: np.ndarray, colours: str, limits: Sequence[float], word: Callable[[float], str]) -> bool:
+def _cells(ax: Axes, table: np.ndarray, colours: Any, limits: Sequence[float], word: Callable[[float], str]) -> bool:
     """Shade a table, and write its entries or add a colour bar; and say whether they are written."""
     rows, columns = table.shape
     shown, extent = table[:, :: math.ceil(columns / _MOST_COLUMNS)], (-0.5, columns - 0.5, rows - 0.5, -0.5)
     low, high = limits
     image = ax.imshow(shown, colours, vmin=low, vmax=high, aspect="auto", interpolation="nearest", extent=extent)
     if rows > _MOST_WRITTEN_ROWS or columns > _MOST_WRITTEN_COLUMNS:
-        ax.figure.colorbar(image, ax=ax, location="bottom", aspect=4 if columns == 1 else 20)
+        ax.figure.colorbar(image, ax=ax, location="bottom", aspect=4 if columns == 1 else 30, pad=0.02)
         return False
     for (row, column), entry in np.ndenumerate(np.asarray(table)):
-        ink = "white" if (low + 0.65 * (high - low)) < entry < np.inf else "black"
+        ink = "white" if (low + 0.6 * (high - low)) < entry < np.inf else "black"
         ax.text(column, row, word(entry), ha="center", va="center", fontsize="small", color=ink)
     return True
 

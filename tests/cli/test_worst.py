@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,9 @@ def test_worst_writes_what_worst_mdp_finds(command):  # noqa: F811
     assert ej.load(folder / "result.nc").equals(found.result)
     np.testing.assert_allclose(pd.read_csv(folder / "history.csv")["best_score"], found.history)
     assert (folder / "model.png").read_bytes().startswith(b"\x89PNG")
-    assert f"the difference is {found.score:.3g} ±" in out and "guarantee]" in out and "leaping at 0.01" in out
+    mean, error = map(float, re.findall(r"the difference is (\S+) ± (\S+)", out)[0])
+    assert error == pytest.approx(found.score_error, rel=0.05) and mean == pytest.approx(found.score, abs=error / 10)
+    assert "guarantee]" in out and "leaping at 0.01" in out
     assert "add --overwrite" in command(f"{QUICK} --out {folder}")[2]
 
 

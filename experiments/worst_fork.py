@@ -17,9 +17,8 @@ def main() -> None:
         found = ej.worst_mdp(ej.agents.Euler(), episodes=episodes, family=fork, parameters=2, generations=40)
         ratio = found.regret / ej.hardness(found.mdp).terms(episodes)["worst_case"]
         chance, gap = (found.mdp.recipe["options"][name] for name in ("chance", "gap"))
-        print(
-            f"| {episodes:,} | {found.regret:,.0f} ± {found.regret_error:,.0f} | {ratio:.2f} | {chance:.2f} | {gap:.2g} |"
-        )
+        regret = f"{found.regret:,.0f} ± {found.regret_error:,.0f}"
+        print(f"| {episodes:,} | {regret} | {ratio:.2f} | {chance:.2f} | {gap:.2g} |")
 
 
 if __name__ == "__main__":

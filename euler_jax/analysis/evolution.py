@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-MOST_PARAMETERS = 1000  # it learns a full covariance matrix, in a number of generations that grows as fast
-FIRST_SPREAD = 2.0
+MOST_PARAMETERS = 1000  # it learns a full covariance matrix, whose size is the square of this
+_FIRST_SPREAD = 2.0
 _LARGEST = 100.0  # a vector that no score holds back drifts, until a family's exponential overflows
 
 
@@ -42,4 +42,4 @@ class Evolution:
             "verbose": -9,
         }
         # It does not support one dimension.
-        return cma.CMAEvolutionStrategy(np.zeros(max(self._parameters, 2)), FIRST_SPREAD, options)
+        return cma.CMAEvolutionStrategy(np.zeros(max(self._parameters, 2)), _FIRST_SPREAD, options)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -62,8 +62,9 @@ class Family:
         parameters = checks.whole("parameters", parameters, most=MOST_PARAMETERS)
         if build is None:
             build = functools.partial(every_table, **sizes)
-        elif not isinstance(build, Callable):
+        elif not callable(build):
             raise InputError(f"family is {build!r:.60}; it must be a function from a vector of numbers to an MDP")
+        build = cast(Build, build)
         shape = Shape.of(_built(build, np.zeros(parameters)))
         for name, size in given.items():
             if (found := getattr(shape, name)) != size:

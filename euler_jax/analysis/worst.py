@@ -19,7 +19,7 @@ from euler_jax.progress import Listener, reporter
 from euler_jax.simulation import checked_tolerance, numbered, simulate
 
 Score = Callable[[xr.Dataset], xr.DataArray]
-FINER = 10  # how many times smaller the tolerance is once the search is over
+_FINER = 10  # how many times smaller the tolerance is once the search is over
 _FINALISTS, _FINAL_SEEDS = 32, 16
 _MOST_GENERATIONS, _MOST_POPULATION = 100_000, 10_000
 _MOST_SEEDS = 10_000  # few enough that the last simulation is not refused for its size, once the search is over
@@ -108,8 +108,9 @@ def worst_mdp(
     seeds = checks.whole("seeds", seeds, least=2, most=_MOST_SEEDS)
     models = Family.checked(family, parameters, states, actions, horizon)
 
-    finer, finalists = None if leap is None else leap / FINER, min(_FINALISTS, generations)
-    final_seeds, cost = _FINAL_SEEDS * search_seeds, 1 if leap is None else FINER / 2
+    finer, finalists = None if leap is None else leap / _FINER, min(_FINALISTS, generations)
+    # For the progress bar, work is counted in runs of the search, and a finer run costs more.
+    final_seeds, cost = _FINAL_SEEDS * search_seeds, 1 if leap is None else _FINER / 2
     work = generations * population * search_seeds + cost * (finalists * final_seeds + seeds)
     done, unused = 0.0, seeds
 

@@ -94,9 +94,7 @@ def worst(
         rows = np.c_[1 : generations + 1, found.history]
         np.savetxt(scratch, rows, "%.10g", ",", header="generation,best_score", comments="")
     regrets, length = _regrets(found), found.result.attrs["episodes"]
-    output.save_figure(
-        portrait(found.mdp, f"After {length:,} episodes: {'; '.join(regrets)}"), folder / _FIGURE, overwrite
-    )
+    output.save_figure(portrait(found.mdp, _caption(regrets, length)), folder / _FIGURE, overwrite)
 
     how = f"leaping at {found.result.attrs['leap']:g}" if "leap" in found.result.attrs else "played exactly"
     term = hardness(found.mdp).terms(length)["worst_case"]
@@ -104,7 +102,18 @@ def worst(
     print(f"Means ± standard errors over {found.result.sizes['seed']:,} fresh runs of {length:,} episodes, {how}:")
     print(*(f"  {line}" for line in regrets), sep="\n")
     print(f"{player.label}'s regret is {found.regret / term:.3g} times {TERMS['worst_case'][1]}, where T = K H.")
+    if still_rising(found.history):
+        print("The score was still rising at the end, so more --generations may find a worse model.")
     print(f"It took {seconds:.1f} s on {found.result.attrs['device']}. Wrote {', '.join(_FILES)} in {folder}")
+
+
+def still_rising(history: np.ndarray) -> bool:
+    """Whether the last quarter of the generations beat the one before by over 5%."""
+    quarter = len(history) // 4
+    if not quarter:
+        return False
+    before, last = history[-2 * quarter :].reshape(2, quarter).mean(axis=1)
+    return last - before > 0.05 * abs(before)
 
 
 def _agents(agent: list[str], against: list[str], settings: list[str]) -> list[Agent]:
@@ -135,6 +144,10 @@ def _regrets(found: WorstCase) -> list[str]:
         lines += [f"{labels[1]} has regret {_measured(found.rival_regret, found.rival_regret_error)}"]
         lines += [f"the difference is {_measured(found.score, found.score_error)}"]
     return lines
+
+
+def _caption(regrets: list[str], episodes: int) -> str:
+    return f"After {episodes:,} episodes: {'; '.join(regrets)}".replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}")
 
 
 def _measured(mean: float, error: float) -> str:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import euler_jax as ej
+from euler_jax.cli.worst import still_rising
 from euler_jax.plots.models import portrait
 from tests.cli.test_run import command  # noqa: F401
 
@@ -41,6 +42,14 @@ def test_worst_writes_what_worst_mdp_finds(command):  # noqa: F811
 def test_bad_options_end_in_a_sentence_and_no_files(command, options, words):  # noqa: F811
     status, _, err = command(f"{QUICK} {options}")
     assert status == 2 and words in err and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("history", "rising"),
+    [([1, 50, 100, 106], True), ([1, 50, 100, 104], False), ([-9, -9, -9, -9], False), ([1], False)],
+)
+def test_a_search_is_still_rising_if_its_last_quarter_gained_a_twentieth(history, rising):
+    assert still_rising(np.array(history)) == rising
 
 
 def test_a_portrait_writes_each_probability_reward_and_gap():

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from euler_jax import agents, core, envs, stats
 from euler_jax.analysis.bias import check_leaping
 from euler_jax.analysis.tuning import Tuning, tune
+from euler_jax.analysis.worst import WorstCase, worst_mdp
 from euler_jax.checks import InputError
 from euler_jax.contracts import check_agent, check_interval
 from euler_jax.learner import Learner, Plan
 from euler_jax.loading import load
-from euler_jax.mdp import MDP, Hardness, Solution, hardness, solve
+from euler_jax.mdp import MDP, Evaluation, Hardness, Solution, evaluate, hardness, solve
 from euler_jax.progress import Progress
 from euler_jax.results import save
 from euler_jax.simulation import simulate
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = metadata.version("euler-jax")
 __all__ = [
     "MDP",
+    "Evaluation",
     "Hardness",
     "InputError",
     "Learner",
@@ -30,12 +32,14 @@ __all__ = [
     "Progress",
     "Solution",
     "Tuning",
+    "WorstCase",
     "agents",
     "check_agent",
     "check_interval",
     "check_leaping",
     "core",
     "envs",
+    "evaluate",
     "hardness",
     "load",
     "plots",
@@ -45,6 +49,7 @@ __all__ = [
     "stats",
     "sweep",
     "tune",
+    "worst_mdp",
 ]
 
 

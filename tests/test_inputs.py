@@ -66,7 +66,7 @@ def test_a_learners_padding_may_be_masked():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: ej.agents.EpsilonGreedy(epsilon=x),
+        lambda x: run(ej.agents.EpsilonGreedy(epsilon=x)),
         lambda x: Simple(per_step=(x,)),
         lambda x: run(jax.tree.map(lambda _: x, ej.agents.EpsilonGreedy())),
         lambda x: run(leap=x),

@@ -16,7 +16,8 @@ from euler_jax.analysis.families import Build, Family
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
-from euler_jax.simulation import checked_tolerance, numbered, simulate
+from euler_jax.runtime.options import checked_tolerance
+from euler_jax.simulation import numbered, simulate
 
 Score = Callable[[xr.Dataset], xr.DataArray]
 _FINER = 10  # how many times smaller the tolerance is once the search is over

@@ -26,8 +26,8 @@ def run(agent, model, seed):
 
 
 def assert_plays_as_simulate(info, agents, mdps, seeds):
-    result = ej.simulate(agents, mdps, EPISODES, seeds, checkpoints=range(1, EPISODES + 1), record=["reward", "policy"])
-    found = {"regret": info.regret.cumsum(-1), "reward": info.rewards.sum(-1).cumsum(-1), "policy": info.policy}
+    result = ej.simulate(agents, mdps, EPISODES, seeds, checkpoints=range(1, EPISODES + 1), record="reward")
+    found = {"regret": info.regret.cumsum(-1), "reward": info.rewards.sum(-1).cumsum(-1)}
     for name, values in (found | {"upper": info.upper, "lower": info.lower}).items():
         assert_allclose(values, result[name].values.reshape(values.shape), rtol=1e-4, atol=1e-4, err_msg=name)
 

@@ -6,7 +6,7 @@ standing for the counter. A plain `if` chooses what to write, and `code.when` wr
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value,
 Index = Value | int
 ALIGNMENT = 64
 MOST_UNROLLED = 8
+Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # the totals so far, and a round's terms
 
 
 @dataclasses.dataclass
@@ -182,6 +183,10 @@ class Code(Listing):
         """A block that runs once for each run."""
         yield
 
+    def fold(self, rounds: int, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> "Fold":
+        """Totals over the rounds of an `across` that is repeated."""
+        return Fold(self, dtype, neutral, combine)
+
     def largest(self, number: Value) -> Callable[[], Value]:
         """The largest that any thread of a run holds, or NaN. Ask for it when `alone`, after the next `across`."""
         return lambda: number
@@ -234,3 +239,20 @@ class Code(Listing):
 
     def total(self, stop: Index, term: Callable[[Index], Value], dtype: DTypeLike) -> Value:
         return self.sums(stop, lambda index: [term(index)], dtype, 1)[0]
+
+
+class Fold:
+    """Each `turn` of the loop adds its rounds' terms, and every thread can then take their totals, in one order."""
+
+    def __init__(self, code: Code, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> None:
+        self._totals, self._neutral, self._combine = [code.variable(each, dtype) for each in neutral], neutral, combine
+
+    def add(self, turn: Index, index: Value, terms: Sequence[Value]) -> None:
+        for total, new in zip(self._totals, self._combine([total.value for total in self._totals], terms), strict=True):
+            total.value = new
+
+    def take(self, turn: Index) -> list[Value]:
+        totals = [total.value for total in self._totals]
+        for total, neutral in zip(self._totals, self._neutral, strict=True):
+            total.value = neutral
+        return totals

@@ -52,10 +52,6 @@ class Failure(NamedTuple):
         return Failure(jnp.where(sound, cause, self.cause), jnp.where(sound, episode, self.episode))
 
 
-def if_nan(number: Array) -> Array:
-    return jnp.where(jnp.isnan(number), jnp.int32(Cause.NAN), 0)
-
-
 def refusal(label: str, when: str, cause: int, actions: int) -> InputError:
     return InputError(f"{label} failed {when}: {_TOLD[Cause(cause)].format(last_action=actions - 1)}")
 

@@ -57,12 +57,10 @@ def random_rank(draw: Array, actions: int) -> Array:
 
 
 def beats(score: Array, best: Array, rank: Array | None = None, best_rank: Array | None = None) -> Array:
-    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far.
-
-    NaN beats every number, so that it is noticed.
-    """
-    wins = (score > best) | jnp.isnan(score)
-    return wins if rank is None or best_rank is None else wins | ((score == best) & (rank < best_rank))
+    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far."""
+    return (
+        score > best if rank is None or best_rank is None else (score > best) | ((score == best) & (rank < best_rank))
+    )
 
 
 def clip(bound: Array, floor: Array | float, cap: Array | float) -> Array:
@@ -92,11 +90,20 @@ def threshold(cumulative: Array, total: Array) -> Array:
 
 
 def violation(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array) -> Array:
-    """The worst miss of V* so far. One within the rounding of the backward pass does not count, nor an absent bound."""
+    """The worst miss of V* so far. A miss within the backward pass's rounding does not count.
+
+    A bound that the agent does not keep must be infinite.
+    """
     rounding = ROUNDINGS * jnp.finfo(optimal.dtype).eps * steps_left.astype(optimal.dtype) * optimal
-    for miss in (optimal - bounds.upper, bounds.lower - optimal):
-        worst = jnp.where((miss > rounding) & (miss > worst), miss, worst)
-    return worst
+    below, above = optimal - bounds.upper, bounds.lower - optimal
+    miss = jnp.where(above > below, above, below)
+    miss = jnp.where(miss > rounding, miss, 0)
+    return jnp.where(miss > worst, miss, worst)
+
+
+def loosest(bounds: Bracket) -> Bracket:
+    """With an infinite bound in place of each NaN, which stands for one that is not kept."""
+    return Bracket(*(jnp.where(jnp.isnan(b), far, b) for b, far in zip(bounds, (-jnp.inf, jnp.inf), strict=True)))
 
 
 def growth(expected: Array, visits: Array) -> Array:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.targets.functions import FUNCTIONS
 from euler_jax.compiler.values import INT, TYPES, Value, where
@@ -62,6 +62,24 @@ class _Records(Buffer):
 
     def _alignment(self, index: Any) -> int:
         return self.stored.itemsize * math.gcd(index[-1], self.shape[-1] & -self.shape[-1])
+
+
+class _SharedFold(Fold):
+    """Terms wait in a table, in which two turns alternate: one is read while the next is written."""
+
+    def __init__(self, code: Code, rounds: int, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> None:
+        super().__init__(code, dtype, neutral, combine)
+        self._terms = code.scratch(dtype, 2, rounds, len(neutral))
+
+    def add(self, turn: Index, index: Value, terms: Sequence[Value]) -> None:
+        for field, term in enumerate(terms):
+            self._terms[turn & 1, index, field] = term
+
+    def take(self, turn: Index) -> list[Value]:
+        _, rounds, fields = self._terms.shape
+        for index in self._terms.code.loop(rounds):
+            super().add(turn, index, [self._terms[turn & 1, index, field] for field in range(fields)])
+        return super().take(turn)
 
 
 class Team(Code):
@@ -140,6 +158,11 @@ class Team(Code):
     def alone(self) -> Iterator[None]:
         with self._until_barrier(), self.when(self._member == 0):
             yield
+
+    def fold(self, rounds: int, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> Fold:
+        if self.block.members == 1:
+            return super().fold(rounds, dtype, neutral, combine)
+        return _SharedFold(self, rounds, dtype, neutral, combine)
 
     def largest(self, number: Value) -> Callable[[], Value]:
         if self.block.members == 1:

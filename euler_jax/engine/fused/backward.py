@@ -1,7 +1,8 @@
 """The backward pass: the agent plans each step, and the true model scores it at once."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,22 +55,23 @@ class Planner:
         scope = self._constants.given(episode=episode).hoisted()
         self.estimates.refresh(scope)
         self._rows.clear(self._horizon)
-        summary, worst = _Summary(code, self._formulas, self._rows, self._states, floats), code.variable(0, floats)
-        unsound = code.variable(False, bool)
+        summary, worst = _Summary(code, self._formulas, self._horizon, self._states, floats), code.variable(0, floats)
+        self._squares = code.variable(0, floats)
         for done in code.loop(self._horizon):
             step, steps_left = self._horizon - 1 - done, (done + 1).astype(floats)
             now = scope.given(steps_left=steps_left, **summary.after(step)).hoisted()
+            self._watch(now["floor"], now["cap"])
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
             for state in code.across(self._states):
                 row = self._state(now, episode, (step, state), summary, moving)
                 self._rows.store(step, state, row)
-                bounds, optimal = self._declared(row), self._tables.optimal[step, state]
+                bounds, optimal = self._declared(row, -math.inf, math.inf), self._tables.optimal[step, state]
                 worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
-                unsound.value |= inline(rules.any_nan, row.upper, row.lower, now["floor"], now["cap"])
+                self._watch(row.lower)
                 if self._runs.plan is not None:
                     self._record(row, (step, state), moving)
-        violation = code.largest(where(unsound.value, math.nan, worst.value))
+        violation = code.largest(where(self._squares.value == self._squares.value, worst.value, math.nan))
         for state in code.across(self._states):
             row = self._rows.load(0, state)
             self.regret[state] = row.regret
@@ -87,7 +89,9 @@ class Planner:
 
         def worth(action: Index) -> Worth:
             inner = scope.given(available=offered(action)) if offered else scope
-            return self._pair(inner, tables, step, (state, action), moving)
+            found = self._pair(inner, tables, step, (state, action), moving)
+            self._watch(where(offered(action) if offered else True, found.upper, 0))
+            return found
 
         tables = self._tables.at_step(step, Buffer.row)
         offered = tables.available and (lambda action: tables.available[state, action] != 0)
@@ -98,7 +102,7 @@ class Planner:
             best = Worth(upper, lower, best.regret, where(told == told, math.inf, best.visits))
         lower = best.lower if self._formulas.has_lower else self._code.constant(0, self._floats)
         distance = best.upper - lower
-        summary.note(step, state, best.visits)
+        summary.add(step, state, best.upper, lower, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
 
     def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool) -> Worth:
@@ -135,10 +139,17 @@ class Planner:
             for half, normal in enumerate(inline(noise.normals, *words)):
                 self._noise[half, counter] = normal.astype(self._floats)
 
-    def _declared(self, row: Row) -> Bracket:
-        """NaN stands for a value that is no bound."""
-        absent, formulas = self._code.constant(math.nan, self._floats), self._formulas
-        return Bracket(row.lower if formulas.has_lower else absent, row.upper if formulas.has_upper else absent)  # type: ignore
+    def _watch(self, *numbers: Value) -> None:
+        """A sum of squares is NaN only if one of them is, and costs one instruction for each."""
+        for number in numbers:
+            self._squares.value += number * number
+
+    def _declared(self, row: Row, no_lower: float = math.nan, no_upper: float = math.nan) -> Bracket:
+        lower, upper = (
+            where(self._formulas.has_lower, row.lower, no_lower),
+            where(self._formulas.has_upper, row.upper, no_upper),
+        )
+        return Bracket(lower, upper)  # type: ignore[arg-type]
 
     def _record(self, row: Row, place: tuple[Value, Value], moving: Value | bool) -> None:
         bounds, policy = self._runs.plan
@@ -152,32 +163,30 @@ class Planner:
 
 
 class _Summary:
-    """The extras that are the same for all the pairs of a step. Every thread of a run adds them up in one order."""
+    """The extras that are the same for all the pairs of a step: totals over the states of the step after it."""
 
-    def __init__(self, code: Code, formulas: Formulas, rows: Rows, states: int, floats: np.dtype) -> None:
-        self._code, self._rows, self._states, self._floats = code, rows, states, floats
-        self._wanted = any(map(formulas.graph.uses, _SUMMARIES))
-        self._fewest = code.variable(math.inf, floats)
-        self._visits = code.scratch(floats, 2, states) if formulas.graph.uses("fewest_visits") else None
-        if self._visits:
-            self._visits.fill(math.inf)
+    def __init__(self, code: Code, formulas: Formulas, horizon: int, states: int, floats: np.dtype) -> None:
+        self._states, self._fewest, self._fold = states, code.variable(math.inf, floats), None
+        if any(map(formulas.graph.uses, _SUMMARIES)):
+            self._fold = code.fold(states, floats, (-math.inf, math.inf, 0, 0, math.inf), self._combine)
+            for state in code.across(states):
+                self.add(horizon, state, *(code.constant(each, floats) for each in (0, 0, math.inf)))
 
-    def note(self, step: Value, state: Value, visits: Value) -> None:
-        if self._visits:
-            self._visits[step & 1, state] = visits
+    def add(self, step: Index, state: Value, upper: Value, lower: Value, visits: Value) -> None:
+        if self._fold:
+            self._fold.add(step, state, (upper, upper, upper, upper - lower, visits))
 
     def after(self, step: Value) -> dict[str, Value]:
-        if not self._wanted:
+        if not self._fold:
             return {}
-        highest, lowest, upper, gap = (self._code.variable(x, self._floats) for x in (-math.inf, math.inf, 0, 0))
-        for state in self._code.loop(self._states):
-            row = self._rows.load(step + 1, state)
-            highest.value, lowest.value = maximum(highest.value, row.upper), minimum(lowest.value, row.upper)
-            upper.value, gap.value = upper.value + row.upper, gap.value + (row.upper - row.lower)
-            if self._visits:
-                self._fewest.value = minimum(self._fewest.value, self._visits[(step + 1) & 1, state])
-        totals = highest.value, lowest.value, upper.value / self._states, gap.value, self._fewest.value
-        return dict(zip(_SUMMARIES, totals, strict=True))
+        highest, lowest, upper, gap, fewest = self._fold.take(step + 1)
+        self._fewest.value = minimum(self._fewest.value, fewest)
+        return dict(zip(_SUMMARIES, (highest, lowest, upper / self._states, gap, self._fewest.value), strict=True))
+
+    @staticmethod
+    def _combine(totals: Sequence[Value], terms: Sequence[Value]) -> list[Value]:
+        ways = maximum, minimum, operator.add, operator.add, minimum
+        return [way(total, term) for way, total, term in zip(ways, totals, terms, strict=True)]
 
 
 def key_of(tile: Any, stream: Stream) -> tuple[Value, Value]:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from euler_jax.compiler.code import Code, Index
 from euler_jax.compiler.scope import Scope, inline
-from euler_jax.compiler.values import INT, Value, minimum, where
+from euler_jax.compiler.values import INT, Value, maximum, minimum, where
 from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import Formulas
 
@@ -104,7 +103,7 @@ class Choice:
         code, floats = self._code, self._floats
         highest, fewest = code.variable(-math.inf, floats), code.variable(math.inf, floats)
         for action in code.each(self._actions):
-            higher = inline(jnp.maximum, highest.value, worth(action).upper)  # which keeps a NaN
+            higher = maximum(highest.value, worth(action).upper)
             highest.value = where(offered(action) if offered else True, higher, highest.value)
 
         def tied(action: Index) -> Value:

@@ -61,7 +61,7 @@ def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Va
 def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:
     """Enter a plan in the ledger, with the number of its first episode and, for a leap, how many it played."""
     _add(runs.ledger, moving, regret, violation, *episodes)
-    _add(runs.failure, moving, inline(faults.if_nan, violation), episodes[0])
+    _add(runs.failure, moving, (violation != violation).astype(INT) * faults.Cause.NAN, episodes[0])
 
 
 def record(

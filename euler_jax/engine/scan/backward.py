@@ -9,13 +9,13 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from euler_jax.agents import Bracket, CountAgent, Setting
-from euler_jax.engine import faults, rules
+from euler_jax.engine import rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import general
 from euler_jax.engine.scan.choice import under
 from euler_jax.engine.scan.estimates import Estimates, estimate
-from euler_jax.engine.scan.lanes import is_shared, maximum, pick, total
-from euler_jax.engine.scan.planner import Step, handed_over, planner, steps_of
+from euler_jax.engine.scan.lanes import is_shared, maximum, minimum, pick, total
+from euler_jax.engine.scan.planner import Step, planner, steps_of
 from euler_jax.engine.state import Runs, Tile
 from euler_jax.engine.tables import Tables
 
@@ -47,7 +47,7 @@ class ScoredPlan(NamedTuple):
 class _Carry(NamedTuple):
     bounds: Bracket
     regret: Float[Array, "states lanes"]
-    violation: Float[Array, "states lanes"]  # NaN once a value has been: a flag would cost a loop of its own
+    violation: Float[Array, "states lanes"]  # or minus a `Cause`, which in an array of its own would cost a loop
     true: dict[str, Array]  # the step's own tables, fetched ahead: a loop that slices them is not vectorised
 
 
@@ -55,33 +55,34 @@ def plan_and_score(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> S
     agent, tables, setting, key = tile.agent, tile.tables, tile.setting(episode), tile.keys[Stream.AGENT]
     if isinstance(agent, CountAgent):
         estimates = estimate(runs.counts, tables)._replace(told=tables.told)
-        plan_step, fault = planner(agent, estimates, setting, key, bool(runs.records.reports)), 0
+        plan_step, overflow = planner(agent, estimates, setting, key, bool(runs.records.reports)), None
     else:
-        *plan, fault = general.plan(tile, runs.memory, episode)
-        plan_step = handed_over(plan, Step)
+        plan_step, overflow = general.plan(tile, runs.memory, episode)
 
     def true(index: Array | int) -> dict[str, Array]:
         return {name: getattr(tables, name)[index] for name in ("gaps", *("probability", "successor") * tables.staged)}
 
     def step(after: _Carry, index: Array) -> tuple[_Carry, tuple]:
-        bounds, policy, reports, is_nan = plan_step(after.bounds, index)
+        bounds, policy, reports, fault = plan_step(after.bounds, index)
         regret = _regret(tables._replace(**after.true), policy, after.regret)
-        violation = rules.violation(after.violation, bounds, tables.optimal[index], setting.horizon - index)
-        violation = jnp.where(is_nan, jnp.nan, violation)
+        violation = rules.violation(
+            after.violation, rules.loosest(bounds), tables.optimal[index], setting.horizon - index
+        )
+        violation = jnp.where(after.violation < 0, after.violation, jnp.where(fault > 0, -fault, violation))
         return _Carry(bounds, regret, violation, true(index - 1)), (policy, runs.plan and bounds, reports)
 
     zero, steps = jnp.zeros((setting.states, tile.lanes), tables.optimal.dtype), steps_of(setting)
     end = _Carry(Bracket(zero, zero), zero, zero, true(-1))
     first, (policy, bounds, reports) = lax.scan(step, end, steps, reverse=True, unroll=unroll)
-    violation = maximum(first.violation)
-    return ScoredPlan(policy, first.bounds, bounds, first.regret, violation, fault + faults.if_nan(violation), reports)
+    fault = jnp.maximum(-minimum(first.violation).astype(jnp.int32), 0 if overflow is None else overflow)
+    return ScoredPlan(policy, first.bounds, bounds, first.regret, maximum(first.violation), fault, reports)
 
 
 def plan_alone(agent: CountAgent, estimates: Estimates, setting: Setting, key: Array) -> tuple[Bracket, Array, Array]:
     """One run's bounds and policy at every step, and its fault, from estimates with one lane and with no model."""
     plan = steps_alone(agent, estimates, setting, key, reports=False)
     bounds, policy = jax.tree.map(lambda table: table[..., 0], plan[:2])
-    return bounds, policy, jnp.where(jnp.any(plan.is_nan), faults.Cause.NAN, 0)
+    return bounds, policy, plan.fault.max()
 
 
 def steps_alone(agent: CountAgent, estimates: Estimates, setting: Setting, key: Array, *, reports: bool) -> Step:

@@ -33,7 +33,7 @@ def choose(
         score, rank = jnp.where(mask, score, -jnp.inf), jnp.where(mask, rank, _LAST)
 
     def better(one: Arrays, other: Arrays) -> Arrays:
-        wins = rules.beats(other[0], one[0], other[1], one[1])
+        wins = rules.beats(other[0], one[0], other[1], one[1]) | jnp.isnan(other[0])  # so that a NaN is noticed
         return tuple(lax.select(wins, b, a) for a, b in zip(one, other, strict=True))
 
     score, rank, lower = fold(better, (-jnp.inf, _LAST, 0), (score, rank, values.lower))

@@ -18,7 +18,9 @@ from euler_jax.engine import noise, overflow
 from euler_jax.engine.faults import Cause
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.rules import any_nan, is_random, report_of
-from euler_jax.engine.scan.lanes import is_shared, pick
+from euler_jax.engine.scan.choice import chances_of
+from euler_jax.engine.scan.lanes import is_shared, pick, total
+from euler_jax.engine.scan.planner import PlanStep, Step
 from euler_jax.engine.scan.rollout import Path, trajectory
 from euler_jax.engine.state import Runs, Tile
 
@@ -38,24 +40,32 @@ def propose(
     agent: GeneralAgent, memory: Any, setting: Setting, key: UInt32[Array, "2"]
 ) -> tuple[Bracket, Array, Array]:
     """One run's bounds (NaN where it keeps none), its policy, and a `Cause` or 0 for each step and state."""
+    proposal, wrapped = _proposed(agent, setting, memory, key)
+    step = _examined(*jax.tree.map(lambda table: table[..., None], (proposal, setting.mask)), setting)
+    bounds, policy, fault = jax.tree.map(lambda table: table[..., 0], (step.bounds, step.policy, step.fault))
+    return bounds, policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
+
+
+def _proposed(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> tuple[Proposal, Array | None]:
     words = jnp.concatenate(noise.words(key[:, None], setting.episode, np.uint32(0)))
     fresh = jax.random.wrap_key_data(words, impl="threefry2x32")
-    proposal, wrapped = watched(agent, lambda: _checked(agent, agent.plan(memory, setting, fresh), setting))
-    table, dtype = (setting.horizon, setting.states), setting.planned_episodes.dtype
-    lower, upper = (jnp.full(table, jnp.nan if bound is None else bound, dtype) for bound in proposal[:0:-1])
-    if is_random(proposal.policy):
-        policy, cause = proposal.policy.astype(dtype), Cause.PROBABILITIES
-        sound = abs(jnp.where(policy < 0, jnp.nan, policy).sum(axis=-1) - 1) <= _SUM_TOLERANCE
+    return watched(agent, lambda: _checked(agent, agent.plan(memory, setting, fresh), setting))
+
+
+def _examined(proposal: Proposal, mask: Array | None, setting: Setting) -> Step:
+    """Of arrays with their lanes last. It is elementwise in the states, so within the scan it costs almost nothing."""
+    policy, upper, lower = proposal
+    if is_random(policy):
+        summed = total(lambda chance: jnp.where(chance < 0, jnp.nan, chance), policy)
+        fault = jnp.where(abs(summed - 1) <= _SUM_TOLERANCE, 0, Cause.PROBABILITIES)
     else:
-        policy, cause = proposal.policy.astype(jnp.int32), Cause.ACTION
-        sound = (policy >= 0) & (policy < setting.actions)
-    fault = jnp.where(sound, 0, cause)
-    if setting.mask is not None:
-        played = policy > 0 if is_random(policy) else policy[..., None] == jnp.arange(setting.actions)
-        fault = jnp.where((played & ~setting.mask).any(axis=-1), Cause.UNAVAILABLE, fault)
-    is_nan = any_nan(0.0, *(bound for bound in proposal[1:] if bound is not None))
-    fault = jnp.where(is_nan, Cause.NAN, fault).astype(jnp.int32)
-    return Bracket(lower, upper), policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
+        fault = jnp.where((policy >= 0) & (policy < setting.actions), 0, Cause.ACTION)
+    if mask is not None:
+        outside = total(lambda chance, has: jnp.where(has, 0, chance), chances_of(policy, setting.actions, float), mask)
+        fault = jnp.where(outside > 0, Cause.UNAVAILABLE, fault)
+    fault = jnp.where(any_nan(0.0, *jax.tree.leaves((upper, lower))), Cause.NAN, fault)
+    absent = jnp.full(fault.shape, jnp.nan, setting.planned_episodes.dtype)
+    return Step(Bracket(*(absent if bound is None else bound for bound in (lower, upper))), policy, None, fault)
 
 
 def _checked(agent: GeneralAgent, proposal: Any, setting: Setting) -> Proposal:
@@ -69,7 +79,8 @@ def _checked(agent: GeneralAgent, proposal: Any, setting: Setting) -> Proposal:
     for name, part, shape in zip(Proposal._fields, proposal, expected, strict=True):
         if part is not None and part.shape != shape:
             raise InputError(f"{agent.name} proposed {name} of shape {part.shape}; it must be {shape}")
-    return proposal
+    floats = jax.tree.map(lambda array: array.astype(setting.planned_episodes.dtype), proposal)
+    return floats if is_random(proposal.policy) else floats._replace(policy=proposal.policy.astype(jnp.int32))
 
 
 def blank_episode(setting: Setting) -> Episode:
@@ -108,12 +119,15 @@ def start(tile: Tile) -> Any:
     return _each_run(first_memory, tile, jnp.int32(1))
 
 
-def plan(tile: Tile, memory: Any, episode: Array) -> tuple[Bracket, Array, Array]:
-    def one_run(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> Any:
-        return propose(agent, memory, setting, key)
+def plan(tile: Tile, memory: Any, episode: Array) -> tuple[PlanStep, Array | None]:
+    """The plans a step at a time, and their faults as `watched` gives them."""
+    proposal, wrapped = _each_run(_proposed, tile, episode, memory, tile.keys[Stream.AGENT], out=-1)
 
-    bounds, policy, faults = _each_run(one_run, tile, episode, memory, tile.keys[Stream.AGENT], out=-1)
-    return bounds, policy, faults.max(axis=(0, 1))
+    def plan_step(following: Bracket, index: Array) -> Step:
+        setting = tile._replace(tables=tile.tables.at_step(index)).setting(episode)
+        return _examined(jax.tree.map(lambda table: table[index], proposal), setting.mask, setting)
+
+    return plan_step, wrapped
 
 
 def learn(tile: Tile, runs: Runs, episode: Array, path: Path) -> Runs:

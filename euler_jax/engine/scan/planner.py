@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, UInt32
 
 from euler_jax.agents import Bracket, CountAgent, Pair, Setting
 from euler_jax.engine import noise, rules
+from euler_jax.engine.faults import Cause
 from euler_jax.engine.scan.choice import chances_of, choose, share
 from euler_jax.engine.scan.estimates import Estimates, Steps
 from euler_jax.engine.scan.lanes import minimum, together
@@ -19,12 +20,12 @@ from euler_jax.engine.scan.moments import StepExtras, moments
 
 
 class Step(NamedTuple):
-    """One step of a plan. `is_nan` says where a value was."""
+    """One step of a plan. `fault` is a `Cause` or 0, for each state."""
 
     bounds: Bracket
     policy: Array
-    reports: dict[str, Array] | None = None
-    is_nan: Array | bool = False
+    reports: dict[str, Array] | None
+    fault: Array
 
 
 PlanStep = Callable[[Bracket, Array], Step]  # from the bounds [states, lanes] after a step, and that step's index
@@ -51,10 +52,10 @@ def planner(
     by_step, steps = None if agent.pools_steps and not setting.stage_dependent else estimates.steps, steps_of(setting)
     step, dtype = _backup(agent, estimates, setting, key, by_step, reports), estimates.frequency.dtype
 
-    def declared(bounds: Bracket, *rest: Any) -> Step:
+    def declared(bounds: Bracket, policy: Array, reports: Any) -> Step:
         kept = zip(bounds, (agent.has_lower, agent.has_upper), strict=True)
         shown = Bracket(*(bound if keep else jnp.full_like(bound, jnp.nan) for bound, keep in kept))
-        return Step(shown, *rest)._replace(is_nan=rules.any_nan(*bounds[not agent.has_lower :]))
+        return Step(shown, policy, reports, jnp.where(rules.any_nan(*bounds[not agent.has_lower :]), Cause.NAN, 0))
 
     def plain_step(following: Bracket, index: Array) -> Step:
         values, *rest = step(_Values(following), _Row(), index)
@@ -76,12 +77,7 @@ def planner(
     zero = jnp.zeros((setting.states, estimates.frequency.shape[-1]), dtype)
     end = _Values(Bracket(zero, zero), zero[0] + jnp.inf if agent.tracks_visits else None)
     _, plan = lax.scan(own_step, (end, row(steps[-1])), steps, reverse=True)
-    return handed_over(plan, declared)
-
-
-def handed_over(plan: Any, finish: Callable[..., Step]) -> PlanStep:
-    """A plan that was made whole, a step at a time."""
-    return lambda following, index: finish(*jax.tree.map(lambda table: table[index], plan))
+    return lambda following, index: declared(*jax.tree.map(lambda table: table[index], plan))
 
 
 def _backup(

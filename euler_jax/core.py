@@ -21,6 +21,7 @@ from euler_jax.engine import faults, noise
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan import exact, general
 from euler_jax.engine.scan.backward import at_start
+from euler_jax.engine.scan.flows import subkey
 from euler_jax.engine.scan.lanes import pick
 from euler_jax.engine.scan.rollout import trajectory
 from euler_jax.engine.state import EXACT, Batch, Runs, Tile, Wanted, blank_state
@@ -107,7 +108,7 @@ def init(agent: Agent, model: Model, seed: Int[Array, ""] | int, *, planned_epis
         planned_episodes = float(checks.whole("planned_episodes", planned_episodes, most=10**18))
     words = _words(seed)
     with pinned_settings(x64=False), faults.tracing(agent):
-        keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words))
+        keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words, subkey))
         planned, shape = jnp.asarray(planned_episodes, EXACT.floats), model._shape
         tile = Tile(agent, model._tables, keys[..., None], planned, None)
         runs = blank_state(Batch(tile, np.zeros((1, 1), int)), shape, EXACT, Wanted(), {}, is_random=False).runs

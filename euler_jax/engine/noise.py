@@ -4,6 +4,7 @@ The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the one JAX
 operators, so that it serves NumPy, JAX and kernels alike, and does not depend on JAX's configuration.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
@@ -64,10 +65,10 @@ def run_keys(
     return np.array(stream_keys(instance, seeds.astype(np.uint32), (seeds >> 32).astype(np.uint32)))
 
 
-def stream_keys(instance: Any, low: Any, high: Any) -> list[tuple[Any, Any]]:
-    """From the two halves of a seed."""
-    run = threefry(instance, low, high)
-    return [threefry(run, np.uint32(stream), np.uint32(0)) for stream in Stream]
+def stream_keys(instance: Any, low: Any, high: Any, derive: Callable[..., Any] = threefry) -> list[Any]:
+    """From the two halves of a seed. `derive` gives Threefry's bits."""
+    run = derive(instance, low, high)
+    return [derive(run, np.uint32(stream), np.uint32(0)) for stream in Stream]
 
 
 def words(key: Any, episode: Any, position: Any) -> tuple[Any, Any]:

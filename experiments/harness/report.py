@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from experiments.harness import wording
@@ -46,7 +46,7 @@ with H sqrt(L / 2n) for its transitions. On the fork, one random step leads to a
 
 def full(settings: Mapping[str, Any], entries: Sequence[Entry], not_run: Sequence[str]) -> str:
     """report.md."""
-    head = ["# EULER's claims, put to experiment", provenance(settings), summary(entries)]
+    head = ["# EULER's claims, put to experiment", provenance(settings), summary(entries, _anchor)]
     head += [_filled(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
     return page([*head, METHOD, *(section(entry, entry["figures"], entry["tables"]) for entry in entries)])
 
@@ -64,9 +64,11 @@ def provenance(settings: Mapping[str, Any]) -> str:
     )
 
 
-def summary(entries: Sequence[Entry]) -> str:
+def summary(entries: Sequence[Entry], target: Callable[[Entry], str]) -> str:
+    """The table of verdicts. Each title links to its entry's `target`."""
+
     def row(entry: Entry) -> list[str]:
-        link = f"[{_text(entry['title'])}](#{_anchor(entry['title'])})"
+        link = f"[{_text(entry['title'])}]({target(entry)})"
         return [link, f"`{entry['name']}`", _text(entry["place"]), verdict_of(entry)]
 
     return _table(["Claim", "Name", "Place", "Verdict"], map(row, entries))
@@ -118,5 +120,5 @@ def _filled(paragraph: str, indent: str = "") -> str:
     return textwrap.fill(tied, 120, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")
 
 
-def _anchor(title: str) -> str:
-    return re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
+def _anchor(entry: Entry) -> str:
+    return "#" + re.sub(r"[^\w\- ]", "", entry["title"].lower()).replace(" ", "-")

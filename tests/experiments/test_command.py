@@ -161,11 +161,14 @@ def test_bad_input_is_refused_before_any_work(command, tmp_path, capsys, argumen
     assert not (tmp_path / "out").exists()
 
 
-def test_the_manual_gets_the_featured_figures_and_never_a_crash(command, tmp_path):
+def test_the_manual_gets_a_page_a_claim_with_the_featured_figures_and_never_a_crash(command, tmp_path):
     assert command("--docs", tmp_path, claims=[variant("broken", run=raising(KeyError()))]) == 1
     assert not (tmp_path / "paper.md").exists()
     assert command("--docs", tmp_path, claims=[TOY, variant("minor", featured=False)]) == 0
-    assert "(figures/paper_toy.png)" in (tmp_path / "paper.md").read_text()
+    verdicts, toy = ((tmp_path / name).read_text() for name in ("paper.md", "paper/toy.md"))
+    assert "| [minor](paper/minor.md) | `minor` | toy | supported |" in verdicts and "Setting:" not in verdicts
+    assert toy.startswith("# toy\n") and "**Verdict: supported.**\n\n![toy](../figures/paper_toy.png)" in toy
+    assert "![" not in (tmp_path / "paper/minor.md").read_text()
     (figure,) = (tmp_path / "figures").iterdir()
     with Image.open(figure) as image:
         assert image.mode == "P"
@@ -178,3 +181,4 @@ def test_the_script_and_the_manual_name_every_experiment(tmp_path):
     assert [line.split()[0] for line in listed.splitlines()] == names
     assert {path.stem for path in (ROOT / "experiments/claims").glob("[a-z]*.py")} == set(names[:16])
     assert all(f"| `{name}` |" in (ROOT / "docs/paper.md").read_text() for name in names)
+    assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == set(names)

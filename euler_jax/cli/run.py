@@ -10,6 +10,7 @@ from rich.console import Console
 
 from euler_jax.cli import arguments, output, summary
 from euler_jax.plots.curves import check_curves, overview
+from euler_jax.plots.sheets import sheet_names, sheets
 from euler_jax.results import save
 from euler_jax.simulation import simulate
 
@@ -41,7 +42,10 @@ def run(
         str | None, typer.Option(metavar="N", help="The K that agents are told.", show_default="--episodes")
     ] = None,
     record: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A further array to save, such as policy or visits.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A further array to save, such as policy; regret_by_pair and reports are drawn too."
+        ),
     ] = None,
     epsilon: Annotated[
         list[str] | None,
@@ -60,10 +64,11 @@ def run(
     ] = None,
     overwrite: output.Overwrite = False,
 ) -> None:
-    """Simulate, print a summary, and write result.nc and regret.png. A KEY given twice runs both values."""
+    """Simulate, print a summary, and write result.nc and figures. A KEY given twice runs both values."""
     agents, mdps = arguments.build_agents(agent or ["euler"], agent_option), arguments.build_envs(env, env_option)
     check_curves(len(agents) * len(mdps), "run fewer at a time")
-    folder = output.folder(out, "run", ["result.nc", "regret.png"], overwrite)
+    further = sheet_names(record or (), bool(epsilon))
+    folder = output.folder(out, "run", ["result.nc", "regret.png", *(f"{name}.png" for name in further)], overwrite)
     began = time.monotonic()
     could_leap = leap is None and all(each.why_not_leap() is None for each in agents)
     with output.progress("Adding --leap 0.01 can be far quicker, at a small bias." if could_leap else None) as progress:
@@ -82,7 +87,10 @@ def run(
         )
     seconds = time.monotonic() - began
     save(result, folder / "result.nc", overwrite=overwrite)
-    output.save_figure(overview(result), folder / "regret.png", overwrite)
+    written = [folder / "result.nc"]
+    for name, figure in ({"regret": overview(result)} | sheets(result, mdps)).items():
+        written.append(folder / f"{name}.png")
+        output.save_figure(figure, written[-1], overwrite)
 
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
     for instance in range(len(mdps)):
@@ -92,4 +100,4 @@ def run(
     if leap is not None:
         plans = result["plans"].isel(episode=-1).mean().item()
         console.print(f"They leapt at tolerance {result.attrs['leap']:g}, and made {plans:,.0f} plans on average.")
-    console.print(f"Wrote {folder / 'result.nc'} and {folder / 'regret.png'}", soft_wrap=True)
+    console.print(f"Wrote {', '.join(map(str, written[:-1]))} and {written[-1]}", soft_wrap=True)

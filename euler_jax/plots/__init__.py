@@ -2,6 +2,7 @@
 
 from euler_jax.plots.curves import bounds, regret
 from euler_jax.plots.models import policy, theory, values
+from euler_jax.plots.records import bonus_terms, mistakes, regret_by_pair
 from euler_jax.plots.styles import style
 
-__all__ = ["bounds", "policy", "regret", "style", "theory", "values"]
+__all__ = ["bonus_terms", "bounds", "mistakes", "policy", "regret", "regret_by_pair", "style", "theory", "values"]

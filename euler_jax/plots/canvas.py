@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import math
+import textwrap
 
 import xarray as xr
 from matplotlib.axes import Axes
@@ -24,19 +25,20 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = None) -> Line2D:
-    """`centre` over the episodes, shaded from `low` to `high`."""
-    episodes, centre = band["episode"], band["centre"]
+    """`centre` along its one dimension, shaded from `low` to `high`."""
+    centre = band["centre"]
+    along = centre[centre.dims[0]]
     # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
-    spacing = _MARKER_SPACING if (centre > 0).sum() > 1 else math.ceil(len(episodes) * _MARKER_SPACING)
-    (line,) = ax.plot(episodes, centre, linewidth=1.6, markersize=4, markevery=spacing, **style)
+    spacing = _MARKER_SPACING if (centre > 0).sum() > 1 else math.ceil(len(along) * _MARKER_SPACING)
+    (line,) = ax.plot(along, centre, linewidth=1.6, markersize=4, markevery=spacing, **style)
     low = band["low"] if floor is None else band["low"].clip(min=floor)
-    ax.fill_between(episodes, low, band["high"], color=style["color"], alpha=0.2, linewidth=0)
+    ax.fill_between(along, low, band["high"], color=style["color"], alpha=0.2, linewidth=0)
     return line
 
 
 def frame(ax: Axes, planned: int | None) -> None:
     """The axis of episodes, once its scale is set, and the grid."""
-    ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {_count(planned)}")
+    ax.set_xlabel("episode" if planned is None else f"episode, in a run planned for {count_text(planned)}")
     keep_apart(ax)
     ax.grid(alpha=0.25, linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
@@ -48,6 +50,11 @@ def as_text(legend: Legend) -> None:
         text.set_parse_math(False)
 
 
-def _count(number: int) -> str:
+def wrapped(label: str) -> str:
+    """Matplotlib's own wrapping would read the label as mathematics."""
+    return textwrap.fill(label, 60)
+
+
+def count_text(number: int) -> str:
     exponent = len(str(number)) - 1
     return f"$10^{{{exponent}}}$" if number == 10**exponent and exponent > 5 else f"{number:,}"

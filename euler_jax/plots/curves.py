@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-from euler_jax.plots.canvas import as_text, axes, draw_curve, frame
+from euler_jax.plots.canvas import as_text, axes, draw_curve, frame, wrapped
 from euler_jax.plots.styles import curve_styles
 from euler_jax.plots.ticks import keep_apart
 
@@ -41,7 +40,7 @@ def regret(
         log: Whether both axes are logarithmic.
         pool: Treat the instances as a sample: one curve for each agent, with its band over instances.
     """
-    figure = _Figure(result, ["regret"], ax, band, level, pool)
+    figure = Curves(result, ["regret"], ax, band, level, pool)
     for curve in figure.curves():
         figure.draw(curve, "regret", floor=0)
     if log:
@@ -66,7 +65,7 @@ def bounds(
     pool: bool = False,
 ) -> Axes:
     """The upper and lower bounds on the start value, closing on V*. As `regret`, but `log` is for episodes only."""
-    figure = _Figure(result, ["upper", "lower", "optimal_value"], ax, band, level, pool)
+    figure = Curves(result, ["upper", "lower", "optimal_value"], ax, band, level, pool)
     for curve in figure.curves():
         if _has_bounds(curve.runs):
             figure.draw(curve, "upper")
@@ -110,9 +109,12 @@ def _has_bounds(runs: xr.Dataset) -> bool:
     return bool(runs["upper"].notnull().any() or runs["lower"].notnull().any())
 
 
-def _wrapped(label: str) -> str:
-    """Matplotlib's own wrapping would read the label as mathematics."""
-    return textwrap.fill(label, 60)
+def caption(runs: xr.Dataset, band: str, level: float, over: str = "seed") -> str:
+    """What the curves and their bands are, for the title of a legend."""
+    centre, shaded = ("mean", "confidence band") if band == "confidence" else ("median", "of runs shaded")
+    count = runs.sizes[over]
+    title = f"{centre} of {count:,} {over}s, {100 * level:g}% {shaded}" if count > 1 else "one run"
+    return title + (f"\nleaping at tolerance {runs.attrs['leap']:g}" if "leap" in runs.attrs else "")
 
 
 def check_curves(count: int, cure: str) -> None:
@@ -126,14 +128,21 @@ class _Curve(NamedTuple):
     style: dict[str, Any]
 
 
-class _Figure:
-    """What both figures share: a curve and a band for each agent and instance, and a legend that says what they are."""
+class Curves:
+    """A curve and a band for each agent and instance, and a legend that says what they are."""
 
     def __init__(
-        self, result: xr.Dataset, needed: list[str], ax: Axes | None, band: str, level: float, pool: bool
+        self,
+        result: xr.Dataset,
+        needed: list[str],
+        ax: Axes | None,
+        band: str,
+        level: float,
+        pool: bool,
+        along: str = "episode",
     ) -> None:
-        if not isinstance(result, xr.Dataset) or "episode" not in result.dims:
-            raise InputError("a figure needs the Dataset from simulate, with its episode dimension")
+        if not isinstance(result, xr.Dataset) or along not in result.dims:
+            raise InputError(f"a figure needs the Dataset from simulate, with its {along} dimension")
         if lacking := [name for name in needed if name not in result]:
             raise InputError(f"the result has no {' or '.join(lacking)}, which this figure draws; pass all of it")
         # A selection such as .sel(agent="euler") drops a dimension.
@@ -164,18 +173,14 @@ class _Figure:
         band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
         line = draw_curve(self.ax, band, curve.style, floor)
         if curve.label is not None:
-            self.legend[_wrapped(curve.label)] = line
+            self.legend[wrapped(curve.label)] = line
 
     def finish(self, quantity: str) -> Axes:
         result, ax = self.result, self.ax
         frame(ax, result.attrs.get("planned_episodes"))
         ax.set_ylabel(quantity)
         if result.sizes["instance"] == 1:
-            ax.set_title(_wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
-        centre, band = ("mean", "confidence band") if self._band == "confidence" else ("median", "of runs shaded")
-        count = result.sizes[self._over]
-        title = f"{centre} of {count:,} {self._over}s, {100 * self._level:g}% {band}" if count > 1 else "one run"
-        if "leap" in result.attrs:
-            title += f"\nleaping at tolerance {result.attrs['leap']:g}"
+            ax.set_title(wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
+        title = caption(result, self._band, self._level, self._over)
         as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
         return ax

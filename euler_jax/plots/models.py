@@ -61,7 +61,7 @@ def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     colours = ListedColormap(_ACTION_COLOURS[: mdp.actions]) if few else colormaps["turbo"].resampled(mdp.actions)
     image = _by_step_and_state(ax, mdp, table, cmap=colours.with_extremes(bad=_TIE), vmin=-0.5, vmax=mdp.actions - 0.5)
     bar = ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE))
-    _name_ticks(bar.ax.yaxis, mdp.action_names)
+    name_ticks(bar.ax.yaxis, mdp.action_names)
     return _titled(ax, mdp, "optimal action" + " (grey: any)" * bool(np.isnan(table).any()), step)
 
 
@@ -142,8 +142,8 @@ def portrait(mdp: MDP, caption: str = "") -> Figure:
     left.set(title="probability", xlabel="next state")
     middle.set(title="mean\nreward", xticks=[])
     right.set(title=f"gap V* - Q* ({'★' if written else 'white'}: optimal action)", xlabel="step")
-    _name_ticks(left.xaxis, mdp.state_names or list(map(str, range(mdp.states))))
-    _name_ticks(right.xaxis, list(map(str, range(mdp.horizon))))
+    name_ticks(left.xaxis, mdp.state_names or list(map(str, range(mdp.states))))
+    name_ticks(right.xaxis, list(map(str, range(mdp.horizon))))
 
     rows = range(0, pairs, math.ceil(pairs / _MOST_WRITTEN_ROWS))
     left.set_yticks(rows, [word_pair(mdp.state_names, mdp.action_names, *divmod(row, mdp.actions)) for row in rows])
@@ -214,12 +214,12 @@ def _by_step_and_state(ax: Axes, mdp: MDP, table: np.ndarray, **style: Any) -> A
         table[steps, states].T, aspect="auto", origin="lower", interpolation="nearest", extent=extent, **style
     )
     ax.set(xlabel="step", ylabel="state")
-    _name_ticks(ax.xaxis, None)
-    _name_ticks(ax.yaxis, mdp.state_names)
+    name_ticks(ax.xaxis, None)
+    name_ticks(ax.yaxis, mdp.state_names)
     return image
 
 
-def _name_ticks(axis: Any, names: Sequence[str] | None) -> None:
+def name_ticks(axis: Any, names: Sequence[str] | None) -> None:
     if names is None or len(names) > _MOST_NAMED_TICKS:
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     else:
@@ -232,8 +232,8 @@ def _on_map(ax: Axes, grid: Grid, by_state: np.ndarray, colours: Any) -> AxesIma
     picture[*grid.cells.T] = by_state[: len(grid.cells)]
     image = ax.imshow(picture, cmap=colours.with_extremes(bad=_WALL), interpolation="nearest")
     ax.set(xlabel="column", ylabel="row")
-    _name_ticks(ax.xaxis, None)
-    _name_ticks(ax.yaxis, None)
+    name_ticks(ax.xaxis, None)
+    name_ticks(ax.yaxis, None)
     return image
 
 

@@ -38,7 +38,12 @@ def curve_styles(result: xr.Dataset, instances: int) -> list[Style]:
     distinct = all(len({each[key] for each in styles}) == len(styles) for key in ("color", "marker"))
     if instances <= len(_DASHES) and distinct:
         return [each | {"linestyle": dash} for each in styles for dash in _DASHES[:instances]]
-    return [_numbered(number) for number in itertools.islice(_spare(()), len(styles) * instances)]
+    return spare_styles(len(styles) * instances)
+
+
+def spare_styles(count: int) -> list[Style]:
+    """For curves that are not one agent's."""
+    return [_numbered(number) for number in itertools.islice(_spare(()), count)]
 
 
 def _numbered(number: int) -> Style:

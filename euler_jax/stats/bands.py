@@ -9,7 +9,7 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 
 # A result's arrays of integers, in which -1 stands for NaN. In an array of the user's own it may be a number.
-COUNTS = ("violations", "first_violation", "plans", "policy", "visits", "transitions")
+COUNTS = ("violations", "first_violation", "plans", "policy", "visits", "transitions", "mistakes", "switches")
 
 
 def confidence_band(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> xr.Dataset:

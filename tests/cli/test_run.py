@@ -36,6 +36,14 @@ def test_run_writes_what_simulate_gives(command):
     assert status == 0 and "20 episodes on river_swim, V* = 3.39726" in out and "guarantee]" in out
 
 
+def test_run_draws_what_it_recorded_for_the_agents_that_have_it(command):
+    more = "--agent euler --agent ucbvi --epsilon 0.5 --record reports --record regret_by_pair"
+    status, out, _ = command(f"{QUICK} --env chain -e states=3 {more} --out a")
+    drawn = {path.name for path in Path("a").glob("*.png")}
+    assert status == 0 and drawn == {"regret.png", "mistakes.png", "regret_by_pair.png", "bonus_terms.png"}
+    assert "a/regret_by_pair.png and a/bonus_terms.png" in out
+
+
 def test_each_run_without_out_gets_a_new_folder(command):
     assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits --backend jax")[0] == 0
     assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20

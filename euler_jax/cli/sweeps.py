@@ -75,7 +75,7 @@ def report(
     ] = None,
     overwrite: output.Overwrite = False,
 ) -> None:
-    """Write a sweep's mean curves to summary.csv, and draw its regret in regret.png."""
+    """Write a sweep's mean curves to summary.csv, and its regret to regret.png, table.md and table.tex."""
     from euler_jax.sweep.report import figures, tables
 
     with _notices():
@@ -85,7 +85,7 @@ def report(
             f"regret-{number}.png" if number > 1 else "regret.png": rows
             for number, rows in enumerate(itertools.islice(pages, _MOST_PAGES), 1)
         }
-        names = ["summary.csv", *["runs.csv"] * runs, *drawn]
+        names = ["summary.csv", *["runs.csv"] * runs, *drawn, *tables.TABLES]
         out = output.folder(out, "report", names, overwrite)
         with files.atomic(out / "summary.csv", overwrite=overwrite) as scratch:
             tables.write_summary(summary, scratch)
@@ -94,6 +94,14 @@ def report(
         if runs:
             with files.atomic(out / "runs.csv", overwrite=overwrite) as scratch:
                 tables.write_runs(folder, scratch, partial)
+        try:
+            texts = tables.regret_tables(folder, summary, partial)
+        except InputError as error:  # it alone needs a number for each run, and the rest is worth having without it
+            warnings.warn(f"no table was written: {error}", stacklevel=1)
+            texts, names = {}, [name for name in names if name not in tables.TABLES]
+        for name, text in texts.items():
+            with files.atomic(out / name, overwrite=overwrite) as scratch:
+                scratch.write_text(text, encoding="utf-8")
     print(f"Wrote {', '.join(names)} in {out}")
     if next(pages, None):
         print(f"Only the first {_MOST_PAGES} figures are drawn; summary.csv has every curve.")

@@ -2,16 +2,38 @@
 
 import math
 import textwrap
+import weakref
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from euler_jax.plots.styles import Style
 from euler_jax.plots.ticks import keep_apart
 
 _MARKER_SPACING = 0.15  # of the diagonal of the axes
+LETTERS_AN_INCH = 18  # of a legend in print
+_AXIS_INCHES = 0.43  # what the ticks and label of an axis take in print
+
+
+class Look(NamedTuple):
+    """What differs between the screen and print, beyond Matplotlib's own settings."""
+
+    inches: tuple[float, float]
+    linewidth: float
+    markersize: float
+    letters: int  # on a line of a label
+    legend_below: bool  # where a small figure has no empty corner for it
+
+
+_SCREEN = Look((5.5, 3.8), 1.6, 4, 60, legend_below=False)
+LOOK = ContextVar("look", default=_SCREEN)
+_OWN: weakref.WeakSet[Any] = weakref.WeakSet()  # figures whose size no caller chose
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -20,7 +42,8 @@ def axes(ax: Axes | None) -> Axes:
         return ax
     from matplotlib import pyplot  # it chooses a backend, which a caller with its own Axes does not need
 
-    keep_apart(new := pyplot.subplots(figsize=(5.5, 3.8), layout="constrained")[1])
+    keep_apart(new := pyplot.subplots(figsize=LOOK.get().inches, layout="constrained")[1])
+    _OWN.add(new.figure)
     return new
 
 
@@ -30,7 +53,8 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
     along = centre[centre.dims[0]]
     # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
     spacing = _MARKER_SPACING if (centre > 0).sum() > 1 else math.ceil(len(along) * _MARKER_SPACING)
-    (line,) = ax.plot(along, centre, linewidth=1.6, markersize=4, markevery=spacing, **style)
+    look = LOOK.get()
+    (line,) = ax.plot(along, centre, linewidth=look.linewidth, markersize=look.markersize, markevery=spacing, **style)
     low = band["low"] if floor is None else band["low"].clip(min=floor)
     ax.fill_between(along, low, band["high"], color=style["color"], alpha=0.2, linewidth=0)
     return line
@@ -44,6 +68,28 @@ def frame(ax: Axes, planned: int | None) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
+def add_legend(ax: Axes, entries: Mapping[str, Any], title: str | None) -> None:
+    """Inside the axes; or in print below them, where a figure of our own grows to hold it."""
+    look, place, figure = LOOK.get(), {}, ax.figure.figure
+    if look.legend_below:
+        below = ax.transAxes + ScaledTranslation(0, -_AXIS_INCHES, figure.dpi_scale_trans)
+        columns = max(
+            1,
+            int(
+                LETTERS_AN_INCH
+                * figure.get_figwidth()
+                * ax.get_position().width
+                / (8 + max(map(len, entries), default=0))
+            ),
+        )
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "ncols": columns}
+    as_text(
+        legend := ax.legend(entries.values(), entries, title=title, fontsize="small", title_fontsize="small", **place)
+    )
+    if look.legend_below and figure in _OWN:
+        figure.set_figheight(look.inches[1] + legend.get_window_extent().height / figure.dpi)
+
+
 def as_text(legend: Legend) -> None:
     """A user's label is never read as mathematics."""
     for text in legend.get_texts():
@@ -52,7 +98,7 @@ def as_text(legend: Legend) -> None:
 
 def wrapped(label: str) -> str:
     """Matplotlib's own wrapping would read the label as mathematics."""
-    return textwrap.fill(label, 60)
+    return textwrap.fill(label, LOOK.get().letters)
 
 
 def count_text(number: int) -> str:

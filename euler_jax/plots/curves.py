@@ -13,7 +13,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-from euler_jax.plots.canvas import as_text, axes, draw_curve, frame, wrapped
+from euler_jax.plots.canvas import add_legend, as_text, axes, draw_curve, frame, wrapped
 from euler_jax.plots.styles import curve_styles
 from euler_jax.plots.ticks import keep_apart
 
@@ -181,6 +181,5 @@ class Curves:
         ax.set_ylabel(quantity)
         if result.sizes["instance"] == 1:
             ax.set_title(wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
-        title = caption(result, self._band, self._level, self._over)
-        as_text(ax.legend(self.legend.values(), self.legend, title=title, fontsize="small", title_fontsize="small"))
+        add_legend(ax, self.legend, caption(result, self._band, self._level, self._over))
         return ax

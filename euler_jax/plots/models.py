@@ -22,7 +22,7 @@ from euler_jax.mdp.measures import TERMS, learnt_by_step
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import MOVES, Grid, word_pair, word_states
 from euler_jax.mdp.solution import induction
-from euler_jax.plots.canvas import axes
+from euler_jax.plots.canvas import add_legend, axes
 
 _ACTION_COLOURS = ("#56B4E9", "#D55E00", "#009E73", "#F0E442", "#CC79A7", "#0072B2", "#E69F00", "#000000")
 _WALL, _TIE = "0.35", "0.92"
@@ -111,9 +111,7 @@ def theory(
         formula = TERMS[name][1] + ", with H S A for S A" * learnt_by_step(mdp)
         (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
         legend[f"{formula}, {'reachable, ' * reachable}{note}"] = line
-    title = None if before is None else before.get_title().get_text()
-    for text in ax.legend(legend.values(), legend, title=title, fontsize="small", title_fontsize="small").get_texts():
-        text.set_parse_math(False)
+    add_legend(ax, legend, None if before is None else before.get_title().get_text())
     ax.set_xlabel(ax.get_xlabel() or "episode")
     ax.set_ylabel(ax.get_ylabel() or "cumulative regret")
     return ax

@@ -12,7 +12,7 @@ from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import word_pair
-from euler_jax.plots.canvas import as_text, axes, count_text, draw_curve, frame, wrapped
+from euler_jax.plots.canvas import add_legend, axes, count_text, draw_curve, frame, wrapped
 from euler_jax.plots.curves import Curves, caption
 from euler_jax.plots.models import name_ticks
 from euler_jax.plots.styles import spare_styles
@@ -41,12 +41,13 @@ def mistakes(
         figure.draw(curve, "mistakes", floor=0)
     for line in figure.legend.values():
         line.set_markevery(max(1, final.sizes["epsilon"] // 12))  # on the points measured
+    figure.ax.update_datalim([(epsilon, 1) for epsilon in final["epsilon"].values], updatey=False)  # if none is drawn
     figure.ax.set_xscale("log")
     if all((line.get_ydata() > 0).all() for line in figure.legend.values()):
         figure.ax.set_yscale("log")
     else:
         figure.ax.set_yscale("symlog", linthresh=1, linscale=0.5)
-        figure.ax.set_ylim(0, max(1, 1.5 * figure.ax.dataLim.ymax))
+        figure.ax.set_ylim(0, max(1, 1.5 * figure.ax.dataLim.y1))
     ax = figure.finish(f"mistakes in {count_text(int(final['episode']))} episodes")
     ax.set_xlabel(r"$\epsilon$: a mistake is an episode that loses more")
     return ax
@@ -137,8 +138,7 @@ def bonus_terms(
     ax.set(xscale="log", yscale="log" if any_positive else "linear", ylabel="bonus, for rewards in [0, 1]")
     frame(ax, runs.attrs.get("planned_episodes"))
     ax.set_title(f"{_heading(runs)}\n{wrapped(_pair(mdp, step, state, action))}", parse_math=False, fontsize="medium")
-    title = caption(runs, "quantile", level).replace(", ", "\n")  # narrow, to fit beneath the curves
-    as_text(ax.legend(legend.values(), legend, title=title, fontsize="small", title_fontsize="small"))
+    add_legend(ax, legend, caption(runs, "quantile", level).replace(", ", "\n"))  # narrow, to clear the curves
     return ax
 
 

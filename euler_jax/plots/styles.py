@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import xarray as xr
+from matplotlib import rcsetup
 
 from euler_jax import checks
 
@@ -44,6 +45,12 @@ def curve_styles(result: xr.Dataset, instances: int) -> list[Style]:
 def spare_styles(count: int) -> list[Style]:
     """For curves that are not one agent's."""
     return [_numbered(number) for number in itertools.islice(_spare(()), count)]
+
+
+def cycle() -> Any:
+    """For a user's own lines: each has its own colour, and five in a row differ in their dashes."""
+    dashes = list(itertools.islice(itertools.cycle(_DASHES), len(_COLOURS)))
+    return rcsetup.cycler(color=_COLOURS, linestyle=dashes)
 
 
 def _numbered(number: int) -> Style:

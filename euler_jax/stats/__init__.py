@@ -6,6 +6,7 @@ An instance then counts as the mean of its seeds. A statistic of runs of which a
 
 from euler_jax.stats.bands import confidence_band, quantile_band, tail_probability
 from euler_jax.stats.comparison import paired_difference, ranking, slope
+from euler_jax.stats.tables import table
 from euler_jax.stats.terms import regret_terms
 from euler_jax.stats.worst import WorstCase, worst_case
 
@@ -17,6 +18,7 @@ __all__ = [
     "ranking",
     "regret_terms",
     "slope",
+    "table",
     "tail_probability",
     "worst_case",
 ]

@@ -11,7 +11,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
-from euler_jax.sweep.report import figures
+from euler_jax.sweep.report import figures, tables
 from tests.cli import test_run
 from tests.sweep.specs import ENV, GREEDY, run, spec, write
 
@@ -65,8 +65,9 @@ def test_a_summary_holds_one_shard_at_a_time(tmp_path):
 
 def test_a_report_is_tidy_and_labels_stay_text(folder, command):
     status, out, _ = command(f"report {folder} --runs --out here")
-    assert status == 0 and "Wrote summary.csv, runs.csv, regret.png in here" in out
-    assert sorted(map(str, Path().rglob("*"))) == ["here", "here/regret.png", "here/runs.csv", "here/summary.csv"]
+    assert status == 0 and "Wrote summary.csv, runs.csv, regret.png, table.md, table.tex in here" in out
+    names = ["regret.png", "runs.csv", "summary.csv", "table.md", "table.tex"]
+    assert sorted(map(str, Path().rglob("*"))) == ["here", *(f"here/{name}" for name in names)]
     result, summary, runs = ej.load(folder), rows("here/summary.csv"), rows("here/runs.csv")
     assert {row["agent"] for row in summary} == {row["agent"] for row in runs} == {f"'{label}" for label in LABELS}
     assert len(runs) == 3 * 4 * 6 * 2 and len(summary) == 3 * 2 * 4 * 2
@@ -80,6 +81,15 @@ def test_a_report_is_tidy_and_labels_stay_text(folder, command):
     )
     assert float(row["mean"]) == pytest.approx(result["upper"].values[0, 0, :, 1].mean(), rel=1e-14)
     assert "already exists" in command(f"report {folder} --out here")[2]
+
+
+def test_a_reports_table_is_that_of_the_loaded_runs_with_a_sample_pooled(folder):
+    text = tables.regret_tables(folder, ej.sweep.summary(folder), False)["table.md"]
+    regret = ej.load(folder)["regret"]
+    for place, expected in enumerate([ej.stats.table(regret[:, 0]), ej.stats.table(regret[:, 1:], over="instance")], 2):
+        found = [line.split("|")[place].strip() for line in text.splitlines()[2:5]]
+        assert found == [line.split("|")[2].strip() for line in expected.splitlines()[2:]]
+    assert "\n\nMean regret after 30 episodes, with its 95% t interval over seeds or instances." in text
 
 
 def test_the_figure_shows_the_means_under_their_labels(folder):
@@ -122,7 +132,8 @@ def test_the_commands_take_a_sweep_from_a_dry_run_to_a_report(command):
     status, _, err = command("report out")
     assert status == 2 and "--partial" in err
     status, _, err = command("report out --partial")
-    assert status == 0 and "warning: the sweep in out is incomplete" in err
+    assert status == 0 and err.count("warning: the sweep in out is incomplete") == 1
+    assert "| — |" in Path("results/report-1/table.md").read_text(encoding="utf-8")
     _, out, err = command("sweep spec.toml --out out")
     assert "2 of 6 runs are left to do, in 1 shard" in err and "is complete: 6 of 6 runs" in out
 

@@ -62,11 +62,15 @@ def summary(folder: PathLike, *, level: float = 0.95, partial: bool = False) -> 
     return tally.dataset(share).assign_attrs(level=level)
 
 
+def environments(manifest: Manifest) -> list[tuple[str, bool]]:
+    """For each instance, the label of its environment and whether that is a sample."""
+    return [(each.family or each.label, each.family is not None) for each in manifest.instances]
+
+
 class _Tally:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest, self._seeds = manifest, boxes.count(manifest.seeds)
-        # Each environment's label, and whether it is a sample.
-        groups = [(each.family or each.label, each.family is not None) for each in manifest.instances]
+        groups = environments(manifest)
         self._groups = {group: index for index, group in enumerate(dict.fromkeys(groups))}
         self._environment = [self._groups[group] for group in groups]
         self._shape = len(manifest.agents), len(self._groups)

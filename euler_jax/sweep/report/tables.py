@@ -1,16 +1,23 @@
-"""A sweep as tidy CSV files."""
+"""A sweep as tidy CSV files, and its final regret as a table for a paper."""
 
+import warnings
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import xarray as xr
 
+from euler_jax import checks
 from euler_jax.files import checked_path
 from euler_jax.results.variables import ABSENT, CURVE
+from euler_jax.stats import tables
+from euler_jax.sweep.report.summaries import environments
+from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.reading import Reader
 
 _ROWS_AT_ONCE = 2**18
+TABLES = {"table.md": ("markdown", "\n"), "table.tex": ("latex", "% ")}  # each file's format, and how its note begins
 
 
 def write_summary(summary: xr.Dataset, path: Path) -> None:
@@ -36,6 +43,35 @@ def write_runs(folder: Path, path: Path, partial: bool) -> None:
                 frame = runs.isel(seed=slice(start, start + step)).to_dataframe(CURVE)
                 frame["violations"] = frame["violations"].astype("Int64").mask(frame["violations"] == ABSENT)
                 _append(frame.reset_index(), file)
+
+
+def regret_tables(folder: Path, summary: xr.Dataset, partial: bool) -> dict[str, str]:
+    """The text of each of `TABLES`: what `stats.table` gives, with a column for each of the summary's environments."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the sweep in .* is incomplete")  # the summary has said so
+        samples = _final_regret(Reader(checked_path("folder", folder), partial))
+    level, heads = summary.attrs["level"], summary["environment"].values.tolist()
+    columns, rows = [tables.column(sample, level) for sample in samples], tables.row_labels(summary)
+    over = " or ".join(f"{unit}s" for unit in dict.fromkeys(summary["over"].values))
+    note = f"Mean regret after {summary['episode'].values[-1]:,} episodes, with its {level:.0%} t interval over {over}."
+    note += f" Leaping at {summary.attrs['leap']:g}." if "leap" in summary.attrs else ""
+    note += " Bold: the lowest and its ties." + " A dash: runs are missing." * (summary.attrs["missing_runs"] > 0)
+    return {
+        name: f"{tables.written(rows, heads, columns, form)}{lead}{note}\n" for name, (form, lead) in TABLES.items()
+    }
+
+
+def _final_regret(reader: Reader) -> list[np.ndarray]:
+    """For each environment, [agent, unit]. Ties are judged in pairs, for which a summary's moments will not do."""
+    manifest, seeds = reader.manifest, boxes.seeds_of(reader.manifest.seeds)
+    checks.memory("the table", 16 * manifest.box.runs, "summary.csv has its means and intervals")
+    final = np.full((len(manifest.agents), len(manifest.instances), len(seeds)), np.nan)
+    for runs, agents, instances, _ in reader.pieces():
+        final[np.ix_(agents, instances, np.searchsorted(seeds, runs["seed"].values))] = runs["regret"].values[..., -1]
+    members: dict[tuple[str, bool], list[int]] = {}
+    for instance, environment in enumerate(environments(manifest)):
+        members.setdefault(environment, []).append(instance)
+    return [final[:, own].mean(axis=2) if is_sample else final[:, own[0]] for (_, is_sample), own in members.items()]
 
 
 def _append(frame: Any, file: TextIO) -> None:

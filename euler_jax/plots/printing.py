@@ -55,7 +55,8 @@ def paper(width: str | float = "column") -> Iterator[None]:
     size = inches, min(0.7 * inches, max(_TALLEST, 0.4 * inches))
     letters = min(60, int(0.8 * LETTERS_AN_INCH * inches))
     look = Look(size, _PRINT["lines.linewidth"], _PRINT["lines.markersize"], letters, legend_below=True)
-    with matplotlib.rc_context(_PRINT | {"figure.figsize": size, "axes.prop_cycle": cycle()}):
+    settings: Any = _PRINT | {"figure.figsize": size, "axes.prop_cycle": cycle()}
+    with matplotlib.rc_context(settings):
         token = LOOK.set(look)
         try:
             yield

@@ -67,7 +67,8 @@ def _final_regret(reader: Reader) -> list[np.ndarray]:
     checks.memory("the table", 16 * manifest.box.runs, "summary.csv has its means and intervals")
     final = np.full((len(manifest.agents), len(manifest.instances), len(seeds)), np.nan)
     for runs, agents, instances, _ in reader.pieces():
-        final[np.ix_(agents, instances, np.searchsorted(seeds, runs["seed"].values))] = runs["regret"].values[..., -1]
+        where = np.ix_(np.array(agents), np.array(instances), np.searchsorted(seeds, runs["seed"].values))
+        final[where] = runs["regret"].values[..., -1]
     members: dict[tuple[str, bool], list[int]] = {}
     for instance, environment in enumerate(environments(manifest)):
         members.setdefault(environment, []).append(instance)

@@ -18,6 +18,7 @@ from euler_jax.plots.ticks import keep_apart
 
 _MARKER_SPACING = 0.15  # of the diagonal of the axes
 LETTERS_AN_INCH = 18  # of a legend in print
+_HANDLE_LETTERS = 8  # what the line beside a label takes
 _AXIS_INCHES = 0.43  # what the ticks and label of an axis take in print
 
 
@@ -73,19 +74,11 @@ def add_legend(ax: Axes, entries: Mapping[str, Any], title: str | None) -> None:
     look, place, figure = LOOK.get(), {}, ax.figure.figure
     if look.legend_below:
         below = ax.transAxes + ScaledTranslation(0, -_AXIS_INCHES, figure.dpi_scale_trans)
-        columns = max(
-            1,
-            int(
-                LETTERS_AN_INCH
-                * figure.get_figwidth()
-                * ax.get_position().width
-                / (8 + max(map(len, entries), default=0))
-            ),
-        )
+        room = LETTERS_AN_INCH * figure.get_figwidth() * ax.get_position().width
+        columns = max(1, int(room / (_HANDLE_LETTERS + max(map(len, entries), default=0))))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "ncols": columns}
-    as_text(
-        legend := ax.legend(entries.values(), entries, title=title, fontsize="small", title_fontsize="small", **place)
-    )
+    legend = ax.legend(entries.values(), entries, title=title, fontsize="small", title_fontsize="small", **place)
+    as_text(legend)
     if look.legend_below and figure in _OWN:
         figure.set_figheight(look.inches[1] + legend.get_window_extent().height / figure.dpi)
 

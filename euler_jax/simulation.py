@@ -105,7 +105,6 @@ class Simulation:
             recorder.arrays,
             caveats={label: agent.caveat() or "" for label, agent in self._agents.items()},
             instances=self._mdps,
-            recipes=(map(recipe, self._agents.values()), [mdp.recipe for mdp in self._mdps.values()]),
             seeds=job.seeds,
             episodes=job.checkpoints,
             epsilons=job.epsilons,

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from euler_jax import checks
-from euler_jax.results.coordinates import Recipes, option_coordinates
 from euler_jax.results.variables import CURVE, Variable
 
 _SIZED_BY = {"step": "horizon", "state": "states", "next_state": "states", "action": "actions"}
@@ -45,7 +44,6 @@ def labelled_dataset(
     *,
     caveats: Mapping[str, str],
     instances: Mapping[str, Instance],
-    recipes: tuple[Recipes, Recipes],
     seeds: np.ndarray,
     episodes: np.ndarray,
     epsilons: Sequence[float],
@@ -53,7 +51,7 @@ def labelled_dataset(
     backend: np.ndarray,
     width: np.ndarray,
 ) -> xr.Dataset:
-    """`caveats` and `instances` are keyed by label, and `recipes` are theirs. `backend` and `width` are by both."""
+    """`caveats` and `instances` are keyed by label. `backend` and `width` are [agent, instance]."""
     dataset = xr.Dataset({name: (v.dims, arrays[name], {"long_name": v.meaning}) for name, v in variables.items()})
     sizes = {name: [getattr(each, name) for each in instances.values()] for name in ("states", "actions", "horizon")}
     return dataset.assign_coords(
@@ -68,7 +66,6 @@ def labelled_dataset(
             "backend": (("agent", "instance"), backend.astype(str)),
             "width": (("agent", "instance"), width),
             **{name: ("instance", values) for name, values in sizes.items()},
-            **option_coordinates(*recipes),
             "agent": list(caveats),
             "instance": list(instances),
         }

@@ -53,7 +53,6 @@ def gather(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.Datas
         arrays,
         caveats={agent.label: agent.caveat for agent in manifest.agents},
         instances={instance.label: instance for instance in manifest.instances},
-        recipes=([agent.recipe for agent in manifest.agents], [instance.recipe for instance in manifest.instances]),
         seeds=seeds,
         episodes=episodes,
         epsilons=settings.epsilons,

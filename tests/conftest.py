@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import matplotlib
 import pytest
 
@@ -38,6 +39,14 @@ def simulate(request):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _kernel_cache(tmp_path_factory):
-    """Keeps the tests' kernels out of the user's own cache."""
-    os.environ["EULER_JAX_CACHE"] = str(tmp_path_factory.mktemp("kernels"))
+def _caches(tmp_path_factory):
+    """Keeps the tests' kernels out of the user's own cache. Their processes share what each has compiled."""
+    home = tmp_path_factory.getbasetemp()
+    home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
+    os.environ["EULER_JAX_CACHE"] = str(home / "kernels")
+    for name, value in {
+        "compilation_cache_dir": str(home / "xla"),
+        "persistent_cache_min_compile_time_secs": 0.2,
+    }.items():
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from euler_jax import results
 from euler_jax.agents import Agent
-from euler_jax.agents.catalogue import recipe
+from euler_jax.agents.catalogue import full_caveat, recipe
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
@@ -100,10 +100,11 @@ class Simulation:
         for group in self.task.groups:
             cells = np.ix_(group.agents, group.instances)
             width[cells], backend[cells] = group.width, group.backend.name
+        noises = {mdp.reward_noise for mdp in self._mdps.values()}
         dataset = labelled_dataset(
             recorder.variables,
             recorder.arrays,
-            caveats={label: agent.caveat() or "" for label, agent in self._agents.items()},
+            caveats={label: full_caveat(agent, noises) for label, agent in self._agents.items()},
             instances=self._mdps,
             seeds=job.seeds,
             episodes=job.checkpoints,

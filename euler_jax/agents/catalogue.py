@@ -1,5 +1,6 @@
 """Agents by name, and as plain data."""
 
+from collections.abc import Collection
 from typing import Any
 
 from euler_jax import checks
@@ -58,6 +59,12 @@ def recipe(component: Component, *, marked: bool = True) -> dict[str, Any]:
     if attributes := component._attributes():
         described["attributes"] = {key: plain(value) for key, value in attributes.items()}
     return described | ({"own": True} if marked and component.name in OUR_NAMES and not is_ours(component) else {})
+
+
+def full_caveat(agent: Agent, reward_noises: Collection[str]) -> str:
+    """What a result says beside an agent that ran on models with these kinds of noise. It may be empty."""
+    unbounded = agent.assumes_bounded_rewards and "gaussian" in reward_noises
+    return "; ".join(filter(None, [agent.caveat(), "assumes bounded rewards" * unbounded]))
 
 
 def is_ours(component: Component) -> bool:

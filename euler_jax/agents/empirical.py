@@ -1,6 +1,6 @@
 """What general agents share: sums that keep their digits, a dense empirical model, and the backward pass over it.
 
-A `Learner`'s episode can terminate. That is successor number S, whose value is known exactly.
+An episode can terminate, in a `Learner` or at a known end. That is successor number S, whose value is known exactly.
 """
 
 from collections.abc import Callable
@@ -98,7 +98,8 @@ class Empirical(NamedTuple):
 
     @classmethod
     def empty(cls, setting: Setting, *, per_step: bool = False) -> "Empirical":
-        shape = (setting.horizon,) * per_step + (setting.states, setting.actions)
+        """It is kept by step if asked, and always on a stage-dependent model."""
+        shape = table_shape(setting, per_step=per_step)
         moves = jnp.zeros((*shape, setting.states + 1), jnp.int32)
         return cls(moves, jnp.zeros(shape, jnp.int32), Spread.zeros(shape), jnp.zeros(()))
 
@@ -123,10 +124,35 @@ class Empirical(NamedTuple):
         )
 
 
-def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, *tables: Array) -> Any:
-    """Stack the outputs of `backup(next values, steps left, *rows of tables) -> (values, output)`, last step first."""
-    rows = steps_left_of(setting), *tables
-    return lax.scan(lambda values, row: backup(values, *row), jnp.zeros(setting.states), rows, reverse=True)[1]
+def table_shape(setting: Setting, *, per_step: bool = False) -> tuple[int, ...]:
+    """That of a table with an entry for each pair to be learnt."""
+    return (setting.horizon,) * (per_step or setting.stage_dependent) + (setting.states, setting.actions)
+
+
+def at_step(tables: Tables, step: Array) -> Tables:
+    """One step's part of a pytree of tables that are kept by step. A single number serves all steps."""
+    return jax.tree.map(lambda table: table[step] if table.ndim else table, tables)
+
+
+def offered(values: Float[Array, "*horizon states actions"], setting: Setting, step: Array | None = None) -> Array:
+    """The values of one step or of all, with minus infinity for the actions that a state lacks."""
+    if setting.mask is None:
+        return values
+    mask = setting.mask if step is None or setting.mask.ndim == 2 else setting.mask[step]
+    return jnp.where(mask, values, -jnp.inf)
+
+
+def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, estimates: Any) -> Any:
+    """Stack the outputs of `backup(next values, step, steps left, estimates) -> (values, output)`, last step first.
+
+    On a stage-dependent model the estimates are kept by step, and each step is given its own.
+    """
+
+    def one_step(following: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
+        return backup(following, *row, at_step(estimates, row[0]) if setting.stage_dependent else estimates)
+
+    rows = jnp.arange(setting.horizon), steps_left_of(setting)
+    return lax.scan(one_step, jnp.zeros(setting.states), rows, reverse=True)[1]
 
 
 def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) -> Tables:

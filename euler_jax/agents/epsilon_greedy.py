@@ -13,13 +13,14 @@ class EpsilonGreedy(CountAgent):
     is linear, since it never stops exploring.
 
     Args:
-        epsilon: The probability, at each step, of an action drawn uniformly from all.
+        epsilon: The probability, at each step, of an action drawn uniformly from those available.
     """
 
     epsilon: float = 0.1
 
     tie_break = "shared"
     has_lower = has_upper = False
+    assumes_bounded_rewards = False
 
     def __post_init__(self) -> None:
         checks.option("epsilon", self.epsilon, least=0, most=1)

@@ -31,6 +31,7 @@ class Euler(OptimisticPlanner):
         lower    = max(0,         r_hat + p_hat . lower - bonus(lower))     at the same action
 
     The bonus is infinite while n < 2. The paper prints the cap as H - t, which would make the last step worth 0.
+    On a stage-dependent model n counts the visits at one step, and L has H S A for S A.
 
     Args:
         delta: The probability with which the guarantees may fail.
@@ -61,7 +62,7 @@ class Euler(OptimisticPlanner):
     def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
         """Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
         horizon, visits = setting.horizon, jnp.maximum(pair.visits, 2)
-        events = 4.0 * setting.states * setting.actions
+        events = 4.0 * setting.pairs
         log = jnp.log(events * horizon * setting.planned_episodes if self.logarithm == "planned" else events * visits)
         log -= jnp.log(self.delta / 7)
         j, b_v, b_p = self._interval.constants(log, horizon) if self.correction else (0.0, 0.0, 0.0)

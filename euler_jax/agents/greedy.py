@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, Transitions, shifted, steps_left_of, visited
+from euler_jax.agents.empirical import Empirical, Transitions, at_step, offered, shifted, steps_left_of, visited
 from euler_jax.agents.options import NO_GUARANTEE, Optimist, check_scale
 from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Pair, Proposal, Setting
 from euler_jax.agents.ucbvi import simplified_value
@@ -54,8 +54,9 @@ class _Greedy(GeneralAgent):
     def _look_ahead(self, model: Empirical, bounds: Bracket, setting: Setting) -> _Memory:
         def one_step(row: tuple[Array, Bracket, Array]) -> tuple[Bracket, Array]:
             index, following, steps_left = row
-            now = jax.tree.map(lambda table: table[index] if table.ndim else table, model) if self._per_step else model
+            now = at_step(model, index) if self._per_step or setting.stage_dependent else model
             lower, upper = self._backup(now.pair, now.transitions, following, steps_left, setting)
+            upper = offered(upper, setting, index)
             action = upper.argmax(axis=-1)
             return Bracket(jnp.take_along_axis(lower, action[:, None], axis=-1)[:, 0], upper.max(axis=-1)), action
 
@@ -84,7 +85,7 @@ class EulerGP(Optimist, _Greedy):
         self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
     ) -> Bracket:
         horizon, visits = setting.horizon, jnp.maximum(pair.visits, 1)
-        log = self._log(4 * 9 * setting.states * setting.actions * horizon, setting.planned_episodes)
+        log = self._log(4 * 9 * setting.pairs * horizon, setting.planned_episodes)
         distance = jnp.sqrt(moves.dot(jnp.append((following.upper - following.lower) ** 2, 0)))
         reward_deviation = jnp.sqrt(pair.reward_variance * visits / jnp.maximum(visits - 1, 1))
         lower_order = ((14 + 10 * horizon) * log / 3 + horizon * jnp.sqrt(2 * log)) / visits
@@ -103,7 +104,8 @@ class GreedyUCBVI(_Greedy):
 
     Args:
         bonus_scale: A factor on the bonus.
-        stage_dependent: Whether each step has estimates of its own, as in those experiments.
+        stage_dependent: Whether each step has estimates of its own, as in those experiments. On a stage-dependent
+            model it always has.
     """
 
     bonus_scale: float = 1.0

@@ -1,22 +1,22 @@
 """MVP: Zhang, Ji and Du, "Is reinforcement learning more difficult than bandits? ...", COLT 2021."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Sum, Transitions, backward, successors
+from euler_jax.agents.empirical import Sum, Transitions, backward, offered, successors, table_shape, visited
 from euler_jax.agents.options import CAPS, Optimist, cap_of
 from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
 
 
 class _Memory(NamedTuple):
-    moves: Int[Array, "states actions states+1"]
+    moves: Int[Array, "*horizon states actions states+1"]
     reward_since_refresh: Sum
-    frozen_moves: Int[Array, "states actions states+1"]
-    frozen_reward: Float[Array, "states actions"]
+    frozen_moves: Int[Array, "*horizon states actions states+1"]
+    frozen_reward: Float[Array, "*horizon states actions"]
     idle_reward: Float[Array, ""]
 
 
@@ -28,7 +28,8 @@ class MVP(Optimist, GeneralAgent):
 
         Q = r_hat + p_hat . U + (460 / 9) sqrt(Var(U) iota / n) + sqrt(8 H r_hat iota / n) + (544 / 9) H iota / n
 
-    p_hat is from all samples up to the refresh, and r_hat from those since the one before.
+    p_hat is from all samples up to the refresh, and r_hat from those since the one before. Under the root, an
+    r_hat that Gaussian noise has made negative counts as 0.
 
     Args:
         delta, bonus_scale: As for `Euler`. Ties go to the highest Q before the clip.
@@ -42,29 +43,28 @@ class MVP(Optimist, GeneralAgent):
         checks.choice("cap", self.cap, CAPS)
 
     def start(self, setting: Setting) -> _Memory:
-        pairs = setting.states, setting.actions
+        pairs = table_shape(setting)
         moves = jnp.zeros((*pairs, setting.states + 1), jnp.int32)
         return _Memory(moves, Sum.zeros(pairs), moves, jnp.zeros(pairs), jnp.zeros(()))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
         horizon, episodes, reward = setting.horizon, setting.planned_episodes, memory.frozen_reward
         moves, visits = Transitions.counted(memory.frozen_moves, memory.idle_reward), memory.frozen_moves.sum(axis=-1)
-        rate = self._log(200 * setting.states * setting.actions * horizon**2, episodes, episodes) / jnp.maximum(
-            visits, 1
-        )
-        fixed = jnp.sqrt(8 * horizon * reward * rate) + 544 / 9 * horizon * rate
+        rate = self._log(200 * setting.pairs * horizon**2, episodes, episodes) / jnp.maximum(visits, 1)
+        fixed = jnp.sqrt(8 * horizon * jnp.maximum(reward, 0) * rate) + 544 / 9 * horizon * rate
         fixed = jnp.where(visits == 0, jnp.inf, self.bonus_scale * fixed)
 
-        def backup(following: Array, steps_left: Array) -> tuple[Array, Proposal]:
+        def backup(following: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Proposal]:
+            moves, reward, fixed, rate = estimates
             mean, variance = moves.moments(following, steps_left)
-            q = reward + mean + fixed + self.bonus_scale * 460 / 9 * jnp.sqrt(variance * rate)
+            q = offered(reward + mean + fixed + self.bonus_scale * 460 / 9 * jnp.sqrt(variance * rate), setting, step)
             upper = jnp.minimum(q.max(axis=-1), cap_of(self.cap, steps_left, setting))
             return upper, Proposal(q.argmax(axis=-1), upper)
 
-        return backward(backup, setting)
+        return backward(backup, setting, (moves, reward, fixed, rate))
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
-        def count(memory: _Memory, step: tuple[tuple[Array, Array], Array, Array, Array]) -> tuple[_Memory, None]:
+        def count(memory: _Memory, step: tuple[tuple[Array, ...], Array, Array, Array]) -> tuple[_Memory, None]:
             pair, successor, reward, taken = step
             moves = memory.moves.at[*pair, successor].add(taken.astype(jnp.int32))
             visits, collected = moves[pair].sum(), memory.reward_since_refresh.get(pair).add(reward)
@@ -81,5 +81,5 @@ class MVP(Optimist, GeneralAgent):
                 episode.idle_reward,
             ), None
 
-        pairs = episode.states[:-1], episode.actions
+        pairs = visited(episode)[-memory.frozen_reward.ndim :]
         return lax.scan(count, memory, (pairs, successors(episode, setting.states), episode.rewards, episode.taken))[0]

@@ -34,7 +34,7 @@ class ORLC(OptimisticPlanner):
     def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array, Setting]:
         states, horizon, visits = setting.states, setting.horizon, jnp.maximum(pair.visits, 1)
         events = 26 * (horizon + 1 + states) if self.bonus == "simple" else 5.2 * (5 * horizon + 4 + 4 * states)
-        log = self._log(states * setting.actions, events)
+        log = self._log(setting.pairs, events)
         return pair, jnp.minimum(1, jnp.sqrt(0.52 * (1.4 * log_log(visits) + log) / visits)), setting
 
     def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:

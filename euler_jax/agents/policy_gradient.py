@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import reached, visited
+from euler_jax.agents.empirical import offered, reached, visited
 from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "adagrad", "rmsprop")
@@ -33,7 +33,7 @@ class _Memory(NamedTuple):
 
 
 class PolicyGradient(GeneralAgent):
-    """A softmax policy for each step and state, improved by one REINFORCE step after each episode.
+    """A softmax over the available actions of each step and state, improved by one REINFORCE step after each episode.
 
         loss = -sum over t of (G_t - b_t(s_t)) ln pi_t(a_t | s_t)
 
@@ -48,6 +48,8 @@ class PolicyGradient(GeneralAgent):
 
     optimizer: Any = "sgd"
     learning_rate: float = _LEARNING_RATE
+
+    assumes_bounded_rewards = False
 
     def __post_init__(self) -> None:
         checks.option("learning_rate", self.learning_rate, least=0, most=1e6)
@@ -66,14 +68,14 @@ class PolicyGradient(GeneralAgent):
         return _Memory(logits, self._transformation().init(logits), jnp.zeros(table, jnp.int32), jnp.zeros(table))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(jax.nn.softmax(memory.logits))
+        return Proposal(jax.nn.softmax(offered(memory.logits, setting)))
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         played, taken = visited(episode), episode.taken
         met, rest = played[:2], reached(memory.baseline, episode, setting)[taken.sum() - 1]
         returns = jnp.cumsum(episode.rewards[::-1])[::-1] + rest
         advantage = jnp.where(taken, returns - memory.baseline[met], 0)
-        score = jax.nn.one_hot(episode.actions, setting.actions) - jax.nn.softmax(memory.logits[met])
+        score = jax.nn.one_hot(episode.actions, setting.actions) - jax.nn.softmax(offered(memory.logits, setting)[met])
         gradient = jnp.zeros_like(memory.logits).at[met].set(-advantage[:, None] * score)
         change, state = self._transformation().update(gradient, memory.optimizer_state, memory.logits)
         visits = memory.visits.at[met].add(taken.astype(jnp.int32))

@@ -1,6 +1,6 @@
 """The two kinds of agent, and what the engine tells them.
 
-Agents see rewards in [0, 1], and never the true model.
+Agents see rewards in [0, 1], to which Gaussian noise may be added, and never the true model.
 """
 
 import dataclasses
@@ -46,7 +46,13 @@ class Setting:
         """
         return jnp.ones((self.states, self.actions), bool) if self.mask is None else self.mask
 
+    @property
+    def pairs(self) -> int:
+        """How many pairs there are to learn, for a union bound: S A, or H S A if each step has its own."""
+        return self.states * self.actions * (self.horizon if self.stage_dependent else 1)
 
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pair:
     """What has been seen of one state-action pair. All three are floats, and 0 before the first visit.
@@ -162,7 +168,13 @@ class Episode(NamedTuple):
 
 
 class Agent(Component):
-    """What both kinds of agent share. Subclass `CountAgent` or `GeneralAgent`."""
+    """What both kinds of agent share. Subclass `CountAgent` or `GeneralAgent`.
+
+    Attributes:
+        assumes_bounded_rewards: Whether results on a model with Gaussian noise carry a caveat for this agent.
+    """
+
+    assumes_bounded_rewards = True
 
     def caveat(self) -> str | None:
         """Why these settings give up the algorithm's guarantee, if they do. Results and figures repeat it."""
@@ -181,7 +193,8 @@ class CountAgent(Agent):
 
     Attributes:
         tie_break: The rule for ties, one of `TIE_BREAKS`.
-        per_step: Whether each step has counts of its own. Otherwise they are pooled over the steps.
+        per_step: Whether each step has counts of its own. Otherwise they are pooled over the steps, unless the
+            model is stage-dependent.
         pools_steps: With `per_step`, whether pairs and moments are pooled all the same, leaving only arrivals by step.
         exploration: The probability of a uniformly random action, or None.
         has_lower, has_upper: Whether the values are bounds on V*. Results hold NaN for those that are not, and

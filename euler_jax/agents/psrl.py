@@ -1,12 +1,14 @@
 """PSRL: Osband, Russo and Van Roy, "(More) efficient reinforcement learning via posterior sampling", NeurIPS 2013."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, Transitions, backward
+from euler_jax.agents.empirical import Empirical, Transitions, backward, offered
 from euler_jax.agents.protocols import Episode, GeneralAgent, Pair, Proposal, Setting
 
 
@@ -23,6 +25,8 @@ class PSRL(GeneralAgent):
     prior_visits: float = 1.0
     reward_prior: str = "normal_gamma"
 
+    assumes_bounded_rewards = False  # both priors are for normal rewards
+
     def __post_init__(self) -> None:
         checks.option("prior_visits", self.prior_visits, least=1e-6, most=1e9)
         checks.choice("reward_prior", self.reward_prior, ("normal_gamma", "normal"))
@@ -34,20 +38,21 @@ class PSRL(GeneralAgent):
         (for_gammas, for_means), pair = jax.random.split(key), memory.pair
         prior = jnp.append(jnp.full(setting.states, self.prior_visits / setting.states), 0)  # none on terminating
         # One call serves the Dirichlet weights and, in a last column, the precision of the rewards.
-        gammas = log_gamma(for_gammas, jnp.dstack([memory.moves + prior, 1 + pair.visits / 2]))
+        gammas = log_gamma(for_gammas, jnp.concatenate([memory.moves + prior, (1 + pair.visits / 2)[..., None]], -1))
         moves = Transitions(jax.nn.softmax(gammas[..., :-1]), memory.idle_reward)
         reward = self._reward(pair, jax.random.normal(for_means, pair.visits.shape), jnp.exp(gammas[..., -1]))
 
-        def backup(following: Array, steps_left: Array) -> tuple[Array, Proposal]:
-            q = reward + moves.moments(following, steps_left)[0]
+        def backup(following: Array, step: Array, steps_left: Array, drawn: Any) -> tuple[Array, Proposal]:
+            moves, reward = drawn
+            q = offered(reward + moves.moments(following, steps_left)[0], setting, step)
             return q.max(axis=-1), Proposal(q.argmax(axis=-1))
 
-        return backward(backup, setting)
+        return backward(backup, setting, (moves, reward))
 
     def update(self, memory: Empirical, episode: Episode, setting: Setting) -> Empirical:
         return memory.add(episode)
 
-    def _reward(self, pair: Pair, normal: Array, gamma: Array) -> Float[Array, "states actions"]:
+    def _reward(self, pair: Pair, normal: Array, gamma: Array) -> Float[Array, "*horizon states actions"]:
         """A draw of the mean reward, from draws of N(0, 1) and Gamma(1 + n / 2, 1)."""
         visits, mean, weight = pair.visits, pair.mean_reward, pair.visits + 1
         error = normal / jnp.sqrt(weight)

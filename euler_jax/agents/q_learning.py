@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Spread, Sum, reached, revise, steps_left_of
+from euler_jax.agents.empirical import Spread, Sum, offered, reached, revise, steps_left_of
 from euler_jax.agents.options import CAPS, ChosenBonus, cap_of, simplified_bonus
 from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
 
 
 class _Entries(NamedTuple):
-    """Each is a table [horizon, states, actions], or its entries along an episode."""
+    """Each is a table [horizon, states, actions], or its entries along an episode. An unavailable Q is -inf."""
 
     visits: Int[Array, "..."]
     estimate: Sum
@@ -51,7 +51,7 @@ class QLearning(ChosenBonus, GeneralAgent):
     def start(self, setting: Setting) -> _Entries:
         shape = setting.horizon, setting.states, setting.actions
         q = jnp.full(shape, cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
-        return _Entries(jnp.zeros(shape, jnp.int32), Sum.zeros(shape), Spread.zeros(shape), q)
+        return _Entries(jnp.zeros(shape, jnp.int32), Sum.zeros(shape), Spread.zeros(shape), offered(q, setting))
 
     def plan(self, memory: _Entries, setting: Setting, key: PRNGKeyArray) -> Proposal:
         return Proposal(memory.q.argmax(axis=-1), upper=self._values(memory, setting))

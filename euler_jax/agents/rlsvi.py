@@ -20,7 +20,8 @@ class RLSVI(CountAgent):
     Args:
         bonus_scale: A factor on sigma. Below 1 it gives up the guarantee.
         bonus: "paper", or rlberry's "simplified", which has no guarantee.
-        stage_dependent: Whether each step has estimates of its own, as in the paper.
+        stage_dependent: Whether each step has estimates of its own, as in the paper. On a stage-dependent model it
+            always has.
     """
 
     bonus_scale: float = 1.0

@@ -35,7 +35,7 @@ class StrongEuler(OptimisticPlanner):
 
     def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
         states, horizon, visits = setting.states, setting.horizon, jnp.maximum(pair.visits, 1)
-        log = 2 * self._log(10 * (states * setting.actions * horizon) ** 2, visits)
+        log = 2 * self._log(10 * (setting.pairs * horizon) ** 2, visits)
         root, small = jnp.sqrt(log / visits), 8 * log / (3 * (visits - 1))
         fixed = jnp.minimum(1, jnp.sqrt(2 * pair.reward_variance) * root + small) + 8 / 3 * states * horizon * root**2
         fixed = jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * fixed)

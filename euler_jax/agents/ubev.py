@@ -31,7 +31,8 @@ class _IteratedLogarithm(OptimisticPlanner):
 
     def _phi(self, visits: Array, setting: Setting) -> Array:
         """For n of at least 1."""
-        log = self._log(self._events * setting.states * setting.actions * setting.horizon)
+        pairs = setting.states * setting.actions if self.per_step else setting.pairs  # UBEV's H is for its steps
+        log = self._log(self._events * pairs * setting.horizon)
         return self.bonus_scale * jnp.sqrt((2 * log_log(visits) + log) / visits)
 
     @abstractmethod

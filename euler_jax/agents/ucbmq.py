@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from euler_jax.agents.empirical import Spread, Sum, ends, reached, revise, shifted, steps_left_of
+from euler_jax.agents.empirical import Spread, Sum, ends, offered, reached, revise, shifted, steps_left_of
 from euler_jax.agents.options import ChosenBonus, simplified_bonus
 from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
 
 
 class _Entries(NamedTuple):
-    """Each is a table [horizon, states, actions], or its entries along an episode."""
+    """Each is a table [horizon, states, actions], or its entries along an episode. An unavailable Q is -inf."""
 
     visits: Int[Array, "..."]
     estimate: Sum
@@ -55,7 +55,8 @@ class UCBMQ(ChosenBonus, GeneralAgent):
         shape = setting.horizon, setting.states, setting.actions
         q, zeros = jnp.full(shape, steps_left_of(setting)[:, None, None]), Sum.zeros(shape)
         bias = Sum.zeros((*shape, setting.states)).add(q[..., None])
-        return _Memory(_Entries(jnp.zeros(shape, jnp.int32), zeros, bias, Spread.zeros(shape), zeros, q), q[..., 0])
+        entries = _Entries(jnp.zeros(shape, jnp.int32), zeros, bias, Spread.zeros(shape), zeros, offered(q, setting))
+        return _Memory(entries, q[..., 0])
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
         return Proposal(memory.entries.q.argmax(axis=-1), upper=memory.upper)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, backward, steps_left_of
+from euler_jax.agents.empirical import Empirical, backward, offered, steps_left_of
 from euler_jax.agents.options import CAPS, ChosenBonus, OptimisticPlanner, cap_of, simplified_bonus
 from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
 
@@ -24,7 +24,7 @@ class _Bonuses(ChosenBonus):
         checks.choice("cap", self.cap, CAPS)
 
     def _confidence(self, setting: Setting) -> Array:
-        return self._log(5 * setting.states * setting.actions * setting.horizon, setting.planned_episodes)
+        return self._log(5 * setting.pairs * setting.horizon, setting.planned_episodes)
 
     def _fixed_bonus(self, pair: Pair, setting: Setting) -> Array:
         """The terms that do not depend on the next step."""
@@ -35,7 +35,7 @@ class _Bonuses(ChosenBonus):
     def _variance_bonus(self, pair: Pair, variance: Array, over_arrivals: OverArrivals, setting: Setting) -> Array:
         """The rest of Algorithm 4."""
         log, horizon = self._confidence(setting), setting.horizon
-        burn_in = 100.0**2 * horizon**3 * setting.states**2 * setting.actions * log**2
+        burn_in = 100.0**2 * horizon**3 * setting.states * setting.pairs * log**2
         error = over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, float(horizon**2)))
         return (
             self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * (jnp.sqrt(log * variance) + jnp.sqrt(error))
@@ -60,7 +60,7 @@ class UCBVI(_Bonuses, OptimisticPlanner):
         delta, bonus_scale, tie_break: As for `Euler`.
         bonus: "hoeffding", "bernstein" or "simplified".
         cap: Values are at most the "steps_left", or the "horizon" as in the paper and rlberry.
-        stage_dependent: Whether each step has estimates of its own.
+        stage_dependent: Whether each step has estimates of its own. On a stage-dependent model it always has.
     """
 
     stage_dependent: bool = False
@@ -106,7 +106,7 @@ def simplified_value(pair: Pair, mean: Array, average: Array, steps_left: Array,
 class _Memory(NamedTuple):
     model: Empirical
     arrivals: Int[Array, "horizon states+1"]
-    q: Float[Array, "horizon states actions"]
+    q: Float[Array, "horizon states actions"]  # -inf where an action is unavailable
     policy: Int[Array, "horizon states"]
 
 
@@ -131,7 +131,8 @@ class MonotoneUCBVI(_Bonuses, GeneralAgent):
         table = setting.horizon, setting.states
         q = jnp.full((*table, setting.actions), cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
         arrivals = jnp.zeros((setting.horizon, setting.states + 1), jnp.int32)
-        return _Memory(Empirical.empty(setting), arrivals, q, jnp.zeros(table, jnp.int32))
+        q = offered(q, setting)
+        return _Memory(Empirical.empty(setting), arrivals, q, q.argmax(axis=-1))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
         return Proposal(memory.policy, upper=memory.q.max(axis=-1))
@@ -139,16 +140,15 @@ class MonotoneUCBVI(_Bonuses, GeneralAgent):
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         model = memory.model.add(episode)
         arrivals = memory.arrivals.at[jnp.arange(setting.horizon), model.successors(episode)].add(1 * episode.taken)
-        pair, moves = model.pair, model.transitions
-        fixed = self._fixed_bonus(pair, setting)
 
-        def backup(upper: Array, steps_left: Array, previous: Array, arrived: Array) -> tuple[Array, Any]:
+        def backup(upper: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Any]:
+            (pair, moves, fixed), arrived = estimates, arrivals[step].astype(upper.dtype)
             mean, variance = moves.moments(upper, steps_left)
             raw = pair.mean_reward + mean + fixed
             if self.bonus == "bernstein":
                 raw += self._variance_bonus(pair, variance, lambda function: moves.dot(function(arrived)), setting)
-            q = jnp.minimum(raw, previous)
+            q = jnp.minimum(raw, memory.q[step])
             return q.max(axis=-1), (q, raw)
 
-        q, raw = backward(backup, setting, memory.q, arrivals.astype(fixed.dtype))
+        q, raw = backward(backup, setting, (model.pair, model.transitions, self._fixed_bonus(model.pair, setting)))
         return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))

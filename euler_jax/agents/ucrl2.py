@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
-from euler_jax.agents.options import OptimisticPlanner
+from euler_jax.agents.options import NO_GUARANTEE, OptimisticPlanner
 from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
 
@@ -21,7 +21,7 @@ class UCRL2(OptimisticPlanner):
 
     Args:
         delta, bonus_scale, tie_break: As for `Euler`. The scale applies to both widths.
-        widths: The paper's, "jaksch", or those of TabulaRL, "osband".
+        widths: The paper's, "jaksch", or those of TabulaRL, "osband", which have k for tau and so no guarantee.
     """
 
     widths: str = "jaksch"
@@ -32,15 +32,18 @@ class UCRL2(OptimisticPlanner):
         super().__post_init__()
         checks.choice("widths", self.widths, ("jaksch", "osband"))
 
+    def caveat(self) -> str | None:
+        return NO_GUARANTEE if self.widths == "osband" else super().caveat()
+
     def prepare(self, pair: Pair, setting: Setting) -> tuple[Array, Array]:
-        states, actions, visits = setting.states, setting.actions, jnp.maximum(pair.visits, 1)
+        states, pairs, visits = setting.states, setting.pairs, jnp.maximum(pair.visits, 1)
         episode = setting.episode.astype(visits.dtype)
         if self.widths == "jaksch":
             steps = jnp.maximum((episode - 1) * setting.horizon, 1)
-            reward_width = jnp.sqrt(7 * self._log(2 * states * actions, steps) / (2 * visits))
-            radius = jnp.sqrt(14 * states * self._log(2 * actions, steps) / visits)
+            reward_width = jnp.sqrt(7 * self._log(2 * pairs, steps) / (2 * visits))
+            radius = jnp.sqrt(14 * states * self._log(2 * pairs // states, steps) / visits)
         else:
-            reward_width = jnp.sqrt(4 * self._log(2 * states * actions, episode + 1) / visits)
+            reward_width = jnp.sqrt(4 * self._log(2 * pairs, episode + 1) / visits)
             radius = states**0.5 * reward_width
         reward = jnp.where(pair.visits == 0, jnp.inf, pair.mean_reward + self.bonus_scale * reward_width)
         return reward, self.bonus_scale * radius

@@ -14,6 +14,7 @@ import numpy as np
 
 from euler_jax import checks, naming, results
 from euler_jax.agents import Agent
+from euler_jax.agents.catalogue import full_caveat
 from euler_jax.checks import InputError
 from euler_jax.engine.tables import Shape
 from euler_jax.mdp import MDP
@@ -78,6 +79,9 @@ class Grid:
             | {"key": key_of(shared), "shared": shared, "seeds": spec.seeds}
             | {"agents": _members(tables["agents"], self._agents), "instances": _members(tables["envs"], self._envs)}
         )
+        noises = {shape.reward_noise for shape in self.shapes.values()}
+        for member in self.manifest.agents:
+            member.caveat = full_caveat(self.agents[member.key], noises)
 
     def _mdp(self, key: str) -> MDP:
         mdp, now = self._models[key]()
@@ -110,7 +114,9 @@ class Grid:
                 axis for axis in table.axes if axis in recipe.get("arguments", ()) and len(table.values[axis]) > 1
             ]
             label = table.label(naming.label(agent.label, {axis: brief(options[axis]) for axis in unseen}, {}), options)
-            yield AgentMember(label=label, key=order.key, recipe=_plain(recipe), caveat=agent.caveat() or "")
+            yield AgentMember(
+                label=label, key=order.key, recipe=_plain(recipe), caveat=""
+            )  # until the models are known
 
     def _envs(self, table: _Table) -> Iterator[InstanceMember]:
         entry = table.entry

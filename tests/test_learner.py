@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
@@ -144,3 +145,60 @@ def test_a_bad_episode_is_named_and_nothing_is_learnt(episode, message):
 def test_an_ending_needs_zero_in_the_reward_range():
     with pytest.raises(ej.InputError, match="after which each step pays 0"):
         learner(reward_range=(1, 2)).observe([0, 1], [0], [1.5])
+
+
+ALLOWED = np.array([[0, 1], [1, 1], [1, 0]], bool)
+
+
+@pytest.mark.parametrize(
+    ("options", "version"),
+    [
+        ({"available": np.ones((3, 2))}, 1),
+        ({"available": ALLOWED}, 2),
+        ({"stage_dependent": True}, 2),
+        ({"reward_noise": "gaussian"}, 2),
+    ],
+)
+def test_a_file_has_version_2_only_if_it_needs_it(options, version, tmp_path):
+    (states, _, rewards), saved = logged(200), learner(**options)
+    data = states, ALLOWED.argmax(axis=1)[states[:, :-1]], rewards - ("reward_noise" in options) / 10
+    saved.observe(*data)
+    saved.save(path := tmp_path / "learner.nc")
+    assert xr.load_dataset(path).attrs["format_version"] == version
+    loaded = ej.Learner.load(path)
+    for each in (saved, loaded):
+        each.observe(*data)
+    assert_same_plan(saved.plan(), loaded.plan())
+    xr.load_dataset(path).assign_attrs(format_version=3).to_netcdf(later := tmp_path / "later.nc", engine="h5netcdf")
+    with pytest.raises(ej.InputError, match="has format version 3"):
+        ej.Learner.load(later)
+
+
+def test_an_unavailable_action_is_refused_unless_it_is_padding():
+    masked = learner(available=[ALLOWED, ALLOWED, ALLOWED[::-1], ALLOWED])
+    episodes = np.zeros((2, H + 1)), [[1, 1, 0, 1], [1, 1, 1, 1]], np.zeros((2, H))
+    with pytest.raises(ej.InputError, match=r"actions\[1, 2\] is 1, .* in state 0 at step 2; it must be one of \[0\]"):
+        masked.observe(*episodes)
+    masked.observe(*episodes, lengths=[4, 2])
+    assert masked.observed == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"available": ALLOWED.T}, r"available has shape \(2, 3\); it must be \[S, A\] = \(3, 2\)"),
+        ({"available": 0.5 * ALLOWED}, r"available\[0, 1\] is 0.5"),
+        ({"available": [[1, 1], [0, 0], [1, 1]]}, r"available\[1\] has no action"),
+        ({"stage_dependent": "no"}, "stage_dependent is 'no'"),
+        ({"reward_noise": "normal"}, 'pass "gaussian"'),
+    ],
+)
+def test_a_bad_description_of_the_task_is_refused(options, message):
+    with pytest.raises(ej.InputError, match=message):
+        learner(**options)
+
+
+@pytest.mark.parametrize("reward", [np.nan, np.inf, -1e30])
+def test_a_gaussian_reward_must_still_be_a_number_that_can_be_squared(reward):
+    with pytest.raises(ej.InputError, match=r"rewards\[1\] is"):
+        learner(reward_noise="gaussian").observe([0, 0, 0], [0, 0], [-7, reward])

@@ -15,6 +15,7 @@ from jaxtyping import Array, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Agent, Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.agents.empirical import table_shape
 from euler_jax.engine import faults
 from euler_jax.engine.layout import memory_bytes
 from euler_jax.engine.scan import trial
@@ -29,7 +30,7 @@ class Tally:
 
     def __init__(self, agent: CountAgent, setting: Setting, idle_reward: float) -> None:
         self._agent, self._idle_reward = agent, idle_reward
-        self._shape = (setting.horizon,) * agent.per_step + (setting.states, setting.actions)
+        self._shape = table_shape(setting, per_step=agent.per_step)
         pairs = math.prod(self._shape)
         checks.memory("the table of counts", 64 * pairs, "use a shorter horizon or fewer states")
         self._moves = scipy.sparse.csr_array((pairs, setting.states + 1), dtype=np.int64)
@@ -65,7 +66,7 @@ class Tally:
         counts = counts.reshape(*self._shape, width)
         mean, squares = self._mean.reshape(self._shape), self._squares.reshape(self._shape)
         tables, by_step = _statistics(counts, mean, squares), None
-        if self._agent.per_step:
+        if len(self._shape) == 3:
             weight = counts.sum(axis=-1)
             overall = (weight * mean).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)
             pooled = _statistics(counts.sum(axis=0), overall, (squares + weight * (mean - overall) ** 2).sum(axis=0))

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from euler_jax import checks, results
@@ -24,10 +24,13 @@ from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.rollout import sample_policy
 from euler_jax.files import PathLike
+from euler_jax.learner import storage
 from euler_jax.learner.experience import Memory, Tally
 from euler_jax.mdp.model import LONGEST_HORIZON
 from euler_jax.mdp.outcomes import check_size
 from euler_jax.mdp.units import RewardRange
+
+_LARGEST_NOISE = 1e12  # in widths of the reward range: sums of their squares must fit in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,10 @@ class Learner:
         states, actions, horizon: S, A and H. States and actions are numbered from 0.
         episodes: K, the planned number of episodes. More can be observed, but EULER's guarantee ends at K.
         seed: For the agent's own random choices.
-        reward_range: Bounds on one step's reward.
+        reward_range: Bounds on one step's reward, or with `reward_noise` on its mean.
+        stage_dependent: Whether the task changes with the step, so that the agent must learn each step apart.
+        available: Booleans [S, A]: the actions that each state has. As [H, S, A] they make the task stage-dependent.
+        reward_noise: "gaussian" if rewards can fall outside `reward_range`. They are then learnt from as they are.
     """
 
     def __init__(
@@ -73,6 +79,9 @@ class Learner:
         *,
         seed: int = 0,
         reward_range: tuple[float, float] = (0, 1),
+        stage_dependent: bool = False,
+        available: ArrayLike | None = None,
+        reward_noise: str | None = None,
     ) -> None:
         agent = _checked_agent(agent)
         faults.check_settings(agent, np.float64 if isinstance(agent, CountAgent) else np.float32)
@@ -85,6 +94,14 @@ class Learner:
         self._observed = 0
         check_size(self._states * self._actions)
         checks.memory("a plan", 64 * self._horizon * self._states, "use a shorter horizon or fewer states")
+        self._mask = None if available is None else _checked_mask(available, self._horizon, self._states, self._actions)
+        self._stage_dependent = checks.flag("stage_dependent", stage_dependent) or np.ndim(self._mask) == 3
+        if reward_noise is not None and not (isinstance(reward_noise, str) and reward_noise == "gaussian"):
+            raise InputError(
+                f'reward_noise is {reward_noise!r:.60}; pass "gaussian" for unbounded rewards, or leave it out for '
+                "any that stay within reward_range"
+            )
+        self._reward_noise = reward_noise
         self._keys = noise.run_keys(np.zeros((2, 1), np.uint32), np.array([self._seed]))[..., 0]
         self._idle_reward = float(self._range.rescale(0))
         with self._computing() as setting:
@@ -143,25 +160,25 @@ class Learner:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write all that has been learnt to a netCDF file."""
         sizes = {"states": self._states, "actions": self._actions, "horizon": self._horizon, "episodes": self._episodes}
+        extras = {"stage_dependent": self._stage_dependent, "reward_noise": self._reward_noise}
+        extras = {name: value for name, value in extras.items() if value}
         settings = {
             "agent": catalogue.recipe(self._agent, marked=False),
             "built_in": catalogue.is_built_in(self._agent),
-            "learner": sizes | {"seed": self._seed, "reward_range": self._range},
+            "learner": sizes | {"seed": self._seed, "reward_range": self._range} | extras,
         }
         if self._signature:
             settings["code"] = {"signature": self._signature, "libraries": _libraries()}
-        arrays = {
-            name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
-            for name, array in self._knowledge.arrays().items()
-        }
+        tables = self._knowledge.arrays() | ({} if self._mask is None else {"available": self._mask.astype(np.int8)})
+        arrays = {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in tables.items()}
         attributes = {"settings": json.dumps(settings), "versions": json.dumps(results.versions())}
         dataset = xr.Dataset(arrays, attrs=attributes | {"observed": self._observed})
-        results.write(dataset, path, "learner", overwrite=overwrite)
+        storage.write(dataset, path, extended=bool(extras) or self._mask is not None, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: PathLike, *, agent: Agent | None = None) -> "Learner":
         """Go on from a saved learner. A file holds no code, so an agent of your own must be passed again."""
-        dataset = results.read(path, "learner")
+        dataset = storage.read(path)
         settings = json.loads(dataset.attrs["settings"])
         saved = settings["agent"]
         if agent is None and not settings["built_in"]:
@@ -173,7 +190,9 @@ class Learner:
             if settings["built_in"] != catalogue.is_built_in(agent):
                 whose = "the built-in" if settings["built_in"] else "your own"
                 raise InputError(f"{path} was saved with {whose} {saved['name']}, not its namesake; pass that agent")
-        learner = cls(agent or catalogue.make(saved["name"], **saved["options"]), **settings["learner"])
+        tables = {name: array.values for name, array in dataset.items()}
+        agent = agent or catalogue.make(saved["name"], **saved["options"])
+        learner = cls(agent, **settings["learner"], available=tables.pop("available", None))
         if (code := settings.get("code")) and code["signature"] != learner._signature:
             other = f"{path} was saved with a {saved['name']} that learns otherwise"
             if code["libraries"] == _libraries():
@@ -181,7 +200,7 @@ class Learner:
             warnings.warn(
                 f"{other}, or only under other libraries ({code['libraries']}); check the agent", stacklevel=2
             )
-        learner._knowledge.restore({name: array.values for name, array in dataset.items()})
+        learner._knowledge.restore(tables)
         learner._observed = int(dataset.attrs["observed"])
         return learner
 
@@ -190,13 +209,15 @@ class Learner:
         """JAX's settings for this agent, and what the agent knows before the next episode."""
         x64 = isinstance(self._agent, CountAgent)
         with pinned_settings(x64=x64), jax.default_device("cpu"), faults.tracing(self._agent):
-            numbers: Any = jax.device_put((np.float64(self._episodes), np.int64(self._observed + 1)))
+            numbers: Any = jax.device_put((np.float64(self._episodes), np.int64(self._observed + 1), self._mask))
             yield Setting(
                 states=self._states,
                 actions=self._actions,
                 horizon=self._horizon,
                 planned_episodes=numbers[0],
                 episode=numbers[1],
+                stage_dependent=self._stage_dependent,
+                mask=numbers[2],
             )
 
     def _checked(self, states: Any, actions: Any, rewards: Any, lengths: Any, terminated: Any) -> Episode:
@@ -229,12 +250,46 @@ class Learner:
             checks.readable(name, array, read)
         states = checks.wholes("states", np.where(reached, states, 0), most=self._states - 1)
         actions = checks.wholes("actions", np.where(taken, actions, 0), most=self._actions - 1)
-        checks.entries("rewards", rewards, ~taken | self._range.covers(rewards), self._range.cure)
+        self._check_available(states, actions, taken)
+        rewards = self._rescaled(rewards, taken)
         stacked: list[Any] = [
             np.pad(array.reshape(-1, array.shape[-1]), ((0, 0), (0, self._horizon - steps)))
-            for array in (states, actions, np.where(taken, self._range.rescale(rewards), 0), taken)
+            for array in (states, actions, rewards, taken)
         ]
         return Episode(*stacked, *(ended.ravel(), np.full(ended.size, self._idle_reward)))  # type: ignore[arg-type]
+
+    def _check_available(self, states: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> None:
+        if self._mask is None:
+            return
+        mask = np.broadcast_to(self._mask, (self._horizon, self._states, self._actions))
+        wrong = taken & ~mask[np.arange(actions.shape[-1]), states[..., :-1], actions]
+        if wrong.any():
+            index = np.unravel_index(wrong.argmax(), wrong.shape)
+            step, state = index[-1], states[index]
+            raise InputError(
+                f"{checks.place('actions', index)} is {actions[index]}, which is unavailable in state {state} at step "
+                f"{step}; it must be one of {np.flatnonzero(mask[step, state]).tolist()!r:.60}, or mend available"
+            )
+
+    def _rescaled(self, rewards: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """The rewards as agents see them, and 0 for the padding."""
+        if self._reward_noise is None:
+            checks.entries("rewards", rewards, ~taken | self._range.covers(rewards), self._range.cure)
+            return np.where(taken, self._range.rescale(rewards), 0)
+        offsets, most = np.where(taken, rewards - self._range.low, 0), _LARGEST_NOISE * self._range.span
+        checks.entries("rewards", rewards, abs(offsets) <= most, f"it must be within {most:.3g} of reward_range")
+        return offsets / self._range.span
+
+
+def _checked_mask(given: ArrayLike, *sizes: int) -> Bool[np.ndarray, "*horizon states actions"] | None:
+    """The option `available`, for sizes H, S and A. It is None if it says nothing."""
+    mask = checks.floats("available", given)
+    if mask.shape not in (sizes[1:], sizes):
+        raise InputError(f"available has shape {mask.shape}; it must be [S, A] = {sizes[1:]} or [H, S, A] = {sizes}")
+    checks.entries("available", mask, (mask == 0) | (mask == 1), "it must be true or false")
+    if len(bare := np.argwhere(~mask.any(axis=-1))):
+        raise InputError(f"{checks.place('available', bare[0])} has no action; give every state at least one")
+    return None if mask.ndim == 2 and mask.all() else mask == 1
 
 
 def _checked_agent(agent: Any) -> CountAgent | GeneralAgent:

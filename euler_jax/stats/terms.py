@@ -31,12 +31,12 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
         lower_order    (p_hat - p) . (U - V*)
 
     They add up to U - V^pi at the start, which is at least the episode's regret while U is optimistic. An unvisited
-    pair has p_hat = 0.
+    pair has p_hat = 0. A known end adds nothing to any term.
 
     Args:
         result: From `simulate` with `record="all"`. The plan of episode k rests on the counts of episode k - 1, so
             the terms are given for each checkpoint k that follows a checkpoint k - 1.
-        agent, mdp: One of its agents and one of its models.
+        agent, mdp: One of its agents and one of its models, which must not be stage-dependent for agents.
 
     Returns:
         The four terms over (seed, episode), in the model's reward units and averaged over its start distribution.
@@ -57,7 +57,9 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
     frequency = counts / np.maximum(visits, 1)[..., None]
     with pinned_settings(x64=bool(jax.enable_x64.value)):
         bonus = _reward_bonus(agent, mdp, runs.attrs["planned_episodes"], visits, variance / units.span**2)
-    hopeful = np.where(visits < 2, 1, np.minimum(units.rescale(mean) + bonus, 1))
+    hopeful = np.where(
+        visits < 2, 1, np.minimum((mean - units.low) / units.span + bonus, 1)
+    )  # a noisy mean is not clipped
 
     def following(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.einsum("...sax,...tx->...tsa", weights, values[..., 1:, :])
@@ -69,6 +71,8 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
         "lower_order": following(frequency - transitions, upper - optimal),
     }
     weights = units.span * _occupancy(mdp.start, transitions, policy)
+    if mdp.known_end:
+        weights[..., mdp.ends, :] = 0
     return xr.Dataset(
         {name: (_CURVE, (weights * term).sum(axis=(2, 3, 4))) for name, term in terms.items()},
         {"seed": runs["seed"].values, "episode": runs["episode"].values[follows + 1]},
@@ -82,6 +86,16 @@ def _runs_of(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
     if not isinstance(agent, Euler):
         raise InputError(f"agent is {agent!r:.60}; equation 6 is for agents.Euler")
     require_mdp("regret_terms", mdp)
+    unfit = {
+        "is stage-dependent": mdp.stage_dependent,
+        "has a discount": mdp.discount != 1,
+        "has a terminal_reward": mdp.terminal_reward is not None,
+    }
+    if found := [reason for reason, holds in unfit.items() if holds]:
+        raise InputError(
+            f"{mdp.label} {found[0]}, so EULER keeps its counts by step, and a result holds only their sums; "
+            "regret_terms needs a model that is the same at every step"
+        )
     if missing := [name for name in (*_OF_PLAN, *_OF_COUNTS) if name not in result]:
         raise InputError(f"the result has no {', '.join(missing)}; simulate with record='all'")
     result = result.expand_dims([dim for dim in ("agent", "instance", *_CURVE) if dim not in result.dims])

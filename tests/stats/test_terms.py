@@ -59,6 +59,28 @@ def test_terms_come_in_the_models_units_whatever_else_was_run():
     assert_allclose(unit, ej.stats.regret_terms(simulate(Euler(), small()), Euler(), small()).to_dataarray())
 
 
+def test_the_terms_add_up_with_a_mask_a_known_end_and_noisy_means_below_the_range():
+    """State 0 has one action, which pays 0 and noise, and then ends the episode in state 1."""
+    P, options = np.eye(2)[[[1, 1], [1, 1]]], {"reward_noise": "gaussian", "reward_sd": 1, "known_end": True}
+    mdp = ej.MDP.from_arrays(P, np.zeros((2, 2)), H, layout="SAS", available=[[0, 1], [1, 1]], **options)
+    result = ej.simulate(agent := Euler(bonus_scale=0), mdp, 10, 8, checkpoints=[9, 10], record="all")
+    terms, runs = ej.stats.regret_terms(result, agent, mdp).squeeze(), result.squeeze()
+    mean = runs["mean_reward"].sel(episode=9).isel(state=0, action=1)
+    assert mean.min() < 0
+    assert_allclose(terms["reward"], mean, atol=1e-6)
+    assert_allclose(sum(terms.values()), runs["upper"].sel(episode=10), atol=1e-6)
+
+
+def test_a_model_that_euler_learns_by_step_is_refused(result):
+    for mdp, message in [
+        (ej.envs.hard_stage_dependent(), "is stage-dependent"),
+        (ej.MDP.from_arrays(*stochastic(0), H, discount=0.9), "has a discount"),
+        (ej.MDP.from_arrays(*stochastic(0), H, terminal_reward=[0, 1, 0]), "has a terminal_reward"),
+    ]:
+        with pytest.raises(ej.InputError, match=message):
+            ej.stats.regret_terms(result, Euler(), mdp)
+
+
 def test_a_result_that_cannot_give_the_terms_is_refused(result):
     mdp = small(reward_noise="bernoulli")
     for arguments, message in [

@@ -53,8 +53,8 @@ class UCBVI(_Bonuses, OptimisticPlanner):
                        m = min(100^2 H^3 S^2 A L^2 / N, H^2)
         "simplified":  b = min(1 / sqrt(n) + (H - t + 1) / n, H - t + 1)
 
-    The last is rlberry's and has no guarantee; its unvisited pairs have b = H - t + 1 and a uniform p_hat.
-    `MonotoneUCBVI` adds the paper's minimum with the previous episode's Q.
+    The last is from the UCBMQ paper's experiments and has no guarantee; its unvisited pairs have b = H - t + 1 and a
+    uniform p_hat. `MonotoneUCBVI` adds the paper's minimum with the previous episode's Q.
 
     Args:
         delta, bonus_scale, tie_break: As for `Euler`.

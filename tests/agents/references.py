@@ -20,6 +20,7 @@ class Reference:
         self.S, self.A, self.H, self.K, self.delta, self.scale = S, A, H, K, delta, bonus_scale
         self.caps = np.array([H - t if cap == "steps_left" else H for t in range(H)] + [0.0])
         self.seen, self.arrivals, self.k = defaultdict(list), np.zeros((H + 1, S)), 1
+        self.allowed = np.ones((H, S, A), bool)
         vars(self).update(options)
         self.begin()
 
@@ -47,7 +48,7 @@ class Reference:
         for t in reversed(range(self.H)):
             for s in range(self.S):
                 values = np.array([self.q(t, *self.estimate(t, s, a), U[t + 1], W[t + 1]) for a in range(self.A)])
-                Q[t, s] = values[:, 0] if self.has_lower else values
+                Q[t, s] = np.where(self.allowed[t, s], values[:, 0] if self.has_lower else values, -inf)
                 U[t, s] = min(self.caps[t], Q[t, s].max())
                 W[t, s] = max(0, values[Q[t, s].argmax(), 1]) if self.has_lower else 0
             self.chosen(t, Q[t].argmax(axis=1))
@@ -97,6 +98,7 @@ class UCBVI(Reference):
 class MonotoneUCBVI(UCBVI):
     def begin(self):
         self.Q, self.U = np.tile(self.caps[:-1, None, None], (self.S, self.A)), np.tile(self.caps[:, None], self.S)
+        self.Q[~self.allowed] = -inf
 
     def observe(self, *episode):
         super().observe(*episode)
@@ -232,7 +234,7 @@ class Greedy(Reference):
 
     def row(self, t, s):
         values = [self.q(t, *self.estimate(t, s, a), self.U[t + 1], self.W[t + 1]) for a in range(self.A)]
-        return np.reshape(values, (self.A, -1))
+        return np.where(self.allowed[t, s, :, None], np.reshape(values, (self.A, -1)), -inf)
 
     def observe(self, states, actions, rewards):
         for t, s in enumerate(states[: len(actions)]):
@@ -264,7 +266,7 @@ class EulerGP(Greedy):
 
 class MVP(Reference):
     def estimate(self, t, s, a):
-        if not (seen := self.seen[0, s, a]):
+        if not (seen := self.seen[t * self.stage_dependent, s, a]):
             return 0, 0, 0, None
         n = 2 ** (len(seen).bit_length() - 1)
         rewards, successors = np.array(seen[:n]).T
@@ -274,7 +276,7 @@ class MVP(Reference):
         if not n:
             return inf
         H, iota = self.H, log(200 * self.S * self.A * self.H**2 * self.K**2 / self.delta)
-        b = 460 / 9 * sqrt(var(p, U) * iota / n) + 2 * sqrt(2) * sqrt(H * r * iota / n) + 544 / 9 * H * iota / n
+        b = 460 / 9 * sqrt(var(p, U) * iota / n) + 2 * sqrt(2) * sqrt(H * max(r, 0) * iota / n) + 544 / 9 * H * iota / n
         return r + p @ U + self.scale * b
 
 
@@ -297,10 +299,10 @@ class QLearning(Reference):
         if self.bonus == "simplified":
             self.plain[at] = (1 - alpha) * self.plain[at] + alpha * (r + self.V[t + 1, y])
             self.Q[at] = self.plain[at] + self.scale * simplified(n, H - t)
-        self.V[t, s] = min(self.caps[t], self.Q[t, s].max())
+        self.V[t, s] = min(self.caps[t], self.Q[t, s, self.allowed[t, s]].max())
 
     def plan(self):
-        return self.Q, self.V, None
+        return np.where(self.allowed, self.Q, -inf), self.V, None
 
 
 class UCBMQ(QLearning):
@@ -320,7 +322,7 @@ class UCBMQ(QLearning):
         zeta = log(32 * e * H * self.S * self.A * (2 * K + 1) / self.delta)
         b = 2 * sqrt(np.var(self.seen[at]) * zeta / n) + 53 * H**3 * zeta * log(K) / n + self.C[at] / (H * log(K) * n)
         self.Q[at] = self.plain[at] + self.scale * (simplified(n, H - t) if self.bonus == "simplified" else b)
-        self.V[t, s] = np.clip(self.Q[t, s].max(), 0, self.V[t, s])
+        self.V[t, s] = np.clip(self.Q[t, s, self.allowed[t, s]].max(), 0, self.V[t, s])
         self.B[at] = (alpha + gamma) * U + (1 - alpha - gamma) * self.B[at]
 
 
@@ -341,4 +343,5 @@ class PolicyGradient(Reference):
             earlier.append(gain)
 
     def plan(self):
-        return np.exp(self.logits) / np.exp(self.logits).sum(axis=-1, keepdims=True)
+        weights = self.allowed * np.exp(self.logits)
+        return weights / weights.sum(axis=-1, keepdims=True)

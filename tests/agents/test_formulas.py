@@ -192,6 +192,10 @@ def test_ucrl2_has_the_number_of_steps_in_its_logarithm():
         assert learner.plan().upper[-2, 0] == pytest.approx(0.5 * width, rel=1e-5)
 
 
+def test_ucrl2_has_no_guarantee_with_episodes_for_steps_in_its_logarithm():
+    assert [agents.UCRL2(widths=widths).caveat() for widths in ("jaksch", "osband")] == [None, "no guarantee"]
+
+
 def test_ucrl2_finds_the_best_model_among_many_successors():
     rng, options = np.random.default_rng(0), {"bonus_scale": 0.05}
     learner, reference = ej.Learner(agents.UCRL2(**options), 12, 1, 2, K), references.UCRL2(12, 1, 2, K, **options)

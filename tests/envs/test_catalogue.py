@@ -33,7 +33,6 @@ OTHER = {
     ("gridworld", "slip"): "any",
 }
 NEEDS = {"hole_reward": {"map": "S.H/..G"}, "reward_sd": {"reward_noise": "gaussian", "reward_sd": 0.1}}
-STATIONARY = [name for name in envs.names() if name != "hard_stage_dependent"]
 RUNS = 2**14
 
 
@@ -70,10 +69,11 @@ def assert_binomial(hits, trials, chance):
     assert tails.min() > 1e-6 / (2 * tails.size)
 
 
-@pytest.mark.parametrize("name", [*STATIONARY, "FrozenLake-v1", "CliffWalkingSlippery-v1"])
+@pytest.mark.parametrize("name", [*envs.names(), "FrozenLake-v1", "CliffWalkingSlippery-v1"])
 def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
     """Random actions, from the model's own start and then from everywhere."""
-    mdp = ej.MDP.from_gymnasium(name, 3) if "-v" in name else dataclasses.replace(envs.make(name), horizon=3)
+    mdp = ej.MDP.from_gymnasium(name, 3) if "-v" in name else envs.make(name)
+    mdp = mdp if mdp.stage_dependent else dataclasses.replace(mdp, horizon=3)
     outcomes, width = mdp.outcomes, Shape.of(mdp).outcomes
     policy = np.full((mdp.horizon, mdp.states, mdp.actions, 1), 1 / mdp.actions, np.float32)
     keys, play = noise.run_keys(noise.instance_key(mdp)[:, None], np.arange(RUNS)), jax.jit(rollout)
@@ -87,13 +87,15 @@ def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
             counts, counts.sum(axis=-1, keepdims=True), outcomes.padded(outcomes.probability, width).clip(0, 1)
         )
         successors = outcomes.padded(outcomes.successor, width).ravel()[path.outcome]
-        np.testing.assert_array_equal(path.outcome // (mdp.actions * width), [path.start, *successors[:-1]])
+        np.testing.assert_array_equal(
+            path.outcome // (mdp.actions * width) % mdp.states, [path.start, *successors[:-1]]
+        )
         pays = outcomes.padded(mdp.reward_range.rescale(outcomes.reward), width)
-        if path.won is None:
+        if not path.tallies:
             np.testing.assert_allclose(tables.reward, pays, atol=1e-7)
         else:
-            assert_binomial(np.bincount(path.outcome[path.won], minlength=counts.size), counts.ravel(), pays.ravel())
-    assert (counts.sum(axis=-1) > 0).mean() > 0.9
+            assert_binomial(np.bincount(path.outcome[path.tallies[0] > 0], minlength=counts.size), counts.ravel(), pays.ravel())
+    assert (counts.reshape(-1, *counts.shape[-3:]).sum(axis=(0, -1)) > 0).mean() > 0.9
 
 
 def test_a_thousand_instances_are_distinct_and_each_is_what_its_seed_gives_alone():

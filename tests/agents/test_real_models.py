@@ -1,0 +1,121 @@
+"""Every agent on a model that changes with the step, lacks actions, has a known end and pays Gaussian rewards."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import euler_jax as ej
+from euler_jax import agents
+from euler_jax.sweep.spec.grid import Grid
+from euler_jax.sweep.spec.schema import read
+from tests.agents import references
+from tests.agents.test_contract import NAMES, NO_BOUNDS, brisk
+from tests.agents.test_formulas import K, assert_maximises
+from tests.models import H, Simple, one_run
+
+S, A = 3, 3
+UNBOUNDED = {"psrl", "epsilon_greedy", "policy_gradient"}
+
+# Actions 1 and 2 take turns to pay. Action 0 leads to the end, state 2. State 0 lacks it, and state 1 at odd steps.
+P, R, ALLOWED = np.zeros((H, S, A, S)), np.zeros((H, S, A)), np.ones((H, S, A), bool)
+P[:, :2, 1], P[:, :2, 2], P[:, :, 0], P[:, 2] = [0.7, 0.3, 0], [0.4, 0.6, 0], [0, 0, 1], [0, 0, 1]
+R[::2, :2], R[1::2, :2] = [0, 0.7, -0.2], [0, -0.2, 0.7]
+R[2, 1] = [0.9, -0.2, -0.2]  # ending is best here, since one step is left to pay 0.7 after -0.2
+ALLOWED[:, 0, 0] = ALLOWED[1::2, 1, 0] = False
+BEST = [[1, 1], [2, 2], [1, 0], [2, 2]]
+NOISE = {"reward_noise": "gaussian", "reward_sd": 0.3, "reward_range": (-0.25, 1)}
+MODEL = ej.MDP.from_arrays(P, R, layout="HSAS", available=ALLOWED, known_end=True, start=[0.45, 0.45, 0.1], **NOISE)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
+    pair, record = {"published": agents.make(name), "brisk": brisk(name)}, "action_probabilities"
+    result = ej.simulate(pair, MODEL, 1000, 4, checkpoints=[1, 2, 30, 1000], record=record).squeeze()
+    published, chances = result.sel(agent="published"), result[record]
+    assert not chances.values[..., ~ALLOWED].any()
+    assert_array_equal(chances.sel(agent="brisk", episode=1000).mean("seed").argmax("action")[:, :2], BEST)
+    assert name in NO_BOUNDS or not published["violations"].any()
+    assert published["caveat"].item().endswith("assumes bounded rewards") == (name not in UNBOUNDED)
+
+
+def taught(agent, reference):
+    """The plan after both have seen the same random play, with rewards well outside [0, 1]."""
+    learner, rng = ej.Learner(agent, S, A, H, K, available=ALLOWED, reward_noise="gaussian"), np.random.default_rng(0)
+    states = rng.integers(S, size=(300, H + 1))
+    where = np.arange(H), states[:, :-1]
+    actions = (ALLOWED[where] * rng.random((300, H, A))).argmax(axis=-1)
+    rewards = rng.normal(0.2 + 0.5 * R[*where, actions], 0.5)
+    learner.observe(states, actions, rewards)
+    for episode in zip(states, actions, rewards, strict=True):
+        reference.observe(*episode)
+    return learner.plan()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "widening"),
+    [
+        ("Euler", {"bonus_scale": 0.02}, H),
+        ("UCBVI", {"bonus_scale": 0.005, "bonus": "bernstein"}, H),
+        ("MonotoneUCBVI", {"bonus_scale": 0.02, "bonus": "bernstein"}, H),
+        ("GreedyUCBVI", {"stage_dependent": False}, 1),
+        ("UCRL2", {"bonus_scale": 0.1}, H),
+        ("UBEV", {"bonus_scale": 0.1}, 1),
+        ("UBEVS", {"bonus_scale": 0.03}, H),
+        ("ORLC", {"bonus_scale": 0.0002}, H),
+        ("StrongEuler", {"bonus_scale": 0.002}, H**2),
+        ("EulerGP", {"bonus_scale": 0.02}, H),
+        ("MVP", {"bonus_scale": 0.0005}, H),
+        ("QLearning", {"bonus_scale": 0.02}, 1),
+        ("UCBMQ", {"bonus_scale": 1e-5}, 1),
+    ],
+)
+def test_plan_is_that_of_the_formulas_by_step_with_a_union_bound_over_the_steps(name, options, widening):
+    """H S A for S A in a logarithm is delta / H for delta. Those that always count by step need no more."""
+    by_step = {"stage_dependent": True, "allowed": ALLOWED, "delta": 0.05 / widening}
+    reference = getattr(references, name)(S, A, H, K, **options | by_step)
+    plan, (Q, upper, lower) = taught(getattr(agents, name)(**options), reference), reference.plan()
+    assert_maximises(plan.policy, Q)
+    assert_allclose(plan.upper, upper, rtol=1e-5)
+    assert lower is None or np.allclose(plan.lower, lower, atol=1e-5)
+    assert upper[0].max() < H, "the clips must not be all that was compared"
+
+
+def test_policy_gradient_takes_its_steps_over_the_actions_that_exist():
+    reference = references.PolicyGradient(S, A, H, K, allowed=ALLOWED)
+    assert_allclose(taught(agents.PolicyGradient(), reference).probabilities, reference.plan(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["euler", "mvp"])
+def test_a_learner_fed_a_runs_episodes_plans_as_the_run_did(name):
+    """An action fixes the next state. Only the general agent is told of the end, which it meets as `terminated`."""
+    moves, known, units = P.argmax(axis=-1), name == "mvp", {"reward_range": (-0.25, 1), "available": ALLOWED}
+    mdp = ej.MDP.from_arrays(np.eye(S)[moves], R, layout="HSAS", known_end=known, start=1, **units)
+    agent = agents.make(name, bonus_scale=0.001)
+    run = one_run(ej.simulate(agent, mdp, 60, 1, checkpoints=range(1, 61), record=["policy", "upper_values"]))
+    learner, lengths = ej.Learner(agent, S, A, H, 60, **units), set()
+    for policy, upper in zip(run["policy"].values, run["upper_values"].values, strict=True):
+        assert_array_equal(learner.plan().policy, policy)
+        assert_allclose(learner.plan().upper[:-1], upper, atol=1e-5)
+        states, actions = [1], []
+        while (step := len(actions)) < H and not (known and states[-1] == 2):
+            actions.append(policy[step, states[-1]])
+            states.append(moves[step, states[-1], actions[-1]])
+        learner.observe(states, actions, R[range(step), states[:-1], actions])
+        lengths.add(step)
+    assert (run["upper"] < H).any() and (len(lengths) > 1) == known
+
+
+class Fearless(Simple):
+    assumes_bounded_rewards = False
+
+
+def test_a_users_agent_has_the_caveat_unless_it_opts_out():
+    assert ej.simulate([Simple(), Fearless()], MODEL, 1, 1)["caveat"].values.tolist() == ["assumes bounded rewards", ""]
+
+
+def test_a_sweep_has_the_caveat_if_any_model_is_gaussian_and_its_agents_keep_their_keys():
+    spec = {"episodes": 1, "seeds": 1, "agents": [{"name": "euler", "bonus_scale": 0.5}]}
+    envs = [{"name": "chain"}, {"name": "chain", "reward_noise": "gaussian", "reward_sd": 0.1}]
+    plain, mixed = (Grid(read(spec | {"envs": envs[:count]})).manifest.agents[0] for count in (1, 2))
+    assert (plain.caveat, mixed.caveat) == ("no guarantee", "no guarantee; assumes bounded rewards")
+    assert plain.key == mixed.key

@@ -95,7 +95,8 @@ class Learner:
         check_size(self._states * self._actions)
         checks.memory("a plan", 64 * self._horizon * self._states, "use a shorter horizon or fewer states")
         self._mask = None if available is None else _checked_mask(available, self._horizon, self._states, self._actions)
-        self._stage_dependent = checks.flag("stage_dependent", stage_dependent) or np.ndim(self._mask) == 3
+        mask_by_step = self._mask is not None and self._mask.ndim == 3
+        self._stage_dependent = checks.flag("stage_dependent", stage_dependent) or mask_by_step
         if reward_noise is not None and not (isinstance(reward_noise, str) and reward_noise == "gaussian"):
             raise InputError(
                 f'reward_noise is {reward_noise!r:.60}; pass "gaussian" for unbounded rewards, or leave it out for '

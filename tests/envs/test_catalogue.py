@@ -94,7 +94,9 @@ def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
         if not path.tallies:
             np.testing.assert_allclose(tables.reward, pays, atol=1e-7)
         else:
-            assert_binomial(np.bincount(path.outcome[path.tallies[0] > 0], minlength=counts.size), counts.ravel(), pays.ravel())
+            assert_binomial(
+                np.bincount(path.outcome[path.tallies[0] > 0], minlength=counts.size), counts.ravel(), pays.ravel()
+            )
     assert (counts.reshape(-1, *counts.shape[-3:]).sum(axis=(0, -1)) > 0).mean() > 0.9
 
 

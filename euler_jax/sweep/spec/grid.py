@@ -80,7 +80,7 @@ class Grid:
             | {"agents": _members(tables["agents"], self._agents), "instances": _members(tables["envs"], self._envs)}
         )
         noises = {shape.reward_noise for shape in self.shapes.values()}
-        for member in self.manifest.agents:
+        for member in self.manifest.agents:  # a caveat depends on the models, which are built after the agents
             member.caveat = full_caveat(self.agents[member.key], noises)
 
     def _mdp(self, key: str) -> MDP:
@@ -114,9 +114,7 @@ class Grid:
                 axis for axis in table.axes if axis in recipe.get("arguments", ()) and len(table.values[axis]) > 1
             ]
             label = table.label(naming.label(agent.label, {axis: brief(options[axis]) for axis in unseen}, {}), options)
-            yield AgentMember(
-                label=label, key=order.key, recipe=_plain(recipe), caveat=""
-            )  # until the models are known
+            yield AgentMember(label=label, key=order.key, recipe=_plain(recipe), caveat="")
 
     def _envs(self, table: _Table) -> Iterator[InstanceMember]:
         entry = table.entry

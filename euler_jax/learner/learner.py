@@ -24,7 +24,6 @@ from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.rollout import sample_policy
 from euler_jax.files import PathLike
-from euler_jax.learner import storage
 from euler_jax.learner.experience import Memory, Tally
 from euler_jax.mdp.model import LONGEST_HORIZON
 from euler_jax.mdp.outcomes import check_size
@@ -174,12 +173,13 @@ class Learner:
         arrays = {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in tables.items()}
         attributes = {"settings": json.dumps(settings), "versions": json.dumps(results.versions())}
         dataset = xr.Dataset(arrays, attrs=attributes | {"observed": self._observed})
-        storage.write(dataset, path, extended=bool(extras) or self._mask is not None, overwrite=overwrite)
+        version = 2 if extras or self._mask is not None else 1
+        results.write(dataset, path, "learner", overwrite=overwrite, version=version)
 
     @classmethod
     def load(cls, path: PathLike, *, agent: Agent | None = None) -> "Learner":
         """Go on from a saved learner. A file holds no code, so an agent of your own must be passed again."""
-        dataset = storage.read(path)
+        dataset = results.read(path, "learner")
         settings = json.loads(dataset.attrs["settings"])
         saved = settings["agent"]
         if agent is None and not settings["built_in"]:

@@ -19,6 +19,7 @@ from euler_jax.files import PathLike
 from euler_jax.results.migration import migrated
 
 FORMAT_VERSION = 1
+_NEWEST = {"learner": 2}  # written only where a file holds what a reader of version 1 does not know
 
 
 def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
@@ -28,9 +29,9 @@ def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None
     write(result, path, "result", overwrite=overwrite)
 
 
-def stamp(kind: str) -> dict[str, str | int]:
+def stamp(kind: str, version: int = FORMAT_VERSION) -> dict[str, str | int]:
     """The attributes that say what a file is."""
-    return {"format": f"euler_jax {kind}", "format_version": FORMAT_VERSION}
+    return {"format": f"euler_jax {kind}", "format_version": version}
 
 
 @functools.cache
@@ -39,16 +40,18 @@ def versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("euler-jax", "jax", "jaxlib", "numpy", "scipy", "xarray")}
 
 
-def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool) -> None:
+def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool, version: int = FORMAT_VERSION) -> None:
     with files.atomic(path, overwrite=overwrite) as scratch, scratch.open("w+b") as file:
         if 2 * dataset.nbytes > memory.free_bytes():
-            encode(dataset, file, kind)
+            encode(dataset, file, kind, version=version)
         else:  # HDF5 can crash when it meets a full disk itself
-            encode(dataset, buffer := io.BytesIO(), kind)
+            encode(dataset, buffer := io.BytesIO(), kind, version=version)
             file.write(buffer.getbuffer())
 
 
-def encode(dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True) -> None:
+def encode(
+    dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True, version: int = FORMAT_VERSION
+) -> None:
     """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
     import h5netcdf  # simulating works without it
 
@@ -60,7 +63,7 @@ def encode(dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool 
     # Beside a Dask client, `to_netcdf` would ask the scheduler for a lock, and fail.
     with h5netcdf.File(target, "w") as file:
         store = H5NetCDFStore(file, mode="w", lock=False)  # type: ignore[arg-type]
-        dataset.drop_encoding().assign_attrs(stamp(kind)).dump_to_store(store, encoding=encoding)
+        dataset.drop_encoding().assign_attrs(stamp(kind, version)).dump_to_store(store, encoding=encoding)
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:
@@ -78,13 +81,13 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
     if (found := dataset.attrs.get("format")) != stamp(kind)["format"]:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
-    check_version(path, dataset.attrs["format_version"])
+    check_version(path, kind, dataset.attrs["format_version"])
     return (migrated(dataset) if kind == "result" else dataset).drop_encoding()
 
 
-def check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, and this is {FORMAT_VERSION}; upgrade euler-jax")
+def check_version(path: Path, kind: str, version: int) -> None:
+    if version > (newest := _NEWEST.get(kind, FORMAT_VERSION)):
+        raise InputError(f"{path} has format version {version}, and this is {newest}; upgrade euler-jax")
 
 
 def kept_checkpoints(wanted: ArrayLike, stored: ArrayLike) -> NDArray[np.int64]:

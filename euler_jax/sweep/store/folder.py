@@ -53,7 +53,7 @@ class Folder:
             return None
         try:
             fields = json.loads(files.patiently(self._manifest.read_bytes))
-            results.check_version(self._manifest, fields["format_version"])
+            results.check_version(self._manifest, "sweep", fields["format_version"])
             return Manifest.model_validate(fields)
         except InputError:
             raise

@@ -69,7 +69,7 @@ def unseal(sealed: bytes, path: Path) -> tuple[Seal, memoryview]:
     if not length or zlib.crc32(body) != checksum:
         raise DamageError(path)
     seal = _parsed(bytes(body[-length:]), path)
-    results.check_version(path, seal.format_version)
+    results.check_version(path, "shard", seal.format_version)
     return seal, body[:-length]
 
 

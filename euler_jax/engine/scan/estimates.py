@@ -44,6 +44,7 @@ class Estimates(NamedTuple):
     steps: Steps | None = None
     ending: Ending | None = None
     told: Float[Array, "horizon states #lanes"] | None = None
+    prepared: tuple[Any] | None = None  # by the agent, if that has been done already
 
 
 def visits_of(counts: Counts) -> Int[Array, "*horizon states actions lanes"]:

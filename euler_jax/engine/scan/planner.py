@@ -1,6 +1,7 @@
 """One step of a count-based agent's plan (Algorithm 1, lines 4 to 14). It sees nothing of the true model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,6 +51,8 @@ def planner(
 ) -> PlanStep:
     """The body of the scan over steps. `key` serves the agent's own draws."""
     by_step, steps = None if agent.pools_steps and not setting.stage_dependent else estimates.steps, steps_of(setting)
+    if by_step and setting.stage_dependent:
+        by_step = _worked_out(agent, by_step, setting)
     step, dtype = _backup(agent, estimates, setting, key, by_step, reports), estimates.frequency.dtype
 
     def declared(bounds: Bracket, policy: Array, reports: Any) -> Step:
@@ -80,6 +83,34 @@ def planner(
     return lambda following, index: declared(*jax.tree.map(lambda table: table[index], plan))
 
 
+def _prepare(agent: CountAgent, setting: Setting, pair: Pair, mask: Array | None) -> Any:
+    return agent.prepare(pair, dataclasses.replace(setting, mask=np.True_ if mask is None else mask))
+
+
+def _worked_out(agent: CountAgent, steps: Steps, setting: Setting) -> Steps:
+    """With every step's estimates made and prepared before the scan, within which XLA would repeat that work.
+
+    Only arrays can be stacked, so an agent that prepares objects of its own is left as it is.
+    """
+    forms = []
+
+    def one(row: Any, mask: Array | None) -> Any:
+        estimates = steps.read(row)
+        leaves, structure = jax.tree.flatten(_prepare(agent, setting, estimates.pair, mask))
+        forms.append((leaves, structure))
+        return estimates, [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+
+    def read(row: Any) -> Estimates:
+        arrays = iter(row[1])
+        prepared = structure.unflatten(next(arrays) if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
+        return row[0]._replace(prepared=(prepared,))
+
+    tables = jax.vmap(one, (0, 0 if np.ndim(setting.mask) == 4 else None))(steps.tables, setting.mask)
+    ((leaves, structure),) = forms
+    stackable = all(isinstance(leaf, jax.Array) or np.isscalar(leaf) for leaf in leaves)
+    return steps._replace(tables=tables, read=read) if stackable else steps
+
+
 def _backup(
     agent: CountAgent,
     estimates: Estimates,
@@ -90,9 +121,7 @@ def _backup(
 ) -> Callable[[_Values, _Row, Array], tuple[_Values, Array, Any]]:
     mask_by_step = setting.mask is not None and setting.mask.ndim == 4
 
-    def prepare(pair: Pair, mask: Array | None) -> Any:
-        return agent.prepare(pair, dataclasses.replace(setting, mask=np.True_ if mask is None else mask))
-
+    prepare = functools.partial(_prepare, agent, setting)
     once = None if by_step or mask_by_step else prepare(estimates.pair, setting.mask)
 
     def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array, Any]:
@@ -114,8 +143,8 @@ def _backup(
             normal=row.noise,
         )
         mask = setting.available[index] if mask_by_step else setting.mask
-        prepared = prepare(now.pair, mask) if by_step or mask_by_step else once
-        given = prepared, moments(now, following, steps_left, extras)
+        prepared = now.prepared or (prepare(now.pair, mask) if by_step or mask_by_step else once,)
+        given = *prepared, moments(now, following, steps_left, extras)
         asked = rules.bracket_of(agent, *given), rules.report_of(agent, *given) if reports else None
         values, report = jax.tree.map(
             lambda x: jnp.broadcast_to(x, now.pair.visits.shape).astype(steps_left.dtype), asked

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.results.variables import ON_REQUEST, variables_of
+from euler_jax.results.variables import RECORDS, variables_of
 
 
 def test_confidence_band_is_students_interval():
@@ -130,7 +130,8 @@ def test_minus_one_is_absent_in_each_integer_array_of_a_result_and_a_number_else
     def mean(name):
         return ej.stats.confidence_band(xr.DataArray([-1, 3], dims="seed", name=name))["centre"].item()
 
-    integers = [name for name, v in variables_of(ON_REQUEST, leaps=True).items() if np.dtype(v.dtype).kind == "i"]
+    variables = variables_of(RECORDS, leaps=True, epsilons=1)
+    integers = [name for name, v in variables.items() if np.dtype(v.dtype).kind == "i"]
     assert np.isnan([mean(name) for name in integers]).all() and mean("mine") == 1
 
 

@@ -19,7 +19,6 @@ from euler_jax.agents import Agent, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.catalogue import is_built_in
 from euler_jax.engine import faults, overflow
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.rules import bracket_of
 from euler_jax.engine.state import Mode
 from euler_jax.engine.tables import Shape
 from euler_jax.mdp import MDP
@@ -86,7 +85,7 @@ def _formulas(
     upper, zero, extras = table(mean * (steps_left - 1)), table(0), _Extras(table, visits, episode, mean)
     moments: Any = {"upper_mean": upper, "upper_variance": zero, "lower_mean": zero, "lower_variance": zero}
     moments |= {"distance": upper, "steps_left": steps_left, "extras": extras}
-    return bracket_of(agent, agent.prepare(pair, setting), Moments(**moments)), agent.limits(steps_left, setting)
+    return agent.backup(agent.prepare(pair, setting), Moments(**moments)), agent.limits(steps_left, setting)
 
 
 @dataclasses.dataclass(frozen=True)

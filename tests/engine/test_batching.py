@@ -86,9 +86,9 @@ def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
             compiled.append(event)
 
     class Counted(Euler):
-        """A new class, for which nothing has been compiled. Each call tries it once, and `advance` traces it once."""
+        """A new class, for which nothing has been compiled. Each call checks it twice, and `advance` traces it once."""
 
-        @chex.assert_max_traces(n=3)
+        @chex.assert_max_traces(n=5)
         def prepare(self, pair, setting):
             return super().prepare(pair, setting)
 

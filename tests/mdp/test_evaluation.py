@@ -94,7 +94,7 @@ def test_a_square_table_with_two_readings_is_refused():
         (["left", "right"], "real numbers"),
         ([[0, 1], [0]], "rows of equal length"),
         (np.ma.array([0, 0], mask=[False, True]), "policy[1] is masked"),
-        ([np.ma.array([0, 0], mask=[False, True])] * 3, "policy[0, 1] is masked"),
+        ([np.ma.array([0, 0], mask=[False, True])] * 3, "policy[0][1] is masked"),
         (ej.solve(THREE_STEPS), "its .policy"),
         (xr.DataArray(np.zeros((2, 3, 2), int), dims=("seed", "step", "state")), ".isel(seed=0)"),
         (xr.DataArray(np.zeros((4, 2), int), dims=("step", "state")), "shape (4, 2)"),

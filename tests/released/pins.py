@@ -21,7 +21,7 @@ import euler_jax as ej
 from euler_jax.cli import app
 
 HERE = Path(__file__).parent
-MODULES = ("", ".agents", ".contracts", ".envs", ".mdp", ".plots", ".stats", ".sweep")
+MODULES = ("", ".agents", ".contracts", ".core", ".envs", ".mdp", ".plots", ".stats", ".sweep")
 
 
 def stored(name):

@@ -117,7 +117,7 @@ def test_another_process_finds_the_kernel_compiled(compiled, python):
     code = """
 import euler_jax as ej
 from euler_jax.compiler.targets import cpu
-del cpu._compile
+cpu._compile = None
 print(ej.simulate(ej.agents.Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum())
 """
     assert_allclose(float(python(code)), expected, rtol=0)

@@ -31,8 +31,8 @@ def records(duration: float) -> None:
 def stages(duration: float) -> None:
     """RiverSwim with its tables repeated for each step, against RiverSwim."""
     plain = river_swim()
-    by_step = (np.stack([table] * plain.horizon) for table in plain.to_arrays())
-    mdps = {"plain": plain, "staged": ej.MDP.from_arrays(*by_step, layout="HSAS", reward_noise="bernoulli")}
+    moves, rewards = (np.stack([table] * plain.horizon) for table in plain.to_arrays())
+    mdps = {"plain": plain, "staged": ej.MDP.from_arrays(moves, rewards, layout="HSAS", reward_noise="bernoulli")}
     header("RiverSwim", "stage-dependent, time against stationary")
     for backend in BACKENDS:
         row(backend, *_ratios({name: partial(euler, mdp, backend=backend) for name, mdp in mdps.items()}, duration))
@@ -48,7 +48,7 @@ def pure(duration: float) -> None:
             state = core.init(agent, model, seed, planned_episodes=episodes)
             return jax.lax.scan(lambda state, _: core.step(agent, model, state), state, length=episodes)[1].regret
 
-        return jax.vmap(run)(np.arange(RUNS))
+        return jax.vmap(run)(jax.numpy.arange(RUNS))
 
     header("RiverSwim, 1,024 runs", 'core.step, time against backend="jax"')
     runs = {"jax": partial(euler, river_swim(), backend="jax"), "core": lambda k: regrets(k).block_until_ready()}

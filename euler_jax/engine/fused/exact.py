@@ -104,9 +104,10 @@ def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value) -> Non
     readings.episode[row] = episode
     for rows, total in zip(readings.ledger, runs.ledger, strict=True):
         rows[row] = total.value
-    for rows, totals in zip(readings.thresholds or (), runs.records.thresholds or (), strict=True):
-        for index in totals.code.loop(*totals.shape):
-            rows[row, index] = totals[index]
+    if readings.thresholds is not None:
+        for rows, totals in zip(readings.thresholds, runs.records.thresholds, strict=True):
+            for index in totals.code.loop(*totals.shape):
+                rows[row, index] = totals[index]
     for rows, bound in zip(readings.bounds, runs.first, strict=True):
         rows[row] = dot(bound, tile.tables.start)
 

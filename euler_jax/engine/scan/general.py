@@ -41,7 +41,8 @@ def propose(
 ) -> tuple[Bracket, Array, Array]:
     """One run's bounds (NaN where it keeps none), its policy, and a `Cause` or 0 for each step and state."""
     proposal, wrapped = _proposed(agent, setting, memory, key)
-    step = _examined(*jax.tree.map(lambda table: table[..., None], (proposal, setting.mask)), setting)
+    in_a_lane, mask = jax.tree.map(lambda table: table[..., None], (proposal, setting.mask))
+    step = _examined(in_a_lane, mask, setting)
     bounds, policy, fault = jax.tree.map(lambda table: table[..., 0], (step.bounds, step.policy, step.fault))
     return bounds, policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
 

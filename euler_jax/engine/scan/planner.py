@@ -83,6 +83,10 @@ def planner(
     return lambda following, index: declared(*jax.tree.map(lambda table: table[index], plan))
 
 
+def _masks_by_step(setting: Setting) -> bool:
+    return setting.mask is not None and setting.mask.ndim == 4
+
+
 def _prepare(agent: CountAgent, setting: Setting, pair: Pair, mask: Array | None) -> Any:
     return agent.prepare(pair, dataclasses.replace(setting, mask=np.True_ if mask is None else mask))
 
@@ -105,7 +109,7 @@ def _worked_out(agent: CountAgent, steps: Steps, setting: Setting) -> Steps:
         prepared = structure.unflatten(next(arrays) if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
         return row[0]._replace(prepared=(prepared,))
 
-    tables = jax.vmap(one, (0, 0 if np.ndim(setting.mask) == 4 else None))(steps.tables, setting.mask)
+    tables = jax.vmap(one, (0, 0 if _masks_by_step(setting) else None))(steps.tables, setting.mask)
     ((leaves, structure),) = forms
     stackable = all(isinstance(leaf, jax.Array) or np.isscalar(leaf) for leaf in leaves)
     return steps._replace(tables=tables, read=read) if stackable else steps
@@ -119,8 +123,7 @@ def _backup(
     by_step: Steps | None,
     reports: bool,
 ) -> Callable[[_Values, _Row, Array], tuple[_Values, Array, Any]]:
-    mask_by_step = setting.mask is not None and setting.mask.ndim == 4
-
+    mask_by_step = _masks_by_step(setting)
     prepare = functools.partial(_prepare, agent, setting)
     once = None if by_step or mask_by_step else prepare(estimates.pair, setting.mask)
 
@@ -143,8 +146,8 @@ def _backup(
             normal=row.noise,
         )
         mask = setting.available[index] if mask_by_step else setting.mask
-        prepared = now.prepared or (prepare(now.pair, mask) if by_step or mask_by_step else once,)
-        given = *prepared, moments(now, following, steps_left, extras)
+        (prepared,) = now.prepared or (prepare(now.pair, mask) if by_step or mask_by_step else once,)
+        given = prepared, moments(now, following, steps_left, extras)
         asked = rules.bracket_of(agent, *given), rules.report_of(agent, *given) if reports else None
         values, report = jax.tree.map(
             lambda x: jnp.broadcast_to(x, now.pair.visits.shape).astype(steps_left.dtype), asked

@@ -10,6 +10,8 @@ import euler_jax as ej
 from benchmarks.measure import BACKENDS, RUNS, episodes_for, euler, header, river_swim, row, seconds
 from euler_jax import core
 
+_STAGED = ("euler", "ucbvi", "ucrl2", "mvp", "q_learning", "psrl")
+
 
 def _ratios(runs: Mapping[str, Callable[[int], object]], duration: float) -> list[str]:
     """Each one's time against the first's, for the same episodes. They take turns, and each has its best of five."""
@@ -33,9 +35,14 @@ def stages(duration: float) -> None:
     plain = river_swim()
     moves, rewards = (np.stack([table] * plain.horizon) for table in plain.to_arrays())
     mdps = {"plain": plain, "staged": ej.MDP.from_arrays(moves, rewards, layout="HSAS", reward_noise="bernoulli")}
-    header("RiverSwim", "stage-dependent, time against stationary")
-    for backend in BACKENDS:
-        row(backend, *_ratios({name: partial(euler, mdp, backend=backend) for name, mdp in mdps.items()}, duration))
+    header("RiverSwim, time with steps against stationary", *BACKENDS)
+    for agent in map(ej.agents.make, _STAGED):
+        cells = []
+        for backend in BACKENDS:
+            play = partial(ej.simulate, agent, seeds=RUNS, backend=backend, progress=False)
+            applies = backend == "jax" or isinstance(agent, ej.agents.CountAgent)
+            cells += _ratios({name: partial(play, mdp) for name, mdp in mdps.items()}, duration) if applies else [""]
+        row(agent.label, *cells)
 
 
 def pure(duration: float) -> None:

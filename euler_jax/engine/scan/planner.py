@@ -102,14 +102,15 @@ def _worked_out(agent: CountAgent, steps: Steps, setting: Setting) -> Steps:
         estimates = steps.read(row)
         leaves, structure = jax.tree.flatten(_prepare(agent, setting, estimates.pair, mask))
         forms.append((leaves, structure))
-        return estimates, [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+        return estimates._replace(steps=None), [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
 
     def read(row: Any) -> Estimates:
         arrays = iter(row[1])
         prepared = structure.unflatten(next(arrays) if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
         return row[0]._replace(prepared=(prepared,))
 
-    tables = jax.vmap(one, (0, 0 if _masks_by_step(setting) else None))(steps.tables, setting.mask)
+    axes = 0, 0 if _masks_by_step(setting) else None
+    tables = jax.vmap(one, axes, axis_size=setting.horizon)(steps.tables, setting.mask)
     ((leaves, structure),) = forms
     stackable = all(isinstance(leaf, jax.Array) or np.isscalar(leaf) for leaf in leaves)
     return steps._replace(tables=tables, read=read) if stackable else steps

@@ -5,7 +5,7 @@ The taint follows `where`, so an overflow in a branch that is not taken is no fa
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -95,7 +95,7 @@ def _apply(equation: JaxprEqn, inputs: list[Any], taints: list[Taint]) -> tuple[
     if _is_call(equation) and (is_risky or not is_clean):
         return _evaluate(_inner(equation)[0], inputs, taints)
     if name in _CONTROL and is_risky:
-        outputs, wrapped = _CONTROL[name](inputs, equation.params)
+        outputs, wrapped = _CONTROL[name](inputs, equation)
         return outputs, [_anywhere([wrapped, *taints])] * len(outputs)
     outputs = _bind(equation, inputs)
     taint = None if is_clean else _passed_on(equation, inputs, taints)
@@ -155,11 +155,18 @@ def _anywhere(taints: Iterable[Taint]) -> Taint:
 # A loop or a branch has one flag for all that it gives.
 
 
-def _scan(inputs: list[Any], options: Mapping[str, Any]) -> tuple[list[Any], Array]:
-    fixed, carried = options["num_consts"], options["num_carry"]
+def _scan(inputs: list[Any], equation: JaxprEqn) -> tuple[list[Any], Array]:
+    """What is scanned over, or stacked, has one more axis outside the body. Versions of JAX count those differently."""
+    options, (body,) = equation.params, _inner(equation)
+
+    def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        return sum(outer.aval.ndim == inner.ndim for outer, inner in zip(outside, inside, strict=True))
+
+    carried = whole(equation.outvars, body.out_avals)
+    fixed = whole(equation.invars, body.in_avals) - carried
 
     def step(carry: tuple[list[Any], Array], row: list[Any]) -> tuple[tuple[list[Any], Array], list[Any]]:
-        outputs, wrapped = _flagged(options["jaxpr"], [*inputs[:fixed], *carry[0], *row])
+        outputs, wrapped = _flagged(body, [*inputs[:fixed], *carry[0], *row])
         return (outputs[:carried], carry[1] | wrapped), outputs[carried:]
 
     first, rows = (inputs[fixed : fixed + carried], jnp.asarray(False)), inputs[fixed + carried :]
@@ -167,7 +174,8 @@ def _scan(inputs: list[Any], options: Mapping[str, Any]) -> tuple[list[Any], Arr
     return [*last, *stacked], wrapped
 
 
-def _while(inputs: list[Any], options: Mapping[str, Any]) -> tuple[list[Any], Array]:
+def _while(inputs: list[Any], equation: JaxprEqn) -> tuple[list[Any], Array]:
+    options = equation.params
     tested = options["cond_nconsts"]
     fixed = tested + options["body_nconsts"]
 
@@ -191,8 +199,8 @@ def _where_leading(chosen: Array, new: Array, old: Array) -> Array:
     return lax.select(lax.broadcast_in_dim(chosen, jnp.shape(new), range(chosen.ndim)), new, old)
 
 
-def _cond(inputs: list[Any], options: Mapping[str, Any]) -> tuple[list[Any], Array]:
-    return lax.switch(inputs[0], [functools.partial(_flagged, branch) for branch in options["branches"]], inputs[1:])
+def _cond(inputs: list[Any], equation: JaxprEqn) -> tuple[list[Any], Array]:
+    return lax.switch(inputs[0], [functools.partial(_flagged, branch) for branch in _inner(equation)], inputs[1:])
 
 
 _CONTROL = {"scan": _scan, "while": _while, "cond": _cond}

@@ -85,7 +85,7 @@ def test_published_bounds_close_in_on_the_optimal_value_and_never_cross_it(name)
 def test_orlc_certificates_cover_the_regret_of_their_episode(bonus):
     P, R = [[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.9, 0.1]]], [[0.3, 0.2], [0.9, 0.5]]
     mdp, ends = (
-        ej.MDP.from_arrays(P, R, 2, reward_noise="bernoulli"),
+        ej.MDP.from_arrays(P, R, 2, reward_noise="bernoulli", layout="SAS"),
         np.unique(np.geomspace(2, 40_000, 200).astype(int)),
     )
     result = ej.simulate(agents.ORLC(bonus=bonus), mdp, 40_000, 128, checkpoints=np.union1d(ends, ends - 1))

@@ -29,6 +29,7 @@ FORMULAS = {
     "scattered product": (lambda n: jnp.full(3, n).at[1].multiply(2), 2**30 - 1),
     "jit": (jax.jit(lambda n: jax.nn.relu(1.0 * n**2)), ROOT),
     "scan": (lambda n: lax.fori_loop(0, 3, lambda _, x: 2 * x, n), 2**28 - 1),
+    "scan of rows": (lambda n: lax.scan(lambda so_far, x: (so_far + x * n, so_far), 0, jnp.arange(4))[1], TOP // 6),
     "while": (lambda n: lax.fori_loop(0, n, lambda _, x: 2 * x, 1), 30),
     "mapped while": (lambda n: jax.vmap(lambda m: lax.fori_loop(0, m, lambda _, x: 2 * x, 1))(n * BOTH), 30),
     "cond": (lambda n: lax.cond(n > 0, lambda: n**2, lambda: n**9), ROOT),

@@ -182,7 +182,7 @@ def test_gaussian_rewards_have_the_sample_moments_of_normal_draws(simulate, leap
     first, before, last = (result.isel(episode=index) for index in range(3))
     mixture = lambda x: scipy.stats.norm.cdf(x[:, None], [1, 3], 2).mean(axis=1)  # noqa: E731
     assert scipy.stats.kstest(first["reward"], mixture).pvalue > 0.01 and not first["reward_variance"].any()
-    assert scipy.stats.kstest(before["mean_reward"], "norm", (2, (5 / 200) ** 0.5)).pvalue > 0.01
+    assert scipy.stats.kstest(before["mean_reward"], scipy.stats.norm(2, (5 / 200) ** 0.5).cdf).pvalue > 0.01
     # The fourth central moment is 1 + 6 * 4 + 3 * 16 = 73.
     assert before["reward_variance"].mean() == pytest.approx(5 * 199 / 200, abs=0.05)
     assert before["reward_variance"].std() == pytest.approx(((73 - 25) / 200) ** 0.5, rel=0.08)
@@ -200,7 +200,7 @@ def test_the_tallies_of_many_normal_draws_are_a_normal_and_an_independent_chi_sq
     if draws == 1:
         assert_allclose(spread, 0, atol=2e-3)
     else:
-        assert scipy.stats.kstest(spread, "chi2", (draws - 1,)).statistic < 0.015
+        assert scipy.stats.kstest(spread, scipy.stats.chi2(draws - 1).cdf).statistic < 0.015
         assert abs(np.corrcoef(total**2, spread)[0, 1]) < 0.03
 
 

@@ -179,7 +179,7 @@ def test_a_sweep_stops_at_ctrl_c_and_goes_on_to_the_cpus_bits(tmp_path):
 
 
 def test_a_nan_on_a_card_is_refused():
-    mdp = ej.MDP.from_arrays([[[0, 1], [1, 0]]] * 2, [[0.2, 0.4], [0.8, 0.6]], 3, name="two")
+    mdp = ej.MDP.from_arrays([[[0, 1], [1, 0]]] * 2, [[0.2, 0.4], [0.8, 0.6]], 3, name="two", layout="SAS")
     with cards(), pytest.raises(ej.InputError, match=r"episode 7 of seed 0 on two: .* NaN"):
         run(Spoilt(), mdp)
 

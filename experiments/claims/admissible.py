@@ -1,112 +1,154 @@
 """Theorem 2: with any admissible interval, regret follows that interval's own C* or C^pi."""
 
+import dataclasses
 import math
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.figure import Figure
+from jaxtyping import Array
 
 import euler_jax as ej
 from experiments.claims import horizon_free
-from experiments.harness import cast, figures, policies, scaling, symbols, wording
+from experiments.harness import cast, figures, policies, symbols, trials, wording
 from experiments.harness.experiment import Data, Experiment, Tables
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+from experiments.harness.trials import Level, Trial
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-IN_HORIZON, IN_CONSTANT = no_steeper_than(0), no_steeper_than(0.5)
-FAMILY = horizon_free.WALK
 _PLANS = 16
-PLAYERS = {
-    "bernstein": cast.EULER,
-    "freedman": cast.Player("Freedman", ej.agents.Euler(interval=cast.Freedman()), cast.look("#332288", (5, 1.5), "s")),
-    "wide": cast.Player(
-        "Freedman x 4", ej.agents.Euler(interval=cast.Freedman(slack=4)), cast.look("#999933", (1, 1), "D")
-    ),
-    "range": cast.UNIT_RANGE,
-}
-ADMISSIBLE = ("bernstein", "freedman", "wide")
+
+
+class Freedman(ej.agents.Interval):
+    """Freedman's inequality, widened by `slack`: 2 sqrt((e - 2) Var L / n) + H L / (n - 1).
+
+    For any rate up to 1 / H, a mean errs by at most (e - 2) rate Var + L / (rate n). This is that at its best rate.
+    """
+
+    slack: float = 1.0
+    _FACTOR: ClassVar[float] = 4 * (math.e - 2)
+
+    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+        return self.slack * jnp.sqrt(self._FACTOR * variance * log)
+
+    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+        return horizon * log / (visits - 1)
+
+    def constants(self, log: Array, horizon: int) -> ej.agents.Constants:
+        b_v = self.slack * jnp.sqrt(self._FACTOR * log)
+        return ej.agents.Constants(j=horizon * log, b_v=b_v, b_p=2 * horizon * b_v * jnp.sqrt(log))
+
+
+class Kinked(ej.agents.StrictBernstein):
+    """Bernstein's interval with 0.1 added to the deviation, or 3 times the deviation if that is less.
+
+    It is admissible and no multiple of a deviation, so its C* grows with H where the others' stands still.
+    """
+
+    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+        deviation = jnp.sqrt(variance)
+        return jnp.sqrt(2 * log) * (deviation + jnp.minimum(3 * deviation, 0.1))
+
+    def constants(self, log: Array, horizon: int) -> ej.agents.Constants:
+        j, b_v, b_p = super().constants(log, horizon)
+        return ej.agents.Constants(j, 4 * b_v, 4 * b_p)
+
+
+def player(label: str, interval: ej.agents.Interval, *look: Any) -> cast.Player:
+    return cast.Player(label, ej.agents.Euler(interval=interval), cast.look(*look))
+
+
+FAMILY = dataclasses.replace(
+    horizon_free.WALK,
+    about=f"{horizon_free.WALK.about}; the bound is sqrt(C S A T), with the lesser of the run's own C* and C^pi",
+    values=(4, 8, 16, 32),
+    quick=(4, 16),
+    seeds=128,
+)
+PLAYERS = (
+    player("strict Bernstein", ej.agents.StrictBernstein(), "#0072B2", (1, 0), "o"),
+    player("Freedman", Freedman(), "#332288", (5, 1.5), "s"),
+    player("Freedman x 4", Freedman(slack=4), "#999933", (1, 1), "D"),
+    player("kinked", Kinked(), "#44AA99", (4, 1.2, 1, 1.2), "^"),
+)
+TRIALS = tuple(Trial(FAMILY, Level(1.15), tilt=0.15, player=each) for each in PLAYERS)
+ALIKE = Rule(most=1.25)
 
 
 def constants(lab: Lab, agent: Any, mdp: ej.MDP) -> tuple[float, float]:
     """C* and C^pi (equations 127 and 128), as means over plans spread evenly through a few runs."""
     episodes, log = FAMILY.episodes, np.float64(symbols.logarithm(mdp, FAMILY.episodes))
     stops = [episodes * (2 * part + 1) // (2 * _PLANS) for part in range(_PLANS)]
-    result = lab.simulate(
-        {"agent": agent}, [mdp], episodes, range(8), checkpoints=stops, record="policy", leap=lab.leap
-    )
+    options = {"checkpoints": stops, "record": "policy", "leap": lab.leap}
+    result = lab.simulate({"agent": agent}, [mdp], episodes, range(8), **options)
     played, optimal = result["policy"].values.reshape(-1, mdp.horizon, mdp.states), ej.solve(mdp).values
-
-    def mean_square(policy: np.ndarray, values: np.ndarray) -> float:
-        g = np.asarray(agent.interval.leading(policies.variances(mdp, values), log, mdp.horizon), float)
-        return mdp.start @ policies.to_go(mdp, policy, g**2)[0] / mdp.horizon
-
-    each = [
-        (mean_square(policy, optimal), mean_square(policy, policies.policy_values(mdp, policy))) for policy in played
+    values = np.array([[optimal, policies.policy_values(mdp, policy)] for policy in played])
+    variances = np.array([[policies.variances(mdp, each) for each in both] for both in values])
+    squares = np.asarray(agent.interval.leading(variances, log, mdp.horizon), float) ** 2
+    totals = [
+        [mdp.start @ policies.to_go(mdp, policy, each)[0] for each in both]
+        for policy, both in zip(played, squares, strict=True)
     ]
-    return tuple(np.mean(each, axis=0))
+    return tuple(np.mean(totals, axis=0) / mdp.horizon)
+
+
+def with_theorem(lab: Lab, trial: Trial) -> Data:
+    """The trial, with Theorem 2's leading term for its bound. That holds L already, in g."""
+    data = trial.run(lab)
+    own = data[trial.key()]
+    mdps = [FAMILY.model(int(value), float(gap)) for value, gap in zip(own["x"], own["gap"], strict=True)]
+    c_star, c_pi = (
+        own["x"].copy(data=each) for each in np.transpose([constants(lab, trial.player.agent, m) for m in mdps])
+    )
+    steps = own["x"] * mdps[0].states * mdps[0].actions * FAMILY.episodes
+    found = xr.Dataset({"c_star": c_star, "c_pi": c_pi, "bound": (np.minimum(c_star, c_pi) * steps) ** 0.5})
+    return {key: sweep.assign(found.sel(x=sweep["x"]).data_vars) for key, sweep in data.items()}
 
 
 def run(lab: Lab) -> Data:
-    data = {}
-    for name, player in PLAYERS.items():
-        sweep = scaling.worst_regret(lab, player, FAMILY)
-        mdp = FAMILY.model(int(sweep["x"][-1]), float(sweep["gap"][-1]))
-        c_star, c_pi = constants(lab, player.agent, mdp)
-        steps = mdp.states * mdp.actions * mdp.horizon * FAMILY.episodes
-        data[name] = sweep.assign(c_star=c_star, c_pi=c_pi, theorem=math.sqrt(min(c_star, c_pi) * steps))
-    return data
+    return {key: sweep for trial in TRIALS for key, sweep in with_theorem(lab, trial).items()}
 
 
-def meets_assumptions(interval: ej.agents.Interval) -> bool:
+def meets_assumptions(interval: ej.agents.Interval, horizon: int) -> bool:
+    log = symbols.logarithm(FAMILY.model(horizon, 0), FAMILY.episodes)
     try:
-        ej.check_interval(interval)
+        ej.check_interval(interval, horizon=horizon, log=log)
     except ej.InputError:
         return False
     return True
 
 
-def _by_constant(data: Data) -> xr.DataArray:
-    """The regret of the admissible intervals at the largest H, against their C*."""
-    regret = xr.concat([data[name]["regret"].isel(x=-1, drop=True) for name in ADMISSIBLE], "c_star")
-    return regret.assign_coords(c_star=[float(data[name]["c_star"]) for name in ADMISSIBLE])
-
-
 def judge(data: Data) -> list[Check]:
-    failures = sum(not meets_assumptions(cast.Freedman(slack=slack)) for slack in (1, 4))
-    slope = Estimate.of(ej.stats.slope(_by_constant(data), "c_star"))
+    ours = [data[trial.key()] for trial in TRIALS]
+    horizons = ours[0]["x"].values.astype(int).tolist()
+
+    def failures(*players: cast.Player) -> Estimate:
+        intervals = [each.agent.options["interval"] for each in players]
+        return Estimate.exact(sum(not meets_assumptions(each, horizon) for each in intervals for horizon in horizons))
+
+    ratios = np.stack([trials.ratio(sweep)[:, -1] for sweep in ours])
+    spread = Estimate.of_resamples(ratios.max(axis=0) / ratios.min(axis=0))
+    apart = max(float(abs(sweep["c_pi"] / sweep["c_star"] - 1).max()) for sweep in ours)
     return [
-        *(scaling.slope_check(data[name], IN_HORIZON) for name in ADMISSIBLE),
-        scaling.control(data["range"], IN_HORIZON),
-        Check("the three intervals at the largest H: slope in C*", slope, IN_CONSTANT),
-        Check("Freedman intervals that fail equations 41 to 45", Estimate.exact(failures), Rule(most=0), Role.PREMISE),
-        scaling.grids_suffice(data),
+        *trials.judge(TRIALS, data),
+        Check("at the largest H, the highest of the four ratios over the lowest", spread, ALIKE),
+        Check("intervals and horizons that fail equations 41 to 45", failures(*PLAYERS), Rule(most=0), Role.PREMISE),
+        context("horizons at which Algorithm 1's own interval fails them", failures(cast.EULER)),
+        context("the largest relative difference of C^pi from C*", Estimate.exact(apart)),
     ]
 
 
-def draw(data: Data) -> list[Figure]:
-    figure, (horizon, constant) = figures.panels(2)
-    figures.sweeps(horizon, list(data.values()), 0)
-    for name, sweep in data.items():
-        mean, low, high = Estimate.of(ej.stats.confidence_band(sweep["regret"].isel(x=-1)))
-        constant.vlines(sweep["c_star"], low, high, color=PLAYERS[name].style["color"])
-        figures.dots(constant, [float(sweep["c_star"])], [mean], PLAYERS[name].style, label=PLAYERS[name].label)
-    regret = _by_constant(data)
-    figures.guide(constant, regret["c_star"], regret.mean("seed"), 0.5)
-    figures.label(constant, f"{FAMILY.name}, H = {data['range']['x'].values[-1]:g}", "C*", "worst-case regret")
-    figures.legend(constant, loc="lower right")
-    return [figure]
-
-
 def tabulate(data: Data) -> Tables:
-    rows = {}
-    for sweep in data.values():
-        regret = sweep["regret"].isel(x=-1).mean()
-        rows[sweep.attrs["label"]] = [*map(float, (sweep["c_star"], sweep["c_pi"], regret, regret / sweep["theorem"]))]
-    columns = ["C*", "C^pi", "regret", "regret / sqrt(min(C*, C^pi) S A T)"]
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).map(wording.number)
-    return {"At the largest H": table.reset_index(names="interval"), **scaling.ratios(data)}
+    rows = [
+        {"interval": sweep.attrs["label"]}
+        | {name: wording.numbers(sweep[part].values, "; ") for name, part in (("C*", "c_star"), ("C^pi", "c_pi"))}
+        | {"regret": wording.numbers(sweep["regret"].mean("seed").values, "; ")}
+        for sweep in (data[trial.key()] for trial in TRIALS)
+    ]
+    return {"At each H": pd.DataFrame(rows), **trials.tabulate(TRIALS, data)}
 
 
 EXPERIMENT = Experiment(
@@ -116,12 +158,18 @@ EXPERIMENT = Experiment(
     statement="With any interval that meets Assumptions 1 and 2, the leading term is sqrt(C S A T), where C is the "
     "mean square of the interval's coefficient g along the run, on V* (C*) or on the values of the policy played "
     "(C^pi).",
-    prediction="Bernstein's interval, Freedman's, and Freedman's made four times as wide all have slope 0 in H on the "
-    "single goal, and together slope 0.5 in C*. The range bonus is not admissible, and has slope 0.5 in H.",
-    limits="All three coefficients are multiples of a standard deviation. Assumptions 1 and 2 are checked numerically. "
-    "Algorithm 1's own B_p can fail Assumption 2, which touches only the lower-order term. Rewards have no noise.",
+    kind=Kind.BOUND,
+    prediction="For strict Bernstein, Freedman's interval, Freedman's made four times as wide, and one with a kink, "
+    "the ratio of regret to the interval's own term is level in H, and about the same for all four.",
+    margins="A ratio may grow 1.15 times over the factor 8 in H, which is less than the kinked interval's own term "
+    "grows. The four may differ by a factor 1.25, while their terms differ by a factor 4.8.",
+    control="Each interval with its bonus multiplied by H^0.15, which its C does not count.",
+    limits="Assumptions 1 and 2 are checked numerically, at each run's H and L. C* and C^pi are all but equal here. By "
+    "Lemma 14 they must be wherever regret per step is small, so these runs cannot tell the two apart. Rewards have no "
+    "noise.",
     run=run,
     judge=judge,
-    draw=draw,
+    draw=partial(figures.of_trials, TRIALS),
     tabulate=tabulate,
+    featured=True,
 )

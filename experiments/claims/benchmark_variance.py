@@ -10,11 +10,8 @@ import euler_jax as ej
 from experiments.harness import figures, wording
 from experiments.harness.experiment import Data, Experiment, Tables
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, context
+from experiments.harness.verdicts import Check, Estimate, Kind, context
 
-# A deviation is at most half of a range on any model, so "much smaller" is read as half of that, and "often" as on
-# half of the benchmarks.
-RULE = Rule(most=0.25)
 BENCHMARKS = ("mountain_car", "pinball", "taxi", "bottleneck", "inventory", "red_herring")
 _COLUMNS = {"deviation": "sqrt(Q*)", "phi": "Phi", "range": "range of V*", "horizon": "H"}
 
@@ -36,15 +33,15 @@ def run(lab: Lab) -> Data:
             {name: ej.envs.make(name) for name in BENCHMARKS},
             "The package's stand-ins for the six benchmarks, over all states and steps; exact.",
         ),
-        "hard": measure(hard, "As a control, the fork that keeps paying and the lower-bound tree, with H = 100."),
+        "hard": measure(hard, "For contrast, the fork that keeps paying and the lower-bound tree, with H = 100."),
     }
 
 
 def judge(data: Data) -> list[Check]:
     usual, hard = (data[name]["deviation"] / data[name]["range"] for name in ("benchmarks", "hard"))
     return [
-        Check("benchmarks: the median of sqrt(Q*) / range of V*", Estimate.exact(usual.median()), RULE),
-        Check("hard models: the same", Estimate.exact(hard.median()), RULE, Role.CONTROL),
+        context("benchmarks: the median of sqrt(Q*) / range of V*", Estimate.exact(usual.median())),
+        context("hard models: the same", Estimate.exact(hard.median())),
         context("benchmarks: its largest value", Estimate.exact(usual.max())),
     ]
 
@@ -52,9 +49,7 @@ def judge(data: Data) -> list[Check]:
 def draw(data: Data) -> list[Figure]:
     figure, (ax,) = figures.panels(width=6.4)
     both = xr.concat(list(data.values()), "model")
-    notes = xr.where(
-        both["model"].isin(data["hard"]["model"]), " (control)", xr.where(both["phi"], "", " (Q* = Phi = 0)")
-    )
+    notes = xr.where(both["model"].isin(data["hard"]["model"]), " (hard)", xr.where(both["phi"], "", " (Q* = Phi = 0)"))
     names = [name + note for name, note in zip(both["model"].values, notes.values, strict=True)]
     for (column, name), marker, fill in zip(_COLUMNS.items(), "os^|", ("0", "0.6", "1", "0"), strict=True):
         ax.plot(both[column], names, marker, color="0", markerfacecolor=fill, label=name)
@@ -74,9 +69,10 @@ EXPERIMENT = Experiment(
     title="The variance is small on benchmarks",
     place="Section 6.2",
     statement="On six common benchmarks, the environmental norm sqrt(Q*) is often far below the range of V*.",
-    prediction="The ratio is at most 1/4 on half of them or more. On the hardest models it is 1/2.",
+    kind=Kind.IDENTITY,
+    prediction="None that can be judged. The ratio is 1/2 on the hardest models, and 0 on a deterministic one.",
     limits="The paper cites measurements on models whose settings could not be recovered, so these are stand-ins. It "
-    "gives no threshold either, so the rule is this project's reading.",
+    "gives no threshold, and no agent runs, so there is no verdict.",
     run=run,
     judge=judge,
     draw=draw,

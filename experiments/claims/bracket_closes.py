@@ -2,20 +2,33 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jaxtyping import Array
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import cast, figures, policies, symbols
+from experiments.harness import cast, figures, policies, symbols, trials
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+from experiments.harness.resampling import resampled, slope
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-INEQUALITY, CLOSES = Rule(most=1), no_steeper_than(-0.5)
+INEQUALITY, CLOSES = Rule(most=symbols.DELTA), Rule.about(-0.5, 0.05)
 EPISODES, SETTLED = 10**12, 10**8
 RIVER = ej.envs.river_swim()
 TRAP = ej.envs.contextual_bandit(2, 2, 4, spread=0.25, trap=True, reward_noise="none")
+
+
+class Slow(ej.agents.Bernstein):
+    """Bernstein's interval with a further H sqrt(L) / n^0.4."""
+
+    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+        return super().lower_order(visits, log, horizon) + horizon * jnp.sqrt(log) * jnp.exp(-0.4 * jnp.log(visits))
+
+
+SLOW, WIDE = ej.agents.Euler(interval=Slow()), ej.agents.Euler(interval="hoeffding", bonus_scale=8)
 
 
 def allowed_width(mdp: ej.MDP, visits: np.ndarray, policy: np.ndarray) -> np.ndarray:
@@ -31,12 +44,13 @@ def allowed_width(mdp: ej.MDP, visits: np.ndarray, policy: np.ndarray) -> np.nda
     return policies.to_go(mdp, policy, costs)[:-1]
 
 
-def widths(lab: Lab, mdp: ej.MDP, about: str) -> xr.Dataset:
+def widths(lab: Lab, agent: ej.agents.Agent, mdp: ej.MDP, about: str) -> xr.Dataset:
     """A checkpoint just before each one gives the counts that its plan was made from."""
-    stops = [int(10 ** (half / 2)) for half in range(4, 25)]
+    stops = [int(10 ** (half / 2)) for half in range(4, 25, lab.size(1, 4))]
     options = {"checkpoints": [*stops, *(stop - 1 for stop in stops)], "leap": lab.leap}
     record = ["upper_values", "lower_values", "policy", "visits"]
-    result = lab.simulate({"euler": cast.EULER.agent}, [mdp], EPISODES, range(lab.seeds()), record=record, **options)
+    seeds = range(lab.seeds(96, 80))
+    result = lab.simulate({"agent": agent}, [mdp], EPISODES, seeds, record=record, **options)
     runs = result.isel(agent=0, instance=0)
     plans, counts = runs.isel(episode=slice(1, None, 2)), runs["visits"].values[:, ::2]
     width = plans["upper_values"] - plans["lower_values"]
@@ -46,48 +60,69 @@ def widths(lab: Lab, mdp: ej.MDP, about: str) -> xr.Dataset:
         "last_state": width.isel(step=0, state=-1, drop=True),
         "share": (width / np.reshape(allowed, width.shape)).max(["step", "state"]),
     }
-    setting = f"{about}: {len(stops)} plans in each of {lab.seeds()} runs of 10^12 episodes; leaping at {lab.leap:g}."
+    setting = f"{about}: {len(stops)} plans in each of {len(seeds)} runs of 10^12 episodes; leaping at {lab.leap:g}."
     return xr.Dataset(parts, attrs={"setting": setting})
 
 
 def run(lab: Lab) -> Data:
+    trap = "A bandit with a trap, S = 3 and H = 4"
     return {
-        "river": widths(lab, RIVER, "RiverSwim with S = 6 and H = 20"),
-        "trap": widths(lab, TRAP, "A bandit with a trap, S = 3 and H = 4"),
+        "river": widths(lab, cast.EULER.agent, RIVER, "RiverSwim with S = 6 and H = 20"),
+        "trap": widths(lab, cast.EULER.agent, TRAP, trap),
+        "slow": widths(lab, SLOW, TRAP, trap),
+        "wide": widths(lab, WIDE, TRAP, trap),
+        "uncorrected": widths(lab, cast.UNCORRECTED.agent, TRAP, trap),
     }
 
 
 def judge(data: Data) -> list[Check]:
-    def slope(model: str, part: str) -> Estimate:
-        return Estimate.of(ej.stats.slope(data[model][part].sel(episode=slice(SETTLED, None))))
+    def closing(name: str, part: str = "start", quantile: float | None = None) -> Estimate:
+        settled = data[name][part].sel(episode=slice(SETTLED, None))
+        return Estimate.of_resamples(slope(settled["episode"].values, resampled(settled, quantile)))
 
-    share = max(float(runs["share"].max()) for runs in data.values())
+    def exceeding(name: str) -> Estimate:
+        return Estimate.of(ej.stats.tail_probability(data[name]["share"].max("episode"), above=1))
+
+    checks, rival = [], cast.UNCORRECTED.label
+    for name, model in (("river", "RiverSwim"), ("trap", "bandit")):
+        checks += [
+            Check(f"{model}: slope of the width at the start, in k from 10^8", closing(name), CLOSES),
+            Check(f"the same for the {trials.QUANTILE:.0%} quantile", closing(name, quantile=trials.QUANTILE), CLOSES),
+            Check(f"{model}: share of runs in which some width exceeds the allowed", exceeding(name), INEQUALITY),
+        ]
+    ours = max(float(data[name]["share"].max()) for name in ("river", "trap"))
     return [
-        Check("the largest width / allowed, over all runs, plans, steps and states", Estimate.exact(share), INEQUALITY),
-        Check("RiverSwim, width at the start: slope in k from 10^8", slope("river", "start"), CLOSES),
-        Check("bandit, width at the start: the same", slope("trap", "start"), CLOSES),
-        Check("bandit, width in the trap: the same", slope("trap", "last_state"), CLOSES, Role.CONTROL),
+        *checks,
+        Check("bandit, a bonus in n^-0.4: the slope", closing("slow"), CLOSES, Role.CONTROL),
+        Check("bandit, 8 times the Hoeffding bonus: the share", exceeding("wide"), INEQUALITY, Role.CONTROL),
+        Check(f"bandit, {rival}: the slope", closing("uncorrected"), CLOSES, Role.RIVAL, rival),
+        Check(f"bandit, {rival}: the share", exceeding("uncorrected"), INEQUALITY, Role.RIVAL, rival),
+        context("EULER: the largest width / allowed", Estimate.exact(ours)),
+        context("8 times the Hoeffding bonus: the same", Estimate.exact(data["wide"]["share"].max())),
+        context("EULER, bandit: slope of the width in the trap", closing("trap", "last_state")),
     ]
 
 
 def draw(data: Data) -> list[Figure]:
     figure, (width, share) = figures.panels(2)
+    river, bandit = cast.EULER.style, cast.EULER.style | {"linestyle": "dashed", "marker": "s"}
     curves = [
-        (width, "river", "start", "RiverSwim, at the start", "solid", "o"),
-        (width, "trap", "start", "bandit, at the start", "dashed", "s"),
-        (width, "trap", "last_state", "bandit, in the trap", "dotted", "^"),
-        (share, "river", "share", "RiverSwim", "solid", "o"),
-        (share, "trap", "share", "bandit", "dashed", "s"),
+        (width, "river", "start", "RiverSwim", river),
+        (width, "trap", "start", "bandit", bandit),
+        (width, "slow", "start", "bandit, a bonus in $n^{-0.4}$", cast.look("#882255", (2, 2), "x")),
+        (share, "river", "share", "RiverSwim", river),
+        (share, "trap", "share", "bandit", bandit),
+        (share, "wide", "share", "bandit, 8 x Hoeffding", cast.HOEFFDING.style),
     ]
-    for ax, model, part, name, dashes, marker in curves:
-        style = cast.EULER.style | {"linestyle": dashes, "marker": marker, "markevery": 2}
-        figures.curve(ax, data[model]["episode"], ej.stats.confidence_band(data[model][part]), name, style)
+    for ax, model, part, name, style in curves:
+        band = ej.stats.confidence_band(data[model][part])
+        figures.curve(ax, data[model]["episode"], band, name, style, markevery=2)
     settled = data["trap"]["start"].sel(episode=slice(SETTLED, None)).mean("seed")
     figures.guide(width, settled["episode"], settled, -0.5)
     share.axhline(1, label="the proposition's limit", **figures.GUIDE)
-    for ax, quantity in ((width, "upper - lower, at the first step"), (share, "largest width / allowed, over (s, t)")):
+    for ax, quantity in ((width, "upper - lower, at the start"), (share, "largest width / allowed, over (s, t)")):
         figures.label(ax, "EULER", figures.LONG_RUN, quantity)
-        figures.legend(ax, loc="lower left")
+        figures.legend(ax)
     return [figure]
 
 
@@ -97,11 +132,15 @@ EXPERIMENT = Experiment(
     place="Proposition 5",
     statement="At each step and state, upper - lower is at most the expected sum, along the policy, of terms that fall "
     "like 1 / sqrt(n).",
+    kind=Kind.RATE,
     prediction="The inequality holds everywhere, and the width at the start has slope -0.5 in the episode k. In a trap "
     "that the policy has learnt to avoid, n stands still and the bracket stays open.",
-    limits="The proposition hides a constant, which is taken from its proof and leaves much room. Only the plans at "
-    "checkpoints are seen.",
+    margins="0.05 in the slope is a factor 1.6 over this range. The inequality may fail in a share delta of runs.",
+    control="A bonus that falls like n^-0.4, for the slope; and 8 times the Hoeffding bonus, for the inequality.",
+    limits="The proposition hides a constant, which is taken from its proof and leaves much room. Any bonus in "
+    "1 / sqrt(n) has this slope. Only the plans at checkpoints are seen.",
     run=run,
     judge=judge,
     draw=draw,
+    featured=True,
 )

@@ -1,5 +1,6 @@
 """Proposition 4: with probability 1 - delta, lower <= V* <= upper in every episode, step and state."""
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -7,32 +8,66 @@ import euler_jax as ej
 from experiments.harness import cast, figures, symbols, wording
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, context
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
 RULE = Rule(most=symbols.DELTA)
 CLOSED = Rule(most=0.5)  # of H. Bounds that stayed on their clips, 0 and H, could not break.
-SCALES = (1.0, 0.5, 0.3, 0.1, 0.03, 0.01)
+SCALES, CONTROL = (1.0, 0.5, 0.3, 0.2, 0.1), 0.2
 MODELS = {
-    "fork": ej.envs.fork(2, 3, keeps_paying=True),
-    "chain": ej.envs.chain(3, left_reward=0.1, reward_noise="bernoulli"),
-    "Garnet": ej.envs.garnet(3, 2, 2, 3, reward_noise="bernoulli"),
+    "fork, H = 3": ej.envs.fork(2, 3, keeps_paying=True),
+    "Garnet, H = 3": ej.envs.garnet(3, 2, 2, 3, reward_noise="bernoulli"),
+    "RiverSwim, H = 12": ej.envs.river_swim(3, 12, reward_noise="bernoulli"),
+    "fork, H = 32": ej.envs.fork(2, 32, keeps_paying=True),
 }
 
 
-def run(lab: Lab) -> Data:
+def margin(runs: xr.Dataset, mdp: ej.MDP) -> xr.DataArray:
+    """For each seed, the least distance of V* from a bound that is off its clip, as a share of the bracket's width.
+
+    It is 1/2 in the middle, and below 0 outside.
+    """
+    runs = runs.isel(step=slice(mdp.horizon), state=slice(mdp.states))
+    upper, lower = runs["upper_values"], runs["lower_values"]
+    optimal = xr.DataArray(ej.solve(mdp).values[:-1], dims=("step", "state"))
+    cap = xr.DataArray(np.arange(mdp.horizon, 0, -1), dims="step")
+    distance = xr.concat([(upper - optimal).where(upper < cap), (optimal - lower).where(lower > 0)], "side")
+    return (distance / (upper - lower)).min(["side", "episode", "step", "state"])
+
+
+def margins(lab: Lab, player: cast.Player, mdp: ej.MDP, episodes: int, seeds: range) -> xr.Dataset:
     """On the exact engine: leaping would miss a bound that broke between two plans."""
-    episodes, seeds = lab.size(50_000, 5000), range(lab.seeds(512, 128))
+    stops = np.unique(np.geomspace(10, episodes, 24).round().astype(int)).tolist()
+    options = {"checkpoints": stops, "record": ["upper_values", "lower_values"]}
+    runs = lab.simulate({"agent": player.agent}, [mdp], episodes, seeds, **options).isel(agent=0, instance=0)
+    width = (runs["upper"] - runs["lower"]).isel(episode=-1) / mdp.horizon
+    parts = {"first_violation": runs["first_violation"], "margin": margin(runs, mdp), "width": width}
+    return xr.Dataset({name: ("seed", part.values) for name, part in parts.items()})
 
-    def simulate(agents: dict[str, ej.agents.Agent], episodes: int, setting: str) -> xr.Dataset:
-        result = lab.simulate(agents, list(MODELS.values()), episodes, seeds, checkpoints=[episodes])
-        setting += f": {episodes:,} episodes and {len(seeds)} seeds, with no leaping."
-        return result.isel(episode=-1).assign_coords(instance=list(MODELS)).assign_attrs(setting=setting)
 
-    scaled: dict[str, ej.agents.Agent] = {f"{scale:g}": ej.agents.Euler(bonus_scale=scale) for scale in SCALES}
-    about = f"A fork, a chain and a Garnet with S = 3, A = 2 and H = 3, at bonus scales {wording.numbers(SCALES)}"
+def run(lab: Lab) -> Data:
+    episodes, seeds = lab.size(50_000, 5000), range(lab.seeds(256, 80))
+    names = lab.size(list(MODELS), list(MODELS)[:2])
+    mdps = [MODELS[name] for name in names]
+
+    def watched(player: cast.Player) -> xr.Dataset:
+        runs = xr.concat([margins(lab, player, mdp, episodes, seeds) for mdp in mdps], "instance")
+        about = f"{'; '.join(names)}; each with S = 3 and A = 2"
+        setting = f"{about}: {episodes:,} episodes and {len(seeds)} seeds, with no leaping. Margins are from 24 plans."
+        return runs.assign_coords(instance=names).assign_attrs(setting=setting)
+
+    def played(agents: dict[str, ej.agents.Agent], episodes: int, setting: str) -> xr.Dataset:
+        result = lab.simulate(agents, mdps, episodes, seeds[: lab.seeds(80, 80)], checkpoints=[episodes])
+        setting += f": {episodes:,} episodes and {result.sizes['seed']} seeds."
+        return result.isel(episode=-1).assign_coords(instance=names).assign_attrs(setting=setting)
+
+    scaled: dict[str, ej.agents.Agent] = {f"{scale:g}": ej.agents.Euler(bonus_scale=scale) for scale in SCALES[1:]}
     return {
-        "scaled": simulate(scaled, episodes, about).assign_coords(agent=list(SCALES)),
-        "printed": simulate({"printed": cast.PRINTED_CAP.agent}, 100, "The same with the printed cap").isel(agent=0),
+        "euler": watched(cast.EULER),
+        "uncorrected": watched(cast.UNCORRECTED),
+        "scaled": played(scaled, episodes, f"The same at bonus scales {wording.numbers(SCALES[1:])}").assign_coords(
+            agent=list(SCALES[1:])
+        ),
+        "printed": played({"printed": cast.PRINTED_CAP.agent}, 100, "The same with the printed cap").isel(agent=0),
     }
 
 
@@ -42,29 +77,46 @@ def broken(runs: xr.Dataset) -> xr.Dataset:
 
 
 def judge(data: Data) -> list[Check]:
-    runs, shares = data["scaled"].sel(agent=1.0), broken(data["scaled"])
-    width = ((runs["upper"] - runs["lower"]) / runs["horizon"]).max()
-    checks = [
-        Check(f"{name}: share of runs that ever break it", Estimate.of(shares.sel(agent=1.0, instance=name)), RULE)
-        for name in MODELS
-    ]
-    weakest, printed = shares.sel(agent=SCALES[-1], instance="Garnet"), broken(data["printed"]).sel(instance="Garnet")
-    failing = shares["agent"].where((shares["low"] > RULE.most).any("instance")).max()
+    def each(runs: xr.Dataset, label: str, role: Role) -> list[Check]:
+        shares = broken(runs)
+        return [
+            Check(
+                f"{label}, {name}: share of runs that ever break it",
+                Estimate.of(shares.sel(instance=name)),
+                RULE,
+                role,
+                label,
+            )
+            for name in shares["instance"].values
+        ]
+
     return [
-        *checks,
-        Check(f"Garnet, bonus scale {SCALES[-1]:g}: the same", Estimate.of(weakest), RULE, Role.CONTROL),
-        Check("Garnet, cap H - t: the same", Estimate.of(printed), RULE, Role.PRINTED),
-        Check("the widest final bracket at the start, over H", Estimate.exact(width), CLOSED, Role.PREMISE),
-        context("the largest scale that breaks the rule on some model", Estimate.exact(failing)),
+        *each(data["euler"], cast.EULER.label, Role.CLAIM),
+        *each(data["scaled"].sel(agent=CONTROL).isel(instance=[0]), f"bonus scale {CONTROL:g}", Role.CONTROL),
+        *each(data["uncorrected"], cast.UNCORRECTED.label, Role.RIVAL),
+        *each(data["printed"].isel(instance=[1]), "cap H - t", Role.PRINTED),
+        Check(
+            "the widest final bracket at the start, over H",
+            Estimate.exact(data["euler"]["width"].max()),
+            CLOSED,
+            Role.PREMISE,
+        ),
+        context("EULER: the least margin, as a share of the width", Estimate.exact(data["euler"]["margin"].min())),
+        context("no correction: the same", Estimate.exact(data["uncorrected"]["margin"].min())),
     ]
 
 
 def draw(data: Data) -> list[Figure]:
     figure, (ax,) = figures.panels()
-    shares = broken(data["scaled"])
-    for name, dashes, marker in zip(MODELS, ("solid", "dashed", "dotted"), "os^", strict=True):
-        style = cast.EULER.style | {"linestyle": dashes, "marker": marker}
-        figures.curve(ax, shares["agent"], shares.sel(instance=name), name, style)
+    shares = xr.concat(
+        [
+            broken(data["euler"]),
+            *(broken(data["scaled"].sel(agent=scale)).reset_coords(drop=True) for scale in SCALES[1:]),
+        ],
+        "scale",
+    )
+    for name, style in zip(shares["instance"].values, ej.plots.styles.spare_styles(len(MODELS)), strict=False):
+        figures.curve(ax, SCALES, shares.sel(instance=name), name, style)
     ax.axhline(symbols.DELTA, label=r"$\delta$", **figures.GUIDE)
     figures.label(
         ax, "EULER", "bonus scale (below 1 it has no guarantee)", "share of runs that ever break a bound", log="x"
@@ -79,10 +131,15 @@ EXPERIMENT = Experiment(
     title="The bounds bracket the optimal value",
     place="Proposition 4",
     statement="With probability at least 1 - delta, lower <= V* <= upper in every episode, at every step and state.",
-    prediction="At most a share delta = 0.05 of runs ever breaks a bound. A much smaller bonus breaks more, and so "
-    "does the printed cap H - t, which puts the last step's upper value at 0.",
-    limits="The models are small, so that the bounds leave their clips within the run. Intervals are Clopper-Pearson.",
+    kind=Kind.PROBABILITY,
+    prediction="At most a share delta = 0.05 of runs ever breaks a bound. The printed cap H - t breaks it in all, "
+    "since it puts the last step's upper value at 0.",
+    margins="The limit is delta itself.",
+    control=f"EULER with {CONTROL:g} times its bonus, on the short fork.",
+    limits="The models are small, so that the bounds leave their clips within the run. They do not need the "
+    "correction; the study `correction` has one that does. Intervals are Clopper-Pearson.",
     run=run,
     judge=judge,
     draw=draw,
+    featured=True,
 )

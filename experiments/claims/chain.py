@@ -1,8 +1,8 @@
 """Section 6.2 and appendix A.1: the chain, which defeats dithering, is easy for EULER."""
 
-import dataclasses
 import functools
 import math
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -10,13 +10,16 @@ from matplotlib.figure import Figure
 from scipy import optimize
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling, wording
+from experiments.harness import cast, figures, scaling, trials, wording
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, context, no_steeper_than
+from experiments.harness.resampling import gradient, resampled, slope
+from experiments.harness.trials import Rate, Trial
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-VARIANCE, WORST_CASE = no_steeper_than(-1), no_steeper_than(0.5)
-POLYNOMIAL = no_steeper_than(4)  # Theorem 1's lower-order term at S = H = N
+VARIANCE = Rule.about(-1, 0.1)
+EXPONENTIAL = Rule.about(math.log(2), 0.2)  # a walk at random goes right N times in a row once in about 2^N episodes
+LONGEST_WAIT = 2**40
 
 
 @functools.cache
@@ -36,15 +39,16 @@ CONTESTED = scaling.Family(
     name="chain with a reward on the left",
     about="The chain, whose reward on the left is gap / N more than would make both ways equal",
     dial="N",
-    values=(4, 8, 16, 32),
+    values=(8, 16, 32),
+    quick=(8, 16),
     model=lambda length, gap: ej.envs.chain(length, left_reward=even_reward(length) + gap / length),
     term="variance",
-    widest=lambda length: 2**-6,
+    episodes=10**14,
+    seeds=64,
+    widest=lambda length: 2**-12,
     narrowest=lambda episodes: 2 / math.sqrt(episodes),
 )
-PLAIN = dataclasses.replace(
-    CONTESTED, name="chain", about="The paper's chain", model=lambda length, gap: ej.envs.chain(length)
-)
+TRIALS = (Trial(CONTESTED, Rate(0.5, 0.1), tilt=0.2, rivals=[cast.UNCORRECTED]),)
 
 
 def variances() -> xr.Dataset:
@@ -56,62 +60,59 @@ def variances() -> xr.Dataset:
 
 
 def first_reward(lab: Lab, player: cast.Player) -> xr.Dataset:
-    """The first checkpoint by which a run has been paid, or its length if it never was."""
-    lengths, stops = PLAIN.settings(lab), [2**power for power in range(41)]
-    mdps = [PLAIN.model(length, None) for length in lengths]
-    options = {"checkpoints": stops, "record": "reward", "leap": lab.leap}
-    result = lab.simulate({"agent": player.agent}, mdps, stops[-1], range(lab.seeds()), **options).isel(agent=0)
-    wait = result["episode"].where(result["reward"] > 0, stops[-1]).min("episode").transpose("instance", "seed")
-    setting = f"The wait for a first reward on the paper's chain, rounded up to a power of 2; {lab.seeds()} seeds."
-    attrs = {"label": player.label, "style": player.style, "setting": setting}
-    return xr.Dataset({"wait": (("x", "seed"), wait.values.astype(float))}, {"x": list(lengths)}, attrs)
+    """The first checkpoint by which a run has been paid, or the last if it never was."""
+    lengths, seeds = lab.size((12, 16, 24, 32), (8, 16)), range(lab.seeds(32, 16))
+    stops = sorted({round(2 ** (half / 2)) for half in range(2 * LONGEST_WAIT.bit_length() - 1)})
+    options = {"checkpoints": stops, "record": "reward", "leap": lab.trial_leap}
+    mdps = [ej.envs.chain(length) for length in lengths]
+    result = lab.simulate({"agent": player.agent}, mdps, LONGEST_WAIT, seeds, **options).isel(agent=0)
+    paid = (result["reward"] > 0).transpose("instance", "seed", "episode")
+    wait = result["episode"].where(paid, LONGEST_WAIT).min("episode").transpose("instance", "seed")
+    setting = (
+        f"The wait for a first reward on the paper's chain, rounded up to a power of sqrt(2) and cut off at 2^40. "
+        f"N = {wording.numbers(lengths)}; {len(seeds)} seeds; leaping at {lab.trial_leap:g}."
+    )
+    parts = {"wait": (("x", "seed"), wait.values.astype(float)), "cut_off": int((~paid.any("episode")).sum())}
+    return xr.Dataset(parts, {"x": list(lengths)}, {"label": player.label, "style": player.style, "setting": setting})
 
 
 def run(lab: Lab) -> Data:
-    return {
-        "variances": variances(),
-        "euler": scaling.worst_regret(lab, cast.EULER, CONTESTED),
-        "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, CONTESTED),
-        "fixed": scaling.fixed_regret(lab, cast.EULER, PLAIN),
-        "fixed_hoeffding": scaling.fixed_regret(lab, cast.HOEFFDING, PLAIN),
-        "wait": first_reward(lab, cast.EULER),
-        "greedy_wait": first_reward(lab, cast.EPSILON_GREEDY),
-    }
+    waits = {"wait": first_reward(lab, cast.EULER), "greedy_wait": first_reward(lab, cast.EPSILON_GREEDY)}
+    return {"variances": variances(), **trials.run(TRIALS, lab), **waits}
 
 
 def judge(data: Data) -> list[Check]:
-    exact = data["variances"]
-    slope = np.polyfit(np.log(exact["x"]), np.log(exact["all"]), 1)[0]
-    wait, greedy_wait = (Estimate.of(ej.stats.slope(data[name]["wait"], "x")) for name in ("wait", "greedy_wait"))
+    exact, waits = data["variances"], (data["greedy_wait"], data["wait"])
+    greedy, ours = (
+        Estimate.of_resamples(gradient(each["x"].values, resampled(np.log(each["wait"])))) for each in waits
+    )  # type: ignore[arg-type]
+    cut_off = Estimate.exact(sum(int(each["cut_off"]) for each in waits))
     return [
-        Check("Q* over all states: slope in N", Estimate.exact(slope), VARIANCE),
+        Check(
+            "Q* over all states: slope in N", Estimate.exact(slope(exact["x"].values, exact["all"].values)), VARIANCE
+        ),
         context("the largest N Q* over all states", Estimate.exact((exact["x"] * exact["all"]).max())),
         context("the largest N Q* over reachable states", Estimate.exact((exact["x"] * exact["reachable"]).max())),
-        scaling.slope_check(data["euler"], WORST_CASE),
-        scaling.control(data["hoeffding"], WORST_CASE),
-        scaling.slope_check(data["fixed"], POLYNOMIAL),
-        scaling.slope_check(data["fixed_hoeffding"]),
-        Check("EULER, wait for a first reward: slope in N", wait, POLYNOMIAL),
-        Check("epsilon-greedy, the same", greedy_wait, POLYNOMIAL, Role.CONTROL),
-        scaling.grids_suffice(data),
+        *trials.judge(TRIALS, data),
+        Check("epsilon-greedy: the rise of ln(wait) with each state", greedy, EXPONENTIAL),
+        Check("EULER: the same", ours, EXPONENTIAL, Role.CONTROL),
+        Check("waits that were cut off", cut_off, Rule(most=0), Role.PREMISE),
     ]
 
 
 def draw(data: Data) -> list[Figure]:
-    figure, (variance, worst, fixed, wait) = figures.panels(2, 2)
+    figure, (variance, worst, wait) = figures.panels(3)
     exact = data["variances"]
     variance.plot(exact["x"], exact["all"], "s--", color="0", label="all states")
     variance.plot(exact["x"], exact["reachable"], "o-", color="0", label="reachable states")
     figures.guide(variance, exact["x"], exact["reachable"], -1)
-    figures.sweeps(worst, [data["euler"], data["hoeffding"]], 0.5)
-    figures.sweeps(fixed, [data["fixed"], data["fixed_hoeffding"]], 4, name="lower-order term")
+    figures.trial(worst, TRIALS[0], data)
     for part in (data["wait"], data["greedy_wait"]):
-        figures.curve(wait, part["x"], ej.stats.confidence_band(part["wait"]), part.attrs["label"], part.attrs["style"])
-    for ax, part, quantity in (
-        (variance, exact, "largest variance Q*"),
-        (wait, data["wait"], "episodes to a first reward"),
-    ):
-        figures.label(ax, PLAIN.name, figures.DIALS["N"], quantity)
+        band = figures.band_of(np.exp(resampled(np.log(part["wait"]))))  # type: ignore[arg-type]
+        figures.curve(wait, part["x"], band, part.attrs["label"], part.attrs["style"])
+    figures.label(variance, "chain", figures.DIALS["N"], "largest variance Q*")
+    figures.label(wait, "chain", figures.DIALS["N"], "episodes to a first reward, geometric mean", log="y")
+    for ax, part in ((variance, exact), (wait, data["wait"])):
         figures.ticks(ax, part["x"])
         figures.legend(ax)
     return [figure]
@@ -123,12 +124,17 @@ EXPERIMENT = Experiment(
     place="Section 6.2, appendix A.1",
     statement="On the chain of length N, Q* is of order 1 / N, so the leading term is sqrt(N A K) where the worst case "
     "has sqrt(N^3 A K). Epsilon-greedy needs a time exponential in N.",
-    prediction="Slopes in N of -1 for Q* and 0.5 for the worst case over a reward on the left, which the Hoeffding "
-    "bonus exceeds. The plain chain shows only the lower-order term, N^4, which epsilon-greedy's wait outgrows.",
+    kind=Kind.RATE,
+    prediction="Slopes in N of -1 for Q*, and 0.5 for the worst case over a reward on the left. Epsilon-greedy's wait "
+    "for a first reward doubles with each state, so its logarithm rises by 0.69.",
+    margins="A slope may miss by 0.1, a fifth of the way to the next half power. The rise may miss by 0.2, which still "
+    "excludes every power of N up to the ninth over this range.",
+    control="EULER with its bonus multiplied by N^0.2; and EULER's own wait, which must not look exponential.",
     limits="Equation 17's 1 / N holds as it stands only over reachable states; over all, it needs a constant. The "
     "paper does not say where a failed move leads. Here it goes back one state.",
     run=run,
     judge=judge,
     draw=draw,
-    tabulate=scaling.ratios,
+    tabulate=partial(trials.tabulate, TRIALS),
+    featured=True,
 )

@@ -1,67 +1,101 @@
 """Section 6.3 and appendix A.2: on a contextual bandit, EULER has a bandit's regret."""
 
-import dataclasses
 import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling
+from experiments.harness import cast, figures, models, scaling, trials
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+from experiments.harness.trials import Level, Trial
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
-RANGE, ROOT = Rule(most=1), no_steeper_than(0.5)
+RANGE, NEAR_THE_BANDITS = Rule(most=1), Rule(most=1.8)
 
-OVER_HORIZON = scaling.Family(
-    name="contextual bandit",
-    about="Three uniform contexts with two Bernoulli arms",
-    dial="H",
-    values=(2, 4, 8, 16),
-    model=lambda horizon, gap: ej.envs.contextual_bandit(3, 2, horizon, gap=gap),
-    term="variance",
-    narrowest=lambda episodes: 0.25 / math.sqrt(episodes),
+
+class BernsteinUCB(ej.agents.Euler):
+    """Knows that it faces a bandit: in each context it plays the highest mean reward + EULER's own b_r."""
+
+    has_lower = has_upper = False
+
+    def backup(self, prepared: Any, following: ej.agents.Moments) -> ej.agents.Bracket:
+        index = prepared.mean_reward + prepared.terms["reward"]
+        return ej.agents.Bracket.up_to(jnp.where(jnp.isinf(prepared.fixed_bonus), jnp.inf, index))
+
+
+def model(gap: float, *, states: int = 2, actions: int = 2, horizon: int = 2, rarity: float = 1) -> ej.MDP:
+    """Half of the contexts pay about 1/4 and half 3/4. The first is `rarity` times as likely as the last.
+
+    A rarer context has a wider gap, so that all are hard at once.
+    """
+    shares = np.geomspace(rarity, 1, states)
+    gaps = np.minimum(gap * np.sqrt(rarity / shares), 0.25)
+    means = 0.25 + 0.5 * (np.arange(states) % 2)[:, None] + np.outer(gaps, np.arange(actions) == actions - 1)
+    return models.bandit(means, shares / shares.sum(), horizon)
+
+
+def family(dial: str, argument: str, values: Sequence[float], **fixed: int) -> scaling.Family:
+    sizes = {"states": 2, "actions": 2, "horizon": 2} | fixed
+    held = ", ".join(f"{name[0].upper()} = {size}" for name, size in sizes.items() if name != argument)
+    return scaling.Family(
+        name=f"bandit, {held}",
+        about=f"Contexts with Bernoulli arms of mean about 1/4 or 3/4, and {held}; the bound is Bernstein UCB's regret",
+        dial=dial,
+        values=values,
+        model=lambda value, gap: model(gap, **fixed, **{argument: value}),
+        term="variance",
+        seeds=128,
+        widest=lambda value: 0.25,
+        narrowest=lambda episodes: 0.1 / math.sqrt(episodes),
+    )
+
+
+KNOWS = cast.Player("Bernstein UCB", BernsteinUCB(), cast.look("#332288", (5, 1.5), "s"))
+LEVEL = Level(1.25)
+TRIALS = (
+    Trial(family("H", "horizon", (2, 8, 32)), LEVEL, tilt=0.15, rivals=cast.RIVALS),
+    Trial(family("S", "states", (2, 4, 8)), LEVEL, tilt=0.3),
+    Trial(family("A", "actions", (2, 4, 8)), LEVEL, tilt=0.3),
+    Trial(family("rarity", "rarity", (1, 100, 10_000), states=4), LEVEL, tilt=0.1),
 )
-OVER_STATES = dataclasses.replace(
-    OVER_HORIZON,
-    about="Uniform contexts with two Bernoulli arms, and H = 2",
-    dial="S",
-    values=(2, 3, 5, 8),
-    model=lambda states, gap: ej.envs.contextual_bandit(states, 2, 2, gap=gap),
-)
 
 
-def value_ranges(count: int) -> xr.Dataset:
-    """Pairs of models with the same rewards. In the first, every pair has the same distribution of successors."""
-    rng, ranges = np.random.default_rng(0), []
-    for _ in range(count):
-        rows, rewards = rng.dirichlet(np.full(6, 0.2), (6, 2)), rng.random((6, 2)) ** 3
-        models = (ej.MDP.from_arrays(each, rewards, 20) for each in (np.broadcast_to(rows[0, 0], rows.shape), rows))
-        ranges.append([ej.hardness(mdp).value_range for mdp in models])
-    bandit, general = np.transpose(ranges)
-    setting = f"{count:,} random bandits with S = 6, A = 2 and H = 20, and as many MDPs with their rewards; exact."
-    return xr.Dataset({"bandit": ("model", bandit), "general": ("model", general)}, attrs={"setting": setting})
+def value_ranges(lab: Lab) -> xr.Dataset:
+    count, rng = lab.size(500, 100), lab.generator()
+    bandits = (models.bandit(rng.random((6, 2)) ** 3, rng.dirichlet(np.full(6, 0.2)), 20) for _ in range(count))
+    setting = f"{count:,} random bandits with S = 6, A = 2 and H = 20; exact."
+    return xr.Dataset(
+        {"range": ("model", [ej.hardness(mdp).value_range for mdp in bandits])}, attrs={"setting": setting}
+    )
 
 
 def run(lab: Lab) -> Data:
-    return {
-        "ranges": value_ranges(lab.size(500, 100)),
-        "euler": scaling.worst_regret(lab, cast.EULER, OVER_HORIZON),
-        "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, OVER_HORIZON),
-        "states": scaling.worst_regret(lab, cast.EULER, OVER_STATES),
-    }
+    """Each agent has its own worst gap."""
+    data = {}
+    for trial in TRIALS:
+        theirs = scaling.worst_regret(lab, KNOWS, trial.family).assign_attrs(setting="")
+        data |= {key: sweep.assign(bound=theirs["regret"].sel(x=sweep["x"])) for key, sweep in trial.run(lab).items()}
+        data[f"{KNOWS.label}, {trial.family.dial}"] = theirs
+    first = TRIALS[0].family.only(TRIALS[0].family.values[0])
+    told = scaling.worst_regret(lab, cast.UNIT_RANGE, first).assign_attrs(setting="")
+    told["bound"] = data[f"{KNOWS.label}, {first.dial}"]["regret"].sel(x=told["x"])
+    return data | {"range bonus": told, "ranges": value_ranges(lab)}
 
 
 def judge(data: Data) -> list[Check]:
-    largest = data["ranges"].max()
+    ours = np.hstack([trials.ratio(data[trial.key()]) for trial in TRIALS]).max(axis=1)
+    told = trials.ratio(data["range bonus"])[:, 0]
     return [
-        Check("random bandits: the largest range of V*", Estimate.exact(largest["bandit"]), RANGE),
-        Check("random MDPs: the same", Estimate.exact(largest["general"]), RANGE, Role.CONTROL),
-        scaling.slope_check(data["euler"], ROOT),
-        scaling.control(data["hoeffding"], ROOT),
-        scaling.slope_check(data["states"], ROOT),
-        scaling.grids_suffice(data),
+        Check("EULER: the largest ratio to Bernstein UCB, at any point", Estimate.of_resamples(ours), NEAR_THE_BANDITS),
+        Check("range bonus: the ratio at the first point", Estimate.of_resamples(told), NEAR_THE_BANDITS, Role.CONTROL),
+        *trials.judge(TRIALS, data),
+        Check("algebra: the largest range of V*", Estimate.exact(data["ranges"]["range"].max()), RANGE, Role.PREMISE),
     ]
 
 
@@ -71,10 +105,19 @@ EXPERIMENT = Experiment(
     place="Section 6.3, appendix A.2",
     statement="If the next state ignores the state and the action, V* has a range of at most 1, and the leading term "
     "is sqrt(S A T), as for an agent that knows that it faces a bandit.",
-    prediction="Slopes of 0.5 in H, from T = K H, and 0.5 in S. The Hoeffding bonus has slope 1.5 in H.",
-    limits="The contexts are equally likely, so rare ones are not tried. A is not varied.",
+    kind=Kind.BOUND,
+    prediction="EULER's regret stays within a constant of that of a Bernstein UCB for each context, as H, S and A grow "
+    "and as contexts become rare. The constant is about 1.58, since EULER adds the deviation of the next context's "
+    "value, 0.25, to that of the reward, 0.43.",
+    margins="The ratio may reach 1.8, between that 1.58 and the 2.15 of a bonus from the range of V*. It may grow 1.25 "
+    "times along each sweep, where a further root would at least double it.",
+    control="The range bonus, which is told that values lie in [0, 1]; and EULER with its bonus multiplied by H^0.15, "
+    "S^0.3, A^0.3 or rarity^0.1.",
+    limits="The range of V* is algebra, so it is a premise and no evidence. The last three sweeps have H = 2, so half "
+    "of their steps have no next context.",
     run=run,
     judge=judge,
-    draw=lambda data: [figures.side_by_side(([data["euler"], data["hoeffding"]], 0.5), ([data["states"]], 0.5))],
-    tabulate=scaling.ratios,
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, TRIALS),
+    featured=True,
 )

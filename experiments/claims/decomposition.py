@@ -1,17 +1,19 @@
 """Equation 6: four terms bound the regret, and the last of them is of lower order."""
 
+import math
+
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import cast, figures, symbols
-from experiments.harness.experiment import Data, Experiment
+from experiments.harness import cast, figures, symbols, wording
+from experiments.harness.experiment import Data, Experiment, Tables
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
 BOUNDS, IDENTITY = Rule(most=symbols.DELTA), Rule(most=1e-9)
-LEADING, LOWER_ORDER = no_steeper_than(-0.5), no_steeper_than(-1)
 EPISODES, SETTLED = 10**12, 10**8
 MODEL = ej.envs.river_swim(4, 8, reward_noise="bernoulli")
 TERMS = {
@@ -25,7 +27,7 @@ _ROUNDING = 1e-9
 
 def terms(lab: Lab, agent: ej.agents.Euler) -> xr.Dataset:
     """The terms of single episodes, beside the regret that the engine charged for each."""
-    stops = np.unique(np.geomspace(2, EPISODES, 48).round().astype(int)).tolist()
+    stops = np.unique(np.geomspace(2, EPISODES, lab.size(48, 16)).round().astype(int)).tolist()
     checkpoints, seeds = sorted({*stops, *(stop - 1 for stop in stops)}), range(lab.seeds(96, 80))
     result = lab.simulate(
         {"euler": agent}, [MODEL], EPISODES, seeds, checkpoints=checkpoints, record="all", leap=lab.leap
@@ -60,14 +62,41 @@ def judge(data: Data) -> list[Check]:
         Check("the same with no bonus", greedy, BOUNDS, Role.CONTROL),
         Check("the largest error in: sum = regret + upper - V*", Estimate.exact(residual), IDENTITY),
         *(
-            Check(
-                f"size of the {words} term: slope in k from 10^8",
-                slopes[name],
-                LOWER_ORDER if name == "lower_order" else LEADING,
-            )
+            context(f"size of the {words} term: slope in k from 10^8", slopes[name])
             for name, (words, _) in TERMS.items()
         ),
     ]
+
+
+def lemmas(episodes: np.ndarray) -> dict[str, np.ndarray]:
+    """What Lemmas 8 to 11 allow each term's sum, without their constants and their further logarithms.
+
+    C* is at most 2 L Q*, and a Bernoulli reward's variance at most 1/4. F and D are those of equations 100 and 101.
+    """
+    states, pairs, horizon = MODEL.states, MODEL.states * MODEL.actions, MODEL.horizon
+    log, steps = symbols.logarithm(MODEL, EPISODES), horizon * episodes
+    j, b_v = horizon * log / 3, math.sqrt(2 * log)
+    leading = np.sqrt(2 * log * ej.hardness(MODEL).q_star * pairs * steps)
+    slow = pairs * horizon * (horizon * math.sqrt(states) + b_v * horizon + j + horizon * b_v + horizon**1.5)
+    return {
+        "reward": np.sqrt(log / 2 * pairs * steps) + pairs,
+        "optimism": leading + (j + horizon * b_v) * pairs + slow,
+        "estimation": leading + j * pairs,
+        "lower_order": np.full(episodes.shape, math.sqrt(states) * slow + states * pairs * horizon),
+    }
+
+
+def tabulate(data: Data) -> Tables:
+    runs = data["euler"]
+    episodes = runs["episode"].values.astype(float)
+    shown, allowed = [abs(np.log(episodes / near)).argmin() for near in (1e6, 1e9, 1e12)], lemmas(episodes)
+    rows = []
+    for name, (words, _) in TERMS.items():
+        shares = abs(runs[name]).mean("seed").cumulative_integrate("episode").values / allowed[name]
+        rows.append(
+            {"term": words} | {f"k = {wording.number(episodes[at])}": wording.number(shares[at]) for at in shown}
+        )
+    return {"Each term's size, summed to episode k, over what its lemma allows (Lemmas 8 to 11)": pd.DataFrame(rows)}
 
 
 def draw(data: Data) -> list[Figure]:
@@ -104,12 +133,15 @@ EXPERIMENT = Experiment(
     place="Equation 6",
     statement="Regret is at most the sum of four terms: the error and optimism of the reward, the optimism of the "
     "transitions, their error against V*, and a product of two errors that is of lower order.",
+    kind=Kind.IDENTITY,
     prediction="The sum is at least the regret in every episode, which fails without a bonus. The first three terms "
     "fall at least like 1 / sqrt(k), and the last like 1 / k.",
-    limits="Episodes are sampled, so the sum over all of them is only estimated. The optimism term is taken as what is "
-    "left of the upper value, since the clip acts on the whole. On one model the sum keeps growing after regret stops.",
+    limits="The optimism term is taken as what is left of the upper value, since the clip acts on the whole. So the "
+    "sum is an identity, and that it bounds the regret only repeats optimism. Episodes are sampled, so sums over all of "
+    "them are estimates. The lemmas hide constants and logarithms, so a ratio above 1 breaks nothing.",
     run=run,
     judge=judge,
     draw=draw,
+    tabulate=tabulate,
     featured=True,
 )

@@ -1,25 +1,23 @@
 """Propositions 1 and 7: on a deterministic MDP, regret is logarithmic in K and of order S A H^2."""
 
 import dataclasses
-
-from matplotlib.figure import Figure
+from functools import partial
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling
-from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, no_steeper_than
-
-IN_EPISODES, IN_HORIZON, IN_STATES = no_steeper_than(0), no_steeper_than(2), no_steeper_than(1)
+from experiments.harness import cast, figures, scaling, trials
+from experiments.harness.experiment import Experiment
+from experiments.harness.trials import Level, Trial
+from experiments.harness.verdicts import Kind
 
 OVER_EPISODES = scaling.Family(
     name="deterministic, S = 4, H = 8",
     about="Random deterministic models with S = 4, A = 2 and H = 8",
     dial=scaling.EPISODES,
     values=(1e6, 1e8, 1e10, 1e12),
-    quick=(1e8, 1e12),
     model=lambda episodes, gap, seed=0: ej.envs.deterministic(4, 2, 8, gap=gap, seed=seed),
     term="deterministic",
+    logarithms=1,
+    seeds=64,
     widest=lambda value: 1,
     narrowest=lambda episodes: 1 / episodes,  # a bonus of 1 / n leaves regret level over all wider gaps
     ratio=4,
@@ -31,7 +29,7 @@ OVER_HORIZON = dataclasses.replace(
     about="Random deterministic models with S = 4 and A = 2",
     dial="H",
     values=(4, 8, 16, 32, 64),
-    quick=None,
+    quick=(8, 32),
     model=lambda horizon, gap, seed=0: ej.envs.deterministic(4, 2, horizon, gap=gap, seed=seed),
     episodes=10**8,
 )
@@ -40,49 +38,32 @@ OVER_STATES = dataclasses.replace(
     name="deterministic, H = 16",
     about="Random deterministic models with A = 2 and H = 16",
     dial="S",
-    values=(2, 4, 8, 16, 32, 64),
-    quick=(8, 32),
+    values=(4, 8, 16, 32, 64),
+    quick=(4, 16),
     model=lambda states, gap, seed=0: ej.envs.deterministic(states, 2, 16, gap=gap, seed=seed),
 )
-
-
-def run(lab: Lab) -> Data:
-    return {
-        "euler": scaling.worst_regret(lab, cast.EULER, OVER_EPISODES),
-        "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, OVER_EPISODES),
-        "horizon": scaling.worst_regret(lab, cast.EULER, OVER_HORIZON),
-        "states": scaling.worst_regret(lab, cast.EULER, OVER_STATES),
-    }
-
-
-def judge(data: Data) -> list[Check]:
-    return [
-        scaling.slope_check(data["euler"], IN_EPISODES),
-        scaling.control(data["hoeffding"], IN_EPISODES),
-        scaling.slope_check(data["horizon"], IN_HORIZON),
-        scaling.slope_check(data["states"], IN_STATES),
-        scaling.grids_suffice(data),
-    ]
-
-
-def draw(data: Data) -> list[Figure]:
-    panels = ([data["euler"], data["hoeffding"]], 0), ([data["horizon"]], 2), ([data["states"]], 1)
-    return [figures.side_by_side(*panels)]
-
+TRIALS = (
+    Trial(OVER_EPISODES, Level(1.15), tilt=0.025, rivals=cast.RIVALS),
+    Trial(OVER_HORIZON, Level(1.2, span=4), tilt=0.75),
+    Trial(OVER_STATES, Level(1.2, span=4), tilt=0.25),
+)
 
 EXPERIMENT = Experiment(
     name="deterministic",
     title="Deterministic models cost a logarithm",
     place="Propositions 1 and 7",
     statement="On a deterministic MDP, regret is of order S A H^2, with K only in the logarithm.",
-    prediction="Slopes of 0 in K, at most 2 in H and at most 1 in S. The Hoeffding bonus has slope 0.5 in K, though "
-    "only in the worst case over gaps: on one fixed model it is logarithmic too.",
-    limits="A break in S says that regret outgrows S at these sizes, and not that the bound fails: see whether its "
-    "ratio to S A H^2, in the report, levels off. At large sizes that slope is near its limit, and on another sample "
-    "of models it can straddle it. A slope cannot tell a logarithm from a very small power. These models need not be "
-    "the hardest in H or S. Their runs have no noise, so intervals are over models. Only the slope in K has a control.",
-    run=run,
-    judge=judge,
-    draw=draw,
-    tabulate=scaling.ratios,
+    kind=Kind.BOUND,
+    prediction="The ratio of regret to S A H^2 L is level in K, and levels off in H and in S.",
+    margins="From K = 10^6 to 10^12, L grows 1.5 times, so a limit of 1.15 tells it from L^1.5. In H and S the ratio "
+    "may grow 1.2 times over the last factor 4, where a further root would double it.",
+    control="EULER with its bonus multiplied by K^0.025, by S^0.25, or by H^0.75, since these models stay a root "
+    "below the bound in H.",
+    limits="These models need not be the hardest in H or S. Their runs have no noise, so intervals are over models, "
+    "and there is no quantile to judge.",
+    run=partial(trials.run, TRIALS),
+    judge=partial(trials.judge, TRIALS),
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, TRIALS),
+    featured=True,
 )

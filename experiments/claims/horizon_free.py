@@ -1,101 +1,67 @@
 """Section 5: if an episode pays at most 1 in all, the leading term has no horizon."""
 
 import dataclasses
-import math
-
-import xarray as xr
-from matplotlib.figure import Figure
+from functools import partial
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling, wording
-from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Role, no_steeper_than
+from experiments.harness import cast, figures, scaling, trials, wording
+from experiments.harness.experiment import Experiment
+from experiments.harness.trials import Level, Trial
+from experiments.harness.verdicts import Kind, Role
 
-RULE = no_steeper_than(0)
-LENGTHS, QUICK_LENGTHS = (10**6, 10**8, 10**10, 10**12), (10**6, 10**12)
+FLAT = Level(1.25)
+LENGTHS = (10**12, 10**14)
 
 FORK = scaling.Family(
-    name="fork with G = 1",
+    name="fork",
     about="The fork with A = 4 and G = 1",
     dial="H",
-    values=(4, 8, 16, 32, 64),
+    values=(4, 16, 32, 64),
     model=lambda horizon, gap: ej.envs.fork(horizon=horizon, gap=gap),
     term="return",
 )
 WALK = dataclasses.replace(
     FORK,
     name="single goal",
-    about="The single goal with A = 4, reached after about H random steps",
-    values=(4, 8, 16, 32, 64, 128),
+    about="The single goal with A = 4, reached after about H / 4 random steps",
+    values=(4, 16, 64),
+    seeds=64,
+    model=lambda horizon, gap: ej.envs.single_goal(horizon=horizon, gap=gap, duration=horizon / 4),
+)
+LONG_WALK = dataclasses.replace(
+    WALK,
+    name="single goal with H steps",
+    about="The single goal with A = 4, whose walk takes about H random steps, and so is often cut short",
     model=lambda horizon, gap: ej.envs.single_goal(horizon=horizon, gap=gap),
 )
-# A bonus that knows the range of the values is flat on the fork too, which has only one random step.
-CASES = ((FORK, (cast.EULER, cast.UCBVI, cast.HOEFFDING)), (WALK, (cast.EULER, cast.UNIT_RANGE)))
 
 
-def at_length(lab: Lab, player: cast.Player, family: scaling.Family, episodes: int) -> xr.Dataset:
-    return scaling.worst_regret(lab, player, dataclasses.replace(family, episodes=episodes))
+def at_length(family: scaling.Family, episodes: int) -> scaling.Family:
+    return dataclasses.replace(family, name=f"{family.name}, K = {wording.number(episodes)}", episodes=episodes)
 
 
-def run(lab: Lab) -> Data:
-    lengths = lab.size(LENGTHS, QUICK_LENGTHS)
-    return {
-        f"{family.name}, {player.label}, {episodes}": at_length(lab, player, family, episodes).assign_attrs(
-            setting=scaling.setting(lab, family, lengths)
-        )
-        for family, players in CASES
-        for player in players
-        for episodes in lengths
-    }
-
-
-def judge(data: Data) -> list[Check]:
-    """The claim is about the leading term, so only the longest runs are judged."""
-    checks = []
-    for sweep in data.values():
-        ours, episodes = sweep.attrs["label"] == cast.EULER.label, sweep.attrs["episodes"]
-        if ours or episodes == LENGTHS[-1]:
-            rule = RULE if episodes == LENGTHS[-1] else None
-            role, where = Role.CLAIM if ours else Role.CONTROL, f", K = {wording.number(episodes)}"
-            checks.append(scaling.slope_check(sweep, rule, role, where=where))
-    return [*checks, scaling.grids_suffice(data)]
-
-
-def draw(data: Data) -> list[Figure]:
-    return [_row([sweep for sweep in data.values() if sweep.attrs["family"] == family.name]) for family, _ in CASES]
-
-
-def _row(sweeps: list[xr.Dataset]) -> Figure:
-    """A panel for each K. Dividing by sqrt(K) lets them share an axis, on which the leading term stands still."""
-    lengths = sorted({sweep.attrs["episodes"] for sweep in sweeps})
-    figure, axes = figures.panels(len(lengths), width=3.1, sharey=True)
-    for ax, episodes in zip(axes, lengths, strict=True):
-        here = [sweep for sweep in sweeps if sweep.attrs["episodes"] == episodes]
-        figures.sweeps(
-            ax, [sweep.assign(regret=sweep["regret"] / math.sqrt(episodes)) for sweep in here], 0, room=False
-        )
-        ax.set(title=f"$K = 10^{{{round(math.log10(episodes))}}}$ episodes", ylabel="")
-    figures.headroom(axes[0], len(sweeps) // len(lengths) + 1)
-    axes[0].set_ylabel(r"worst-case regret / $\sqrt{K}$")
-    figure.suptitle(f"An episode pays at most 1: {sweeps[0].attrs['family']}", fontsize="medium")
-    note = "Hollow: worst at the widest gap. Bands: 95%."
-    figure.supxlabel(note, fontsize="small")
-    return figure
-
+TRIALS = (
+    *(Trial(at_length(FORK, episodes), FLAT, tilt=0.15, rivals=cast.RIVALS) for episodes in LENGTHS),
+    *(Trial(at_length(WALK, episodes), FLAT, tilt=0.15, rivals=cast.RIVALS) for episodes in LENGTHS),
+)
+BESIDE = Trial(LONG_WALK, FLAT, role=Role.CONTEXT)
 
 EXPERIMENT = Experiment(
     name="horizon_free",
     title="No horizon when the return is at most 1",
     place="Section 5, equation 13",
     statement="If no episode pays more than 1, the leading term is sqrt(S A K). H remains only in a term without K.",
-    prediction="EULER's slope in H falls to 0 as K grows. UCBVI and the Hoeffding bonus have slope 1 on the fork. With "
-    "about H random steps, even a Hoeffding bonus that is told that values lie in [0, 1] has slope 0.5.",
-    limits="It says nothing for short runs, where the lower-order term rules and EULER's regret does grow with H. "
-    "UCBVI looks flat there only because it has learnt almost nothing, and loses nearly all that it can.",
-    run=run,
-    judge=judge,
-    draw=draw,
-    tabulate=scaling.ratios,
+    kind=Kind.BOUND,
+    prediction="Regret over sqrt(L) is the same at H = 64 as at H = 4, at both lengths of run, with one random step or "
+    "with many.",
+    margins="It may grow 1.25 times over this factor 16 in H. A factor ln H would triple it, and sqrt(H) quadruple it.",
+    control="EULER with its bonus multiplied by H^0.15, on both families at both lengths.",
+    limits="It says nothing for short runs: the study `onset` finds how long they must be. Study 1's walk of H steps "
+    "is context, since it does not hold the model's difficulty still: at small H it is more often cut short, which "
+    "lowers the variance of the return. The walk of H / 4 steps nearly always ends.",
+    run=partial(trials.run, (*TRIALS, BESIDE)),
+    judge=partial(trials.judge, (*TRIALS, BESIDE)),
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, (*TRIALS, BESIDE)),
     featured=True,
 )

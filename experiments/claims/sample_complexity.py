@@ -1,85 +1,92 @@
 """Appendix B: with a return of at most 1, the episodes needed for a small average regret do not depend on H."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from scipy import stats
 
 import euler_jax as ej
-from experiments.claims import horizon_free
-from experiments.harness import cast, figures, scaling, wording
+from experiments.claims import horizon_free, worst_case
+from experiments.harness import cast, figures, scaling
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import ALLOWANCE, Check, Estimate, Role, Rule
+from experiments.harness.resampling import resampled, slope
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
-# The episodes needed go like the square of the regret's constant, so whatever the allowance is for counts twice.
-IN_ACCURACY, IN_HORIZON = Rule(most=2 + 2 * ALLOWANCE), Rule(most=2 * ALLOWANCE)
-LENGTHS, QUICK_LENGTHS = (*horizon_free.LENGTHS, 10**14), (10**6, 10**10, 10**14)
-ACCURACIES = np.array([1e-3, 3e-4, 1e-4, 3e-5])
-PLAYERS = {"euler": cast.EULER, "hoeffding": cast.HOEFFDING}
+LENGTHS = (10**10, 10**12, 10**14)
+ACCURACIES = np.array([2e-6, 1e-6, 5e-7, 2e-7])  # over sqrt(L)
+IN_ACCURACY = Rule.about(2, 0.1)
+# Each family at its ends, with the exponent of its dial. The episodes needed go like the square of the regret.
+CASES = (
+    (horizon_free.FORK.only(4, 64), Rule.about(0, 0.2)),
+    (worst_case.MANY_FORKS.only(4, 16), Rule.about(1, 0.2)),
+    (worst_case.HALF_BEST.only(4, 16), Rule.about(1, 0.2)),
+)
+SLOWER = cast.Player("bonus x K^0.05", cast.EULER.agent, cast.look("#882255", (2, 2), "x"))
+TILT = 0.05
+
+
+def over_lengths(
+    lab: Lab, family: scaling.Family, lengths: Sequence[int], players: Sequence[cast.Player]
+) -> xr.Dataset:
+    sweeps = [
+        scaling.worst_regret(lab, player, dataclasses.replace(family, episodes=episodes))
+        for episodes, player in zip(lengths, players, strict=True)
+    ]
+    runs = xr.concat(sweeps, "episodes").assign_coords(episodes=np.array(lengths, float))
+    return runs.assign_attrs(setting=scaling.setting(lab, family, lengths))
 
 
 def run(lab: Lab) -> Data:
-    lengths, data = lab.size(LENGTHS, QUICK_LENGTHS), {}
-    for name, player in PLAYERS.items():
-        sweeps = [horizon_free.at_length(lab, player, horizon_free.FORK, episodes) for episodes in lengths]
-        data[name] = xr.concat(sweeps, "episodes").assign_coords(episodes=np.array(lengths, float))
-        data[name].attrs["setting"] = scaling.setting(lab, horizon_free.FORK, lengths)
-    return data
+    lengths = lab.size(LENGTHS, LENGTHS[::2])
+    data = {family.dial: over_lengths(lab, family, lengths, [cast.EULER] * len(lengths)) for family, _ in CASES}
+    slower = [
+        SLOWER._replace(agent=ej.agents.Euler(bonus_scale=(episodes / lengths[0]) ** TILT)) for episodes in lengths
+    ]
+    return data | {"control": over_lengths(lab, CASES[0][0].only(64), lengths, slower).assign_attrs(setting="")}
 
 
 def episodes_needed(lengths: np.ndarray, regret: np.ndarray) -> np.ndarray:
-    """The K at which regret [K, H] / K comes down to each accuracy, as [H, accuracy]; NaN outside the lengths run."""
-    falls = np.log(lengths[:, None] / regret).T
-    return np.exp([np.interp(-np.log(ACCURACIES), fall, np.log(lengths), np.nan, np.nan) for fall in falls])
+    """The K at which regret [..., K] / K comes down to each accuracy, as [..., accuracy]; NaN outside the lengths."""
+
+    def invert(fall: np.ndarray) -> np.ndarray:
+        return np.exp(np.interp(-np.log(ACCURACIES), fall, np.log(lengths), np.nan, np.nan))
+
+    return np.apply_along_axis(invert, -1, np.log(lengths / regret))
 
 
-def _slope(runs: xr.Dataset, x: np.ndarray, part: tuple[Any, Any]) -> Estimate:
-    """The slope of a row or a column of `episodes_needed`, with a bootstrap interval over seeds."""
-    regret, centred = runs["regret"].transpose("episodes", "x", "seed").values, np.log(x) - np.log(x).mean()
-
-    def fit(seeds: np.ndarray) -> float:
-        needed = episodes_needed(runs["episodes"].values, regret[..., seeds].mean(axis=-1))
-        return np.log(needed[part]) @ centred / (centred @ centred)
-
-    seeds = np.arange(regret.shape[-1])
-    if np.isnan(fit(seeds)):
-        return Estimate.exact(np.nan)
-    interval = stats.bootstrap((seeds,), fit, n_resamples=2000, method="percentile", rng=0).confidence_interval
-    return Estimate(*map(float, (fit(seeds), *interval)))
+def _needed(runs: xr.Dataset) -> np.ndarray:
+    """[resample, x, accuracy]."""
+    return episodes_needed(runs["episodes"].values, resampled((runs["regret"] / runs["log"]).transpose("x", ...)))
 
 
 def judge(data: Data) -> list[Check]:
-    euler, finest = data["euler"], wording.number(ACCURACIES[-1])
-    ours, theirs = (_slope(runs, runs["x"].values, np.s_[:, -1]) for runs in (euler, data["hoeffding"]))
-    return [
-        Check("EULER: slope in 1 / eps at the least H", _slope(euler, 1 / ACCURACIES, np.s_[0, :]), IN_ACCURACY),
-        Check("EULER: slope in 1 / eps at the largest H", _slope(euler, 1 / ACCURACIES, np.s_[-1, :]), IN_ACCURACY),
-        Check(f"EULER: slope in H at eps = {finest}", ours, IN_HORIZON),
-        Check("Hoeffding bonus: the same", theirs, IN_HORIZON, Role.CONTROL),
-        scaling.grids_suffice(data),
-    ]
+    def in_accuracy(name: str, end: int, role: Role = Role.CLAIM) -> Check:
+        runs = data[name]
+        found = Estimate.of_resamples(slope(1 / ACCURACIES, _needed(runs)[:, end]))
+        return Check(
+            f"{runs.attrs['label']}, H = {runs['x'].values[end]:g}: slope in 1 / eps", found, IN_ACCURACY, role
+        )
+
+    def in_dial(family: scaling.Family, rule: Rule) -> Check:
+        found = Estimate.of_resamples(slope(family.values, _needed(data[family.dial])[..., -1]))
+        return Check(f"EULER, {family.name}, at the least eps: slope in {family.dial}", found, rule)
+
+    accuracy = in_accuracy("H", 0), in_accuracy("H", -1), in_accuracy("control", -1, Role.CONTROL)
+    return [*accuracy, *(in_dial(*case) for case in CASES), scaling.grids_suffice(data)]
 
 
 def draw(data: Data) -> list[Figure]:
-    figure, (accuracy, horizon) = figures.panels(2)
-    horizons = data["euler"]["x"].values
-    for ax, x, part, slope in ((accuracy, 1 / ACCURACIES, np.s_[-1, :], 2), (horizon, horizons, np.s_[:, -1], 0)):
-        bands = {}
-        for name, runs in data.items():
-            regret = ej.stats.confidence_band(runs["regret"]).transpose("episodes", "x")
-            needed = {end: ("x", episodes_needed(runs["episodes"].values, regret[end].values)[part]) for end in regret}
-            bands[name] = xr.Dataset(needed)
-            figures.curve(ax, x, bands[name], PLAYERS[name].label, PLAYERS[name].style)
-        figures.guide(ax, x, bands["euler"]["centre"], slope)
-    quantity = r"episodes until average regret < $\epsilon$"
-    figures.label(accuracy, f"H = {horizons[-1]:g}", r"$1 / \epsilon$", quantity)
-    figures.label(horizon, rf"$\epsilon$ = {ACCURACIES[-1]:g}", figures.DIALS["H"], quantity)
-    figures.ticks(horizon, horizons)
-    for ax in (accuracy, horizon):
-        figures.legend(ax, loc="upper left")
+    figure, (ax,) = figures.panels()
+    for name, end, more in (("H", 0, {"linestyle": "dotted", "marker": "s"}), ("H", -1, {}), ("control", -1, {})):
+        runs = data[name]
+        band, said = figures.band_of(_needed(runs)[:, end]), f"{runs.attrs['label']}, H = {runs['x'].values[end]:g}"
+        figures.curve(ax, 1 / ACCURACIES, band, said, runs.attrs["style"], **more)
+    figures.guide(ax, 1 / ACCURACIES, _needed(data["H"])[0, 0], 2)
+    figures.label(ax, "fork", r"$\sqrt{L} / \epsilon$", r"episodes until average regret < $\epsilon$")
+    figures.legend(ax, loc="upper left")
     return [figure]
 
 
@@ -89,9 +96,14 @@ EXPERIMENT = Experiment(
     place="Appendix B, equation 22",
     statement="If no episode pays more than 1, regret per episode is below eps after about S A / eps^2 episodes, and H "
     "enters only a term in 1 / eps.",
-    prediction="A slope of 2 in 1 / eps, and 0 in H once eps is small. The Hoeffding bonus has slope 2 in H.",
-    limits="The episodes needed are interpolated, on logarithmic axes, between runs planned for the lengths given. "
-    "This is an average over episodes, and no PAC guarantee. S and A are not varied.",
+    kind=Kind.RATE,
+    corollary_of="horizon_free",
+    prediction="For eps / sqrt(L) from 2e-06 to 2e-07, slopes of 2 in 1 / eps, 0 in H, and 1 in S and in A.",
+    margins="Twice those on regret, since the episodes needed go like its square: 0.1 in 1 / eps, and 0.2 in a size.",
+    control="EULER with its bonus multiplied by K^0.05, which has slope 2.22 in 1 / eps.",
+    limits="It inverts regret curves on the families of `horizon_free` and `worst_case`, some of them the same runs, "
+    "so it is no new evidence. The episodes needed are interpolated, on logarithmic axes, between runs planned for the "
+    "lengths given. This is an average over episodes, and no PAC guarantee.",
     run=run,
     judge=judge,
     draw=draw,

@@ -1,50 +1,61 @@
 """Theorem 1: regret grows like the square root of the number of episodes."""
 
-import euler_jax as ej
-from experiments.harness import cast, figures, scaling
-from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, no_steeper_than
+import dataclasses
+from functools import partial
 
-RULE = no_steeper_than(0.5)
+import jax.numpy as jnp
+from jaxtyping import Array
+
+import euler_jax as ej
+from experiments.harness import cast, figures, scaling, trials
+from experiments.harness.experiment import Experiment
+from experiments.harness.trials import Level, Rate, Trial
+from experiments.harness.verdicts import Kind
+
+
+class ExploreThenCommit(ej.agents.CountAgent):
+    """Tries each pair K^(2/3) times, and then trusts its estimates."""
+
+    has_lower = has_upper = False
+
+    def prepare(self, pair: ej.agents.Pair, setting: ej.agents.Setting) -> Array:
+        return jnp.where(pair.visits < jnp.exp(2 / 3 * jnp.log(setting.planned_episodes)), jnp.inf, pair.mean_reward)
+
+    def backup(self, prepared: Array, following: ej.agents.Moments) -> ej.agents.Bracket:
+        return ej.agents.Bracket.up_to(prepared + following.upper_mean)
+
+
 FORK = scaling.Family(
     name="fork",
     about="The fork with A = 4, H = 8 and G = 1",
     dial=scaling.EPISODES,
-    values=(1e8, 1e9, 1e10, 1e11, 1e12),
-    quick=(1e8, 1e10, 1e12),
+    values=(1e10, 1e11, 1e12, 1e13, 1e14),
     model=lambda episodes, gap: ej.envs.fork(gap=gap),
     term="return",
+    seeds=256,
 )
-
-
-def run(lab: Lab) -> Data:
-    return {
-        "euler": scaling.worst_regret(lab, cast.EULER, FORK),
-        "greedy": scaling.worst_regret(lab, cast.EPSILON_GREEDY, FORK),
-        "fixed": scaling.fixed_regret(lab, cast.EULER, FORK, gap=0.1),
-    }
-
-
-def judge(data: Data) -> list[Check]:
-    return [
-        scaling.slope_check(data["euler"], RULE),
-        scaling.control(data["greedy"], RULE),
-        scaling.slope_check(data["fixed"]),
-        scaling.grids_suffice(data),
-    ]
-
+CONFIDENCE = dataclasses.replace(FORK, dial="1 / delta", values=(20, 1e10, 1e28))
+COMMITS = cast.Player("explore then commit", ExploreThenCommit(), cast.look("#332288", (5, 1.5), "s"))
+TRIALS = (
+    Trial(FORK, Rate(0.5, 0.03), tilt=0.06, controls=[COMMITS], rivals=cast.RIVALS),
+    Trial(CONFIDENCE, Level(1.15), tilt=0.005, player=cast.EULER._replace(options=lambda odds: {"delta": 1 / odds})),
+)
 
 EXPERIMENT = Experiment(
     name="square_root",
     title="Regret grows like the root of K",
     place="Theorem 1",
     statement="Up to logarithms and a term that does not depend on K, regret after K episodes is of order sqrt(K).",
-    prediction="A slope of 0.5 in the worst case over gaps. Epsilon-greedy never stops exploring, and has slope 1.",
-    limits="One fixed model shows no root, since its gap is learnt: that curve is drawn for contrast.",
-    run=run,
-    judge=judge,
-    draw=lambda data: [figures.side_by_side((list(data.values()), 0.5))],
-    tabulate=scaling.ratios,
+    kind=Kind.RATE,
+    prediction="A slope of 0.5 in K once sqrt(L) is divided out, and no growth with 1 / delta beyond that factor.",
+    margins="0.03 in K is a factor 1.3 over this range, and far from the nearest rival rate, 2/3. From delta = 0.05 to "
+    "10^-28, sqrt(L) grows 1.6 times, so a limit of 1.15 tells it from L.",
+    control="Explore then commit, whose rate is K^(2/3); and EULER with its bonus multiplied by K^0.06, or by "
+    "(1 / delta)^0.005.",
+    limits="On one fixed model regret flattens, since its gap is learnt. The root is a worst case over gaps.",
+    run=partial(trials.run, TRIALS),
+    judge=partial(trials.judge, TRIALS),
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, TRIALS),
     featured=True,
 )

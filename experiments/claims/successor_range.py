@@ -1,21 +1,39 @@
 """Corollary 1.2: regret depends on the range of V* among successors, and not on its whole range."""
 
 import math
+from functools import partial
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.claims import contextual_bandit
-from experiments.harness import cast, figures, scaling
+from experiments.harness import cast, figures, models, scaling, trials
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule, no_steeper_than
+from experiments.harness.trials import Rate, Trial
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
-INEQUALITY, IN_HORIZON = Rule(most=1), no_steeper_than(0.5)
-AS_PRINTED = no_steeper_than(0)  # with Phi = 0 the printed bound is its lower-order term, which has no K
+INEQUALITY = Rule(most=1)
+HORIZON = 16
 
+
+def spread_fork(phi: float, gap: float) -> ej.MDP:
+    """A fork to two states whose values are Phi apart. Some episodes start in one that pays 1, or 0, for ever."""
+    transitions, wins = np.repeat(np.eye(5)[:, None], 4, axis=1), models.chances(4, gap)
+    transitions[0, :, :3] = np.stack([0 * wins, wins, 1 - wins], axis=-1)
+    half = phi / (HORIZON - 1) / 2
+    return ej.MDP.from_arrays(transitions, [0, 0.5 + half, 0.5 - half, 1, 0], HORIZON, start={0: 0.5, 3: 0.25, 4: 0.25})
+
+
+SPREAD = scaling.Family(
+    name=f"fork, range of V* = {HORIZON}",
+    about=f"A fork with A = 4 and H = {HORIZON} whose two ends differ in value by Phi, while V* has a range of H",
+    dial="Phi",
+    values=(1, 2, 4, 8, 15),
+    model=spread_fork,
+    term="successor_range",
+    episodes=10**14,
+)
 TRAP = scaling.Family(
     name="bandit with a trap",
     about="Two contexts with two Bernoulli arms, and a trap that pays nothing: Phi = 1/4, and V* has a range of H / 2",
@@ -30,18 +48,23 @@ LEVEL = scaling.Family(
     about="Three contexts with two Bernoulli arms and H = 2, all of the same value",
     dial=scaling.EPISODES,
     values=(1e8, 1e10, 1e12),
-    model=lambda episodes, gap: contextual_bandit.OVER_HORIZON.model(2, gap),
+    model=lambda episodes, gap: ej.envs.contextual_bandit(3, 2, 2, gap=gap),
     term="successor_range",
+    seeds=64,
+)
+TRIALS = (
+    Trial(SPREAD, Rate(1, 0.075), tilt=-0.15, rivals=cast.RIVALS),
+    Trial(TRAP, Rate(0.5, 0.1), tilt=0.2, rivals=cast.RIVALS),
+    Trial(LEVEL, Rate(0, 0.1), role=Role.PRINTED),  # with Phi = 0 the printed bound is a term that has no K
 )
 
 
-def random_models(count: int) -> xr.Dataset:
+def random_models(lab: Lab) -> xr.Dataset:
     """Sparse rewards and nearly deterministic rows make for the widest ranges."""
-    rng = np.random.default_rng(0)
-    measures = []
+    count, rng, measures = lab.size(1000, 100), lab.generator(), []
     for seed in range(count):
         sizes = rng.integers((2, 1, 1, 1), (12, 4, 3, 40)).tolist()  # S, A, successors and H
-        options = {"rewarded": rng.uniform(0.1, 1), "reward_noise": "bernoulli", "seed": seed}
+        options = {"rewarded": rng.uniform(0.1, 1), "reward_noise": "bernoulli", "seed": lab.first_seed + seed}
         hard = ej.hardness(ej.envs.garnet(*sizes, **options))
         measures.append((hard.q_star, hard.successor_range))
     setting = (
@@ -51,38 +74,12 @@ def random_models(count: int) -> xr.Dataset:
     return xr.Dataset({"q_star": ("model", q_star), "phi": ("model", phi)}, attrs={"setting": setting})
 
 
-def run(lab: Lab) -> Data:
-    return {
-        "models": random_models(lab.size(1000, 100)),
-        "euler": scaling.worst_regret(lab, cast.EULER, TRAP),
-        "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, TRAP),
-        "level": scaling.worst_regret(lab, cast.EULER, LEVEL),
-    }
-
-
 def judge(data: Data) -> list[Check]:
-    share = data["models"]["q_star"] / (1 + data["models"]["phi"] ** 2)
+    share = Estimate.exact((data["models"]["q_star"] / (1 + data["models"]["phi"] ** 2)).max())
     return [
-        Check("the largest Q* / (1 + Phi^2)", Estimate.exact(share.max()), INEQUALITY),
-        scaling.slope_check(data["euler"], IN_HORIZON),
-        scaling.control(data["hoeffding"], IN_HORIZON),
-        scaling.slope_check(data["level"], AS_PRINTED, Role.PRINTED),
-        scaling.grids_suffice(data),
+        *trials.judge(TRIALS, data),
+        Check("algebra: the largest Q* / (1 + Phi^2)", share, INEQUALITY, Role.PREMISE),
     ]
-
-
-def draw(data: Data) -> list[Figure]:
-    figure, (models, trap, level) = figures.panels(3)
-    phi = np.linspace(0, float(data["models"]["phi"].max()), 200)
-    models.scatter(data["models"]["phi"], data["models"]["q_star"], s=5, color="0.15", label="a random model")
-    models.plot(phi, 1 + phi**2, label=r"$1 + \Phi^2$", **figures.GUIDE)
-    figures.label(models, "random models", r"successor range $\Phi$", "largest variance Q*", log="")
-    models.set_yscale("symlog", linthresh=0.1)
-    models.set_ylim(0, None)
-    figures.legend(models, loc="lower right")
-    figures.sweeps(trap, [data["euler"], data["hoeffding"]], 0.5)
-    figures.sweeps(level, [data["level"]], 0.5, other=(0, "as printed"))
-    return [figure]
 
 
 EXPERIMENT = Experiment(
@@ -91,11 +88,18 @@ EXPERIMENT = Experiment(
     place="Corollary 1.2",
     statement="With Phi the largest range of V* among one pair's successors, Q* is at most 1 + Phi^2, and the leading "
     "term is sqrt((1 + Phi^2) S A T). The corollary prints Phi sqrt(S A T), which drops the variance of the reward.",
-    prediction="A slope of 0.5 in H, from T = K H, while the range of V* grows like H. The Hoeffding bonus grows with "
-    "that range, and has slope 1.5. As printed, regret would not grow with K where Phi = 0.",
-    limits="The inequality has room to spare: a variance is at most a quarter of a squared range.",
-    run=run,
+    kind=Kind.RATE,
+    prediction="With rewards that have no noise, a slope of 1 in Phi while H and the range of V* stand still. At a "
+    "fixed Phi, a slope of 0.5 in H, from T = K H, while that range grows like H. As printed, regret would not grow "
+    "with K where Phi = 0.",
+    margins="Each is a factor 1.23 over its range: 0.075 in Phi and 0.1 in H. An agent that paid for the whole range "
+    "would be 1 away in both.",
+    control="EULER with its bonus multiplied by Phi^-0.15, or by H^0.2.",
+    limits="The inequality is algebra, with a factor 4 to spare, so it is a premise and no evidence. On the fork Q* is "
+    "Phi^2 / 4, as it must be for the corollary to be tight.",
+    run=lambda lab: trials.run(TRIALS, lab) | {"models": random_models(lab)},
     judge=judge,
-    draw=draw,
-    tabulate=scaling.ratios,
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, TRIALS),
+    featured=True,
 )

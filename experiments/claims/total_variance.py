@@ -8,7 +8,7 @@ import euler_jax as ej
 from experiments.harness import figures, policies
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, Estimate, Role, Rule
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
 EQUAL, WITHIN_RETURN = Rule(most=1e-9), Rule(most=1)
 
@@ -29,9 +29,9 @@ def summed_variance(mdp: ej.MDP, policy: np.ndarray, values: np.ndarray) -> np.n
 
 
 def run(lab: Lab) -> Data:
-    count, rng, rows = lab.size(1000, 100), np.random.default_rng(0), []
+    count, rng, rows = lab.size(1000, 100), lab.generator(), []
     for seed in range(count):
-        mdp = ej.envs.garnet(*rng.integers((3, 3, 2, 2), (12, 4, 4, 40)).tolist(), seed=seed)
+        mdp = ej.envs.garnet(*rng.integers((3, 3, 2, 2), (12, 4, 4, 40)).tolist(), seed=lab.first_seed + seed)
         policy = rng.integers(mdp.actions, size=(mdp.horizon, mdp.states))
         right, wrong = (
             summed_variance(mdp, policy, v)[0] for v in (policies.policy_values(mdp, policy), ej.solve(mdp).values)
@@ -71,6 +71,7 @@ EXPERIMENT = Experiment(
     place="Lemma 15, equation 156",
     statement="Under any policy, the variance of the sum of mean rewards equals the expected sum over steps of the "
     "variance of the policy's next value. So that sum is at most G^2.",
+    kind=Kind.IDENTITY,
     prediction="The sides, by separate recursions, agree to rounding. With V* in place of the policy's values they "
     "differ.",
     limits="It is an identity, and involves no agent. Noise in the rewards is no part of it.",

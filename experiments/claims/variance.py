@@ -1,14 +1,16 @@
 """Theorem 1, equation 3: regret falls with the root of Q*, which the agent is not told."""
 
+import dataclasses
 import math
+from functools import partial
+
+import numpy as np
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling
-from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check, no_flatter_than
-
-RULE = no_flatter_than(0.5)
+from experiments.harness import cast, figures, models, scaling, trials
+from experiments.harness.experiment import Experiment
+from experiments.harness.trials import Rate, Trial
+from experiments.harness.verdicts import Kind
 
 
 def chance(variance: float) -> float:
@@ -21,29 +23,19 @@ FORK = scaling.Family(
     about="The fork with A = 4, H = 8, G = 1 and a chance q of winning, where q (1 - q) = Q* and the gap is at most q",
     dial="Q*",
     values=(1e-4, 1e-3, 1e-2, 0.1, 0.25),
-    quick=(1e-4, 1e-2, 0.25),
     model=lambda variance, gap: ej.envs.fork(chance=chance(variance), gap=gap),
     term="variance",
-    episodes=10**13,
+    episodes=10**14,
     widest=chance,
     narrowest=lambda episodes: 0.02 / math.sqrt(episodes),
 )
-
-
-def run(lab: Lab) -> Data:
-    return {
-        "euler": scaling.worst_regret(lab, cast.EULER, FORK),
-        "hoeffding": scaling.worst_regret(lab, cast.HOEFFDING, FORK),
-    }
-
-
-def judge(data: Data) -> list[Check]:
-    return [
-        scaling.slope_check(data["euler"], RULE),
-        scaling.control(data["hoeffding"], RULE),
-        scaling.grids_suffice(data),
-    ]
-
+ARMS = dataclasses.replace(
+    FORK,
+    name="Bernoulli arms",
+    about="One state with four Bernoulli arms of mean q and H = 2, so that all of Q* comes from the rewards",
+    model=lambda variance, gap: models.bandit(chance(variance) + np.array([[0, 0, 0, gap]]), np.ones(1), 2),
+)
+TRIALS = tuple(Trial(family, Rate(0.5, 0.05), tilt=-0.1, rivals=cast.RIVALS) for family in (FORK, ARMS))
 
 EXPERIMENT = Experiment(
     name="variance",
@@ -51,11 +43,15 @@ EXPERIMENT = Experiment(
     place="Theorem 1, equation 3",
     statement="The leading term is sqrt(Q* S A T), with Q* the largest variance of one step, though EULER is not told "
     "Q*.",
-    prediction="A slope of 0.5 in Q*. The Hoeffding bonus cannot see a variance, and is flat.",
-    limits="The axis has Q* at a gap of 0. Only transitions are random here; the contextual bandit has noisy rewards.",
-    run=run,
-    judge=judge,
-    draw=lambda data: [figures.side_by_side((list(data.values()), 0.5))],
-    tabulate=scaling.ratios,
+    kind=Kind.RATE,
+    prediction="A slope of 0.5 in Q*, whether the variance comes from the transitions or from the rewards.",
+    margins="0.05 is a factor 1.5 over a range of 2,500. It leaves room for the lower-order term at the least Q*.",
+    control="EULER with its bonus multiplied by Q*^-0.1, on each family.",
+    limits="The axis has Q* at a gap of 0. Both rivals bound a reward by its range, which sets a floor under their "
+    "regret even where rewards have no noise. For UCBVI, whose paper takes rewards as known, that is our choice.",
+    run=partial(trials.run, TRIALS),
+    judge=partial(trials.judge, TRIALS),
+    draw=partial(figures.of_trials, TRIALS),
+    tabulate=partial(trials.tabulate, TRIALS),
     featured=True,
 )

@@ -1,7 +1,8 @@
 """The agents that several experiments use, each with the one style in which every figure draws it."""
 
-import math
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -16,26 +17,6 @@ class UnitRange(ej.agents.Hoeffding):
         return jnp.sqrt(log / 2)
 
 
-class Freedman(ej.agents.Interval):
-    """Freedman's inequality, widened by `slack`: 2 sqrt((e - 2) Var L / n) + H L / (n - 1).
-
-    For any rate up to 1 / H, a mean errs by at most (e - 2) rate Var + L / (rate n). This is that at its best rate.
-    """
-
-    slack: float = 1.0
-    _FACTOR: ClassVar[float] = 4 * (math.e - 2)
-
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
-        return self.slack * jnp.sqrt(self._FACTOR * variance * log)
-
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
-        return horizon * log / (visits - 1)
-
-    def constants(self, log: Array, horizon: int) -> ej.agents.Constants:
-        b_v = self.slack * jnp.sqrt(self._FACTOR * log)
-        return ej.agents.Constants(j=horizon * log, b_v=b_v, b_p=2 * horizon * b_v * jnp.sqrt(log))
-
-
 class PrintedCap(ej.agents.Euler):
     """EULER with the cap H - t that line 8 of Algorithm 1 prints."""
 
@@ -47,9 +28,24 @@ class PrintedCap(ej.agents.Euler):
 
 
 class Player(NamedTuple):
+    """An agent in figures and reports. `options` gives any that follow a sweep's dial."""
+
     label: str
     agent: ej.agents.Agent
     style: dict[str, Any]
+    options: Callable[[float], dict[str, float]] = lambda value: {}
+
+    def at(self, value: float) -> ej.agents.Agent:
+        return dataclasses.replace(self.agent, **options) if (options := self.options(value)) else self.agent
+
+    def tilted(self, dial: str, power: float, origin: float) -> "Player":
+        """A near miss: regret at the worst gap is nearly proportional to the bonus, so its slope is off by `power`."""
+
+        def options(value: float) -> dict[str, float]:
+            return self.options(value) | {"bonus_scale": (value / origin) ** power}
+
+        base = dial if dial.rstrip("*").isalpha() else f"({dial})"
+        return Player(f"bonus x {base}^{power:g}", self.agent, look("#882255", (2, 2), "x"), options)
 
 
 def look(colour: str, dashes: tuple[float, ...], marker: str) -> dict[str, Any]:
@@ -58,9 +54,11 @@ def look(colour: str, dashes: tuple[float, ...], marker: str) -> dict[str, Any]:
 
 
 EULER = Player("EULER", ej.agents.Euler(), ej.plots.style("euler"))
-UCBVI = Player("UCBVI", ej.agents.UCBVI(), ej.plots.style("ucbvi"))
-UCRL2 = Player("UCRL2", ej.agents.UCRL2(), ej.plots.style("ucrl2"))
+UNCORRECTED = Player("no correction", ej.agents.Euler(correction=False), look("#56B4E9", (6, 1.5), "P"))
+UCBVI = Player("Bernstein UCBVI", ej.agents.UCBVI(bonus="bernstein"), ej.plots.style("ucbvi"))
+ORLC = Player("ORLC", ej.agents.ORLC(), ej.plots.style("orlc"))
 EPSILON_GREEDY = Player("epsilon-greedy", ej.agents.EpsilonGreedy(), ej.plots.style("epsilon_greedy"))
-HOEFFDING = Player("Hoeffding bonus", ej.agents.Euler(interval="hoeffding"), look("#117733", (3, 1, 1, 1), "<"))
+HOEFFDING = Player("Hoeffding bonus", ej.agents.Euler(interval="hoeffding"), look("#999933", (3, 1, 1, 1), "<"))
 UNIT_RANGE = Player("range bonus", ej.agents.Euler(interval=UnitRange()), look("#AA4499", (1, 1.5), ">"))
 PRINTED_CAP = Player("printed cap", PrintedCap(), look("#882255", (2, 2), "x"))
+RIVALS = (UNCORRECTED, UCBVI, ORLC)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import euler_jax as ej
 from euler_jax import checks
-from experiments.harness import folder, manual, report
+from experiments.harness import folder, manual, report, study
 from experiments.harness.entries import CRASHED, Entry, carry_out
 from experiments.harness.experiment import Experiment
 from experiments.harness.lab import Lab
 
 _SECONDS_A_LINE = 30
+_LAST_FIRST_SEED = 10**18  # which leaves room below 2^63 for the seeds after it
 
 
 def main(claims: Sequence[Experiment], studies: Sequence[Experiment], arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="fewer seeds, fewer points and longer leaps")
     add("--out", type=Path, metavar="DIR", help="by default results/paper, or results/paper-quick")
     add("--seed-factor", type=int, default=1, metavar="N", help="run N times the seeds, as on a GPU")
+    add("--first-seed", type=int, default=study.FIRST_SEED, metavar="N", help="by default %(default)s, as published")
     add("--workers", type=int, metavar="N", help="cores or accelerators to use; by default all")
     add("--overwrite", action="store_true", help="start a new report in a folder that holds another")
     add("--docs", type=Path, metavar="DIR", help="also write the manual's page, DIR/paper.md, and its figures")
@@ -72,8 +74,10 @@ def _reproduce(options: argparse.Namespace, claims: Sequence[Experiment], studie
         raise ej.InputError(f"--docs is {options.docs}, which is not a folder; name the manual's, such as docs")
     out = options.out or Path("results", "paper-quick" if options.quick else "paper")
     workers = None if options.workers is None else checks.whole("--workers", options.workers)
-    lab = Lab(out / "runs", options.quick, checks.whole("--seed-factor", options.seed_factor), workers, _heartbeat())
-    entries = folder.earlier_entries(out, lab.settings, overwrite=options.overwrite)
+    factor = checks.whole("--seed-factor", options.seed_factor)
+    first_seed = checks.whole("--first-seed", options.first_seed, least=0, most=_LAST_FIRST_SEED)
+    lab = Lab(out / "runs", options.quick, factor, workers, _heartbeat(), first_seed)
+    entries = folder.earlier_entries(out, lab.settings, known, overwrite=options.overwrite)
 
     def finished() -> tuple[list[Entry], list[Entry]]:
         one, other = ([entries[each.name] for each in kind if each.name in entries] for kind in (claims, studies))

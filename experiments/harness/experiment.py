@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Check
+from experiments.harness.verdicts import Check, Kind
 
 Data = dict[str, xr.Dataset]
 Tables = dict[str, pd.DataFrame]
@@ -21,11 +21,16 @@ class Experiment:
     Attributes:
         name: What the command and the files call it.
         title, statement, place: The claim in a few words and in full, and where the paper makes it.
+        kind: What sort of claim it is. A study has none.
         prediction: What the measurements should be if it is true.
+        margins: Why its rules have the limits that they have.
+        control: What must fail those rules. Every claim but an identity has one.
+        corollary_of: A claim whose evidence this one restates, so that it is not counted again.
         limits: What this experiment cannot show.
         run: Makes the data. Each Dataset says how in its attribute `setting`.
         judge: Puts the data to rules that do not depend on them.
         draw, tabulate: Its figures, and its tables by title.
+        answer: For a study that asks a question, what the data say to it.
         featured: Whether the manual shows its figures.
     """
 
@@ -33,10 +38,19 @@ class Experiment:
     title: str
     place: str
     statement: str
+    kind: Kind | None = None
     prediction: str
+    margins: str | None = None
+    control: str | None = None
+    corollary_of: str | None = None
     limits: str
     run: Callable[[Lab], Data]
     judge: Callable[[Data], list[Check]]
     draw: Callable[[Data], list[Figure]]
     tabulate: Callable[[Data], Tables] = lambda data: {}
+    answer: Callable[[Data], str | None] = lambda data: None
     featured: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.control is None) != (self.kind in (None, Kind.IDENTITY)):
+            raise ValueError(f"{self.name}: a rate, a bound or a probability names its control, and nothing else does")

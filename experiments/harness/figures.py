@@ -1,17 +1,21 @@
 """What the experiments' figures share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 from numpy.typing import ArrayLike
 
-import euler_jax as ej
-from experiments.harness import scaling
+from experiments.harness import trials, wording
+from experiments.harness.experiment import Data
+from experiments.harness.resampling import resampled
+from experiments.harness.verdicts import Estimate
 
 DIALS = {
     "K": "episodes K, each a run planned for K",
@@ -21,6 +25,9 @@ DIALS = {
     "N": "length N = S = H",
     "G": "largest return G",
     "Q*": "largest variance Q*",
+    "Phi": r"successor range $\Phi$",
+    "S - 2": "forks, S - 2",
+    "1 / delta": r"$1 / \delta$",
 }
 LONG_RUN = "episode k, in a run planned for $10^{12}$"
 GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 1.0, "zorder": 1}
@@ -70,37 +77,46 @@ def guide(ax: Axes, x: ArrayLike, y: ArrayLike, slope: float, name: str = "predi
     ax.plot(x, height * x**slope, linestyle=dashes, label=f"{name}: slope {slope:.2g}", **GUIDE)
 
 
-def sweeps(
-    ax: Axes,
-    shown: Sequence[xr.Dataset],
-    predicted: float,
-    *,
-    name: str = "predicted",
-    other: tuple[float, str] | None = None,
-    room: bool = True,
-) -> None:
-    """Mean regret against the dial, with 95% bands. A hollow marker is a worst case at the family's widest gap.
+def trial(ax: Axes, each: trials.Trial, data: Data) -> None:
+    """A rate as regret without its logarithm, and a bound as the ratio to it. Bands are 95% intervals for the mean."""
+    shown, family, target = each.sweeps(data), each.family, each.target
+    is_rate = isinstance(target, trials.Rate)
+    for sweep in reversed(shown):
+        heights = resampled(sweep["regret"] / sweep["log"]) if is_rate else trials.ratio(sweep)
+        measured = wording.slope(target.measure(sweep)[1].centre)
+        said = f"{sweep.attrs['label']}: {'slope' if is_rate else 'growth'} {measured}"
+        curve(ax, sweep["x"], band_of(heights), said, sweep.attrs["style"])
+    own = shown[0]
+    if isinstance(target, trials.Rate):
+        guide(ax, own["x"], (own["regret"] / own["log"]).mean("seed"), target.exponent)
+    else:
+        ends = target.ends(own["x"].values.tolist())
+        limit = target.growth * trials.ratio(own.sel(x=list(ends)))[0, 0]
+        ax.plot(ends, [limit] * 2, label=f"limit: growth {target.growth:g}", **GUIDE)
+    quantity = {0.5: r"$\sqrt{L}$", 1: "L"}[family.logarithms] if is_rate else "bound"
+    label(ax, family.name, DIALS.get(family.dial, family.dial), f"worst-case regret / {quantity}")
+    ticks(ax, own["x"])
+    plain(ax)
+    headroom(ax, len(shown) + 1)
+    lines, names = ax.get_legend_handles_labels()
+    order = [*reversed(range(len(shown))), len(shown)]
+    legend(ax, handles=[lines[at] for at in order], labels=[names[at] for at in order], loc="upper left")
 
-    Beside the first sweep go the `predicted` slope under its `name`, and any `other` slope with its own.
-    """
-    first = shown[0]
-    for sweep in shown:
-        band, style = ej.stats.confidence_band(sweep["regret"]), sweep.attrs["style"]
-        if sweep.attrs.get("fixed") and not first.attrs.get("fixed"):
-            style = style | {"linestyle": "dotted", "marker": "+"}
-        said = f"{sweep.attrs['label']}: slope {scaling.rounded_slope(sweep)}"
-        curve(ax, sweep["x"], band, said, style)
-        capped = band["centre"][sweep["widest"]]
-        dots(ax, capped["x"], capped, style, markerfacecolor="white")
-    guide(ax, first["x"], first["regret"].mean("seed"), predicted, name)
-    if other:
-        guide(ax, first["x"], first["regret"].mean("seed"), *other, dashed=True)
-    quantity = "regret" if first.attrs.get("fixed") else "worst-case regret"
-    label(ax, first.attrs["family"], DIALS[first.attrs["dial"]], quantity)
-    ticks(ax, np.concatenate([sweep["x"] for sweep in shown]))
-    if room:
-        headroom(ax, len(shown) + 1 + bool(other))
-    legend(ax, loc="upper left")
+
+def band_of(resamples: Float[np.ndarray, "1+resamples points"]) -> xr.Dataset:
+    parts = np.transpose([Estimate.of_resamples(point) for point in resamples.T])
+    return xr.Dataset({name: ("x", part) for name, part in zip(Estimate._fields, parts, strict=True)})
+
+
+def plain(ax: Axes) -> None:
+    """Plain numbers on a narrow logarithmic y axis, which spans at least a factor 2 so that noise looks small."""
+    low, high = ax.get_ylim()
+    if high < 30 * low:
+        more = max(2 * low / high, 1) ** 0.5
+        ax.set_ylim(low / more, high * more)
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high < 5 * low else (1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_locator(NullLocator())
 
 
 def headroom(ax: Axes, lines: int) -> None:
@@ -109,9 +125,17 @@ def headroom(ax: Axes, lines: int) -> None:
     ax.set_ylim(low, low * (high / low) ** (1 / (1 - 0.07 * lines)))
 
 
-def side_by_side(*each: tuple[Sequence[xr.Dataset], float]) -> Figure:
-    """A panel of `sweeps` for each pair of sweeps and predicted slope."""
-    figure, axes = panels(len(each))
-    for ax, (shown, predicted) in zip(axes, each, strict=True):
-        sweeps(ax, shown, predicted)
-    return figure
+def grid(count: int) -> tuple[Figure, list[Axes]]:
+    """So many panels, in rows of at most three."""
+    columns = 2 if count == 4 else min(count, 3)
+    figure, axes = panels(columns, math.ceil(count / columns))
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def of_trials(each: Sequence[trials.Trial], data: Data) -> list[Figure]:
+    figure, axes = grid(len(each))
+    for ax, one in zip(axes, each, strict=True):
+        trial(ax, one, data)
+    return [figure]

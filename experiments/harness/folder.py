@@ -1,6 +1,7 @@
 """The output folder. It holds the entries of one kind of run, and a run of another kind does not replace them."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,16 @@ from typing import Any
 import euler_jax as ej
 from euler_jax import files
 from experiments.harness import report
-from experiments.harness.entries import Entry
+from experiments.harness.entries import Entry, blank
+from experiments.harness.experiment import Experiment
 
 FORMAT, FORMAT_VERSION = "euler_jax claims", 1
 _CURE = "choose another --out, or add --overwrite to replace the report"
 
 
-def earlier_entries(out: Path, settings: Mapping[str, Any], *, overwrite: bool) -> dict[str, Entry]:
+def earlier_entries(
+    out: Path, settings: Mapping[str, Any], known: Mapping[str, Experiment], *, overwrite: bool
+) -> dict[str, Entry]:
     """The entries to carry on from. This also finds out, before any work, whether the folder can be written."""
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -29,10 +33,28 @@ def earlier_entries(out: Path, settings: Mapping[str, Any], *, overwrite: bool) 
             raise ej.InputError(f"{out / foreign[0]} exists, with no claims.json beside it; {_CURE}")
         return {}
     theirs, entries = _read(out / "claims.json")
-    for name, value in settings.items():
-        if theirs.get(name) != value:
-            raise ej.InputError(f"{out} holds a report made with {name} = {theirs.get(name)}, not {value}; {_CURE}")
-    return entries
+    first_study = "study" not in theirs
+    for name in ("quick", "seed_factor") if first_study else settings:
+        if (found := theirs.get(name)) != settings[name]:
+            raise ej.InputError(f"{out} holds a report made with {name} = {found}, not {settings[name]}; {_CURE}")
+    if not first_study:
+        return entries
+    _copy_report(out, out / "study-1")
+    return {name: _of_first_study(entry, known[name]) for name, entry in entries.items() if name in known}
+
+
+def _copy_report(out: Path, copy: Path) -> None:
+    """Running an experiment again replaces its entry, and the old rules can no longer be run."""
+    for path in (out / "claims.json", *out.glob("report.md"), *out.glob("figures/*.*")):
+        with files.atomic(copy / path.relative_to(out), overwrite=True) as scratch:
+            scratch.write_bytes(path.read_bytes())
+    print(f"{out} holds a report of study 1, whose rules were others. It has been copied to {copy}.", file=sys.stderr)
+
+
+def _of_first_study(entry: Entry, experiment: Experiment) -> Entry:
+    """It stays in the report, marked and not counted, until its experiment is run again."""
+    conclusion = f"{entry.get('verdict') or 'measured'}, by the rules of study 1"
+    return blank(experiment) | entry | {"study": 1, "margins": None, "control": None, "conclusion": conclusion}
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Entry]]:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 import xarray as xr
 
 import euler_jax as ej
@@ -19,21 +21,27 @@ from euler_jax.agents.identity import without_addresses
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan.trial import signature
 from euler_jax.engine.tables import Shape
+from experiments.harness import study
 
 Size = TypeVar("Size")
+ROUGH_LEAP = 0.3  # enough to find where a peak lies
 _LIBRARIES = ("euler-jax", "jax", "jaxlib", "llvmlite", "numpy", "scipy")
 _AFTER_SIMULATION = ("cli", "plots", "stats")  # parts of the package on which no kept number depends
 
 
 @dataclass(frozen=True)
 class Lab:
-    """Runs simulations, and keeps each in `folder` under a hash of everything that its numbers depend on."""
+    """Runs simulations, and keeps each in `folder` under a hash of everything that its numbers depend on.
+
+    Experiments count seeds from 0, and `first_seed` is added to them here.
+    """
 
     folder: Path
     quick: bool = False
     seed_factor: int = 1
     workers: int | None = None
     after_each: Callable[[], object] = lambda: None  # called when a simulation has been run and kept
+    first_seed: int = 0
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
@@ -41,34 +49,52 @@ class Lab:
     def seeds(self, full: int = 64, quick: int = 32) -> int:
         return self.seed_factor * self.size(full, quick)
 
+    def generator(self) -> np.random.Generator:
+        """For drawing models."""
+        return np.random.default_rng(self.first_seed)
+
     @property
     def leap(self) -> float:
-        return self.size(0.03, 0.1)
+        return self.size(0.05, 0.15)
 
     @property
     def trial_leap(self) -> float:
         """The tolerance of runs that only choose an instance."""
-        return self.size(0.1, 0.3)
+        return self.size(0.15, ROUGH_LEAP)
 
     @property
     def settings(self) -> dict[str, Any]:
         """What two runs must share to belong in one report."""
-        return {"quick": self.quick, "seed_factor": self.seed_factor, **_software()}
+        sizes = {"quick": self.quick, "seed_factor": self.seed_factor}
+        return {**sizes, "study": study.NUMBER, "first_seed": self.first_seed, **_software()}
 
     def simulate(
         self, agents: Mapping[str, ej.agents.Agent], mdps: Sequence[ej.MDP], episodes: int, seeds: range, **options: Any
     ) -> xr.Dataset:
         """`ej.simulate`, unless its result has been kept."""
-        return self._kept(_whole, agents, mdps, episodes, seeds, options)
+        return self._simulated(_whole, agents, mdps, episodes, seeds, options)
 
     def final_regret(
         self, agent: ej.agents.Agent, mdps: Sequence[ej.MDP], episodes: int, seeds: range, leap: float
     ) -> xr.DataArray:
         """The regret over (instance, seed) at the end of leapt runs that were planned for their length."""
         options = {"checkpoints": [episodes], "leap": leap}
-        return self._kept(_final_regret, {"agent": agent}, mdps, episodes, seeds, options)["regret"]
+        return self._simulated(_final_regret, {"agent": agent}, mdps, episodes, seeds, options)["regret"]
 
-    def _kept(
+    def search(
+        self, agent: ej.agents.Agent, family: Callable[[np.ndarray], ej.MDP], parameters: int, **options: Any
+    ) -> ej.MDP:
+        """The model that `ej.worst_mdp` finds. A run's noise depends on its model, so a new search has new noise."""
+        probes = [family(vector) for vector in np.random.default_rng(0).normal(0, 2, (4, parameters))]
+        told = {name: inspect.getsource(value) if callable(value) else value for name, value in options.items()}
+
+        def find() -> xr.Dataset:
+            ours = {"family": family, "parameters": parameters, "seed": self.first_seed, "workers": self.workers}
+            return xr.Dataset({"vector": ("parameter", ej.worst_mdp(agent, seeds=8, **ours, **options).vector)})
+
+        return family(self._kept(find, {"agent": agent}, probes, ["search", self.first_seed, told])["vector"].values)
+
+    def _simulated(
         self,
         part: Callable[[xr.Dataset], xr.Dataset],
         agents: Mapping[str, ej.agents.Agent],
@@ -77,10 +103,20 @@ class Lab:
         seeds: range,
         options: dict[str, Any],
     ) -> xr.Dataset:
+        seeds = range(self.first_seed + seeds.start, self.first_seed + seeds.stop, seeds.step)
+
+        def run() -> xr.Dataset:
+            return part(ej.simulate(agents, mdps, episodes, seeds, workers=self.workers, **options))
+
+        return self._kept(run, agents, mdps, [part.__name__, episodes, repr(seeds), options])
+
+    def _kept(
+        self, run: Callable[[], xr.Dataset], agents: Mapping[str, ej.agents.Agent], mdps: Sequence[ej.MDP], how: Any
+    ) -> xr.Dataset:
         request = {
             "agents": [(label, _identity(agent, mdps)) for label, agent in agents.items()],
             "mdps": [(mdp.label, mdp.fingerprint) for mdp in mdps],
-            "runs": [part.__name__, episodes, repr(seeds), options],
+            "runs": how,
             **_software(),
         }
         path = self.folder / f"{_digest([json.dumps(request, sort_keys=True).encode()])}.nc"
@@ -89,8 +125,7 @@ class Lab:
                 return ej.load(path)
             except ej.InputError as error:
                 print(f"{error}. Running it again.", file=sys.stderr)
-        result = part(ej.simulate(agents, mdps, episodes, seeds, workers=self.workers, **options))
-        ej.save(result, path, overwrite=True)
+        ej.save(result := run(), path, overwrite=True)
         self.after_each()
         return result
 

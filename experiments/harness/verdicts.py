@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, SupportsFloat
 
+import numpy as np
 import xarray as xr
-
-# The bounds hide constants and logarithms. A logarithm's root adds about 0.02 to a slope at these sizes, the search
-# for the worst gap about 0.04, and offsets such as H - 1 for H about 0.06. Rival rates are 0.5 apart.
-ALLOWANCE = 0.15
 
 
 class Estimate(NamedTuple):
@@ -24,6 +21,13 @@ class Estimate(NamedTuple):
     def of(cls, band: xr.Dataset) -> "Estimate":
         """From an interval of `ej.stats`."""
         return cls(*(float(band[part].item()) for part in cls._fields))
+
+    @classmethod
+    def of_resamples(cls, values: np.ndarray) -> "Estimate":
+        """From a number worked out on `resampling.resampled`: the sample itself, and then its resamples."""
+        if np.isnan(values).any():
+            return cls(float(values[0]), math.nan, math.nan)
+        return cls(float(values[0]), *map(float, np.quantile(values[1:], (0.025, 0.975), method="nearest")))
 
     @classmethod
     def exact(cls, value: SupportsFloat) -> "Estimate":
@@ -42,6 +46,10 @@ class Rule(NamedTuple):
     least: float = -math.inf
     most: float = math.inf
 
+    @classmethod
+    def about(cls, centre: float, margin: float) -> "Rule":
+        return cls(centre - margin, centre + margin)
+
     def outcome(self, estimate: Estimate) -> Outcome:
         """The whole interval decides. One that straddles a limit, or is NaN, decides nothing."""
         if self.least <= estimate.low and estimate.high <= self.most:
@@ -53,33 +61,24 @@ class Rule(NamedTuple):
         return " and ".join(f"{words} {limit:.3g}" for words, limit in limits if math.isfinite(limit))
 
 
-def no_steeper_than(slope: float) -> Rule:
-    """For a bound that limits growth."""
-    return Rule(most=slope + ALLOWANCE)
-
-
-def no_flatter_than(slope: float) -> Rule:
-    """For a bound that promises a gain as its quantity falls from the worst case."""
-    return Rule(least=slope - ALLOWANCE)
-
-
 class Role(StrEnum):
     CLAIM = "claim"  # must hold
     CONTROL = "control"  # must break, or the experiment cannot tell the difference
     PREMISE = "premise"  # must hold, or the experiment did not measure what it set out to
+    RIVAL = "rival"  # another agent under the claim's rule, which shows whether the result is EULER's alone
     PRINTED = "as printed"  # a misprinted form of the claim, which gets a verdict of its own
-    CONTEXT = "context"  # has no rule
+    CONTEXT = "context"  # counts for nothing
 
 
 @dataclass(frozen=True)
 class Check:
-    """One measurement and its rule. A slope in a size also has the same check over only the `large` sizes."""
+    """One measurement and its rule. A rival's check names its `agent`."""
 
     what: str
     estimate: Estimate
     rule: Rule | None = None
     role: Role = Role.CLAIM
-    large: "Check | None" = None
+    agent: str | None = None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -90,26 +89,75 @@ def context(what: str, estimate: Estimate) -> Check:
     return Check(what, estimate, None, Role.CONTEXT)
 
 
+class Kind(StrEnum):
+    RATE = "rate"  # an exponent, between two limits
+    BOUND = "bound"  # a ratio to an upper bound, which must level off
+    PROBABILITY = "probability"  # a share of runs
+    IDENTITY = "identity"  # an identity or a description, which is no evidence on regret or the bracket
+
+
 class Verdict(StrEnum):
+    """The values of `verdict` in claims.json, which programs compare with. Pages print the `conclusion`."""
+
     SUPPORTED = "supported"
     CONTRADICTED = "contradicted"
-    NOISY = "too noisy to say"
+    UNDECIDED = "too noisy to say"
 
 
-def verdict(checks: Sequence[Check], of: Role = Role.CLAIM) -> Verdict | None:
-    """The verdict on the checks of one role, or None if there are none."""
+class Reason(StrEnum):
+    PREMISE = "premise failed"
+    STRADDLES = "straddles the limit"
+    CONTROL = "control did not fail"
+
+
+class Finding(NamedTuple):
+    """A verdict, or None where nothing was judged; and the reason if it is undecided."""
+
+    verdict: Verdict | None
+    reason: Reason | None = None
+
+    def conclusion(self, kind: Kind | None) -> str:
+        """In words that claim no more than an experiment of that kind can show."""
+        if self.verdict is None:
+            return "measured"
+        if self.reason:
+            return f"no verdict: {self.reason}"
+        return _WORDS[kind][self.verdict == Verdict.CONTRADICTED]
+
+
+_WORDS = {
+    Kind.RATE: ("rate seen", "misses the rate at these sizes"),
+    Kind.BOUND: ("not exceeded", "exceeds the rule at these sizes"),
+    Kind.PROBABILITY: ("holds", "fails"),
+    Kind.IDENTITY: ("checked", "fails"),
+    None: ("supported", "contradicted"),
+}
+
+
+def finding(checks: Sequence[Check], of: Role = Role.CLAIM) -> Finding:
+    """What follows for the checks of one role."""
     outcomes = {role: {check.outcome for check in checks if check.role == role} for role in Role}
     if not outcomes[of]:
-        return None
+        return Finding(None)
     if outcomes[Role.PREMISE] - {Outcome.HOLDS}:
-        return Verdict.NOISY
+        return Finding(Verdict.UNDECIDED, Reason.PREMISE)
     if Outcome.BREAKS in outcomes[of]:
-        return Verdict.CONTRADICTED
-    if Outcome.UNCLEAR in outcomes[of] or outcomes[Role.CONTROL] - {Outcome.BREAKS}:
-        return Verdict.NOISY
-    return Verdict.SUPPORTED
+        return Finding(Verdict.CONTRADICTED)
+    if Outcome.UNCLEAR in outcomes[of]:
+        return Finding(Verdict.UNDECIDED, Reason.STRADDLES)
+    if outcomes[Role.CONTROL] - {Outcome.BREAKS}:
+        return Finding(Verdict.UNDECIDED, Reason.CONTROL)
+    return Finding(Verdict.SUPPORTED)
 
 
-def verdict_at_large_sizes(checks: Sequence[Check]) -> Verdict | None:
-    """A second opinion, or None if no check has one."""
-    return verdict([check.large or check for check in checks]) if any(check.large for check in checks) else None
+def control_outcome(checks: Sequence[Check]) -> Outcome | None:
+    """Controls break only if every one of them does."""
+    outcomes = {check.outcome for check in checks if check.role == Role.CONTROL}
+    return next((each for each in (Outcome.HOLDS, Outcome.UNCLEAR, Outcome.BREAKS) if each in outcomes), None)
+
+
+def rival_outcomes(checks: Sequence[Check]) -> dict[str | None, Outcome]:
+    """A rival holds only if it does under every rule that it was put to."""
+    met = [(check.agent, check.outcome) for check in checks if check.role == Role.RIVAL]
+    worst_first = Outcome.BREAKS, Outcome.UNCLEAR, Outcome.HOLDS
+    return {agent: next(each for each in worst_first if (agent, each) in met) for agent, _ in met}

@@ -19,3 +19,7 @@ def numbers(values: Iterable[float], between: str = ", ") -> str:
 
 def interval(centre: float | None, low: float | None, high: float | None) -> str:
     return number(centre) if low == high == centre else f"{number(centre)} ({number(low)} to {number(high)})"
+
+
+def slope(value: float) -> str:
+    return f"{round(value, 2) + 0:.2f}"

@@ -1,5 +1,5 @@
 """Experiments on what the paper does not claim."""
 
-from experiments.studies import departures, long_runs, rivals
+from experiments.studies import correction, departures, long_runs, onset, rivals, roots
 
-STUDIES = (departures.EXPERIMENT, rivals.EXPERIMENT, long_runs.EXPERIMENT)
+STUDIES = tuple(module.EXPERIMENT for module in (onset, correction, roots, departures, rivals, long_runs))

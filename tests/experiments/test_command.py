@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +11,10 @@ from PIL import Image
 
 import euler_jax as ej
 from experiments.claims import CLAIMS
-from experiments.harness import cast, figures, lab
+from experiments.harness import cast, figures, lab, study
 from experiments.harness.command import main
 from experiments.harness.experiment import Experiment
-from experiments.harness.verdicts import Check, Estimate, Rule
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 from experiments.studies import STUDIES
 from tests.models import small
 
@@ -63,14 +64,72 @@ def simulations(monkeypatch):
     return calls
 
 
+def mean_regret(first_seed):
+    return (
+        ej.simulate(cast.EULER.agent, small(), 20, range(first_seed, first_seed + 4))["regret"].isel(episode=-1).mean()
+    )
+
+
 def test_the_same_command_writes_the_same_bytes(tmp_path):
     for out in "ab":
         assert main([TOY], [], ["--out", str(tmp_path / out)]) == 0
     for name in ("report.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
     held = json.loads((tmp_path / "a/claims.json").read_text())
-    mean = ej.simulate(cast.EULER.agent, small(), 20, 4)["regret"].isel(episode=-1).mean()
+    mean = mean_regret(study.FIRST_SEED)
     assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
+
+
+def test_the_first_seed_moves_every_run_and_the_report_says_whether_pilots_used_it(command, tmp_path):
+    assert command("--first-seed", 7) == 0
+    held = json.loads((tmp_path / "out/claims.json").read_text())
+    assert held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean_regret(7)) != mean_regret(0)
+    assert "seeds from 7, which its pilots used too" in " ".join((tmp_path / "out/report.md").read_text().split())
+
+
+def test_kinds_are_counted_apart_and_each_control_is_reported(command, tmp_path):
+    def claim(name, kind, control, **more):
+        checks = [
+            Check("x", Estimate.exact(0), Rule(most=1)),
+            Check("y", Estimate.exact(control), Rule(most=1), Role.CONTROL),
+        ]
+        return variant(
+            name,
+            kind=kind,
+            control="A near miss.",
+            run=lambda lab: {},
+            judge=lambda data: checks,
+            draw=lambda data: [],
+            **more,
+        )
+
+    claims = [
+        claim("a", Kind.RATE, 2),
+        claim("b", Kind.RATE, 0),
+        claim("c", Kind.RATE, 2, corollary_of="a"),
+        claim("d", Kind.BOUND, 2),
+    ]
+    assert command(claims=claims) == 0
+    first, second, *_ = json.loads((tmp_path / "out/claims.json").read_text())["claims"]
+    assert (first["kind"], first["control"]) == ("rate", {"what": "A near miss.", "outcome": "breaks"})
+    assert (second["control"]["outcome"], second["reason"]) == ("holds", "control did not fail")
+    report = (tmp_path / "out/report.md").read_text()
+    assert "| Rates | 2 | 1 | 0 | 1 |\n| Upper bounds | 1 | 1 | 0 | 0 |\n| Probabilities | 0 | 0 | 0 | 0 |" in report
+    with pytest.raises(ValueError, match="names its control"):
+        variant("e", kind=Kind.BOUND)
+
+
+def test_a_half_done_report_of_the_first_release_is_carried_on_and_a_copy_kept(tmp_path):
+    """The file is what commit 020f68d wrote for `--quick square_root total_variance`."""
+    stored = Path(shutil.copy(Path(__file__).with_name("claims_v1.json"), tmp_path / "claims.json")).read_text()
+    assert main(CLAIMS, STUDIES, ["total_variance", "--out", str(tmp_path)]) == 2
+    assert main(CLAIMS, STUDIES, ["total_variance", "--quick", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "study-1/claims.json").read_text() == stored
+    before, after = (json.loads(text)["claims"] for text in (stored, (tmp_path / "claims.json").read_text()))
+    assert before[0].items() <= after[0].items() and [entry["study"] for entry in after] == [1, study.NUMBER]
+    assert before[1].keys() <= after[1].keys() and before[1]["checks"][0].keys() <= after[1]["checks"][0].keys()
+    report = (tmp_path / "report.md").read_text()
+    assert "supported, by the rules of study 1" in report and "| Rates | 0 | 0 | 0 | 0 |" in report
 
 
 def test_a_crash_loses_no_other_claim_and_is_named_as_text(command, verdicts, tmp_path, capsys):
@@ -90,7 +149,7 @@ def test_a_stopped_run_resumes_and_a_named_one_adds_to_the_report(command, verdi
     assert "Not run yet: last." in (tmp_path / "out/report.md").read_text()
 
 
-@pytest.mark.parametrize(("other", "seeds"), [(["--quick"], 2), (["--seed-factor", 3], 12)])
+@pytest.mark.parametrize(("other", "seeds"), [(["--quick"], 2), (["--seed-factor", 3], 12), (["--first-seed", 3], 4)])
 def test_other_settings_neither_replace_a_report_unasked_nor_reuse_its_runs(command, tmp_path, capsys, other, seeds):
     command()
     before = (tmp_path / "out/report.md").read_text()
@@ -150,6 +209,7 @@ def test_files_of_another_making_are_left_alone(command, tmp_path, capsys, name,
     [
         (["tyo"], "did you mean 'toy'"),
         (["--seed-factor", 0], "--seed-factor is 0"),
+        (["--first-seed", -1], "--first-seed is -1"),
         (["--workers", 0], "--workers is 0"),
         (["--quick", "--docs", "."], "needs the full run"),
         (["--docs", "no such folder"], "not a folder"),
@@ -166,7 +226,7 @@ def test_the_manual_gets_a_page_a_claim_with_the_featured_figures_and_never_a_cr
     assert not (tmp_path / "paper.md").exists()
     assert command("--docs", tmp_path, claims=[TOY, variant("minor", featured=False)]) == 0
     verdicts, toy = ((tmp_path / name).read_text() for name in ("paper.md", "paper/toy.md"))
-    assert "| [minor](paper/minor.md) | `minor` | toy | supported |" in verdicts and "Setting:" not in verdicts
+    assert "| [minor](paper/minor.md) | `minor` | toy | study | supported |" in verdicts and "Setting:" not in verdicts
     assert toy.startswith("# toy\n") and "**Verdict: supported.**\n\n![toy](../figures/paper_toy.png)" in toy
     assert "![" not in (tmp_path / "paper/minor.md").read_text()
     (figure,) = (tmp_path / "figures").iterdir()

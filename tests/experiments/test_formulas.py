@@ -7,10 +7,22 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
-from experiments.claims import admissible, bracket_closes, chain, sample_complexity, total_variance, worst_case
-from experiments.harness import cast, policies
+from experiments.claims import (
+    admissible,
+    bracket_closes,
+    bracket_holds,
+    chain,
+    contextual_bandit,
+    largest_return,
+    sample_complexity,
+    square_root,
+    successor_range,
+    total_variance,
+    worst_case,
+)
+from experiments.harness import cast, models, policies, resampling
 from experiments.harness.lab import Lab
-from experiments.studies import rivals
+from experiments.studies import correction, onset, rivals
 from tests.models import H, small, stochastic
 
 
@@ -46,9 +58,9 @@ def test_the_even_reward_of_the_shortest_chain():
 
 def test_the_episodes_needed_invert_a_square_root_and_are_not_extrapolated():
     lengths = np.array([1e6, 1e10, 1e14])
-    needed = sample_complexity.episodes_needed(lengths, np.outer(lengths**0.5, [2, 2000]))
-    assert_allclose(needed[0], 4 / sample_complexity.ACCURACIES**2)
-    assert_allclose(needed[1], [4e12, 4e6 / 9e-8, np.nan, np.nan])
+    needed = sample_complexity.episodes_needed(lengths, np.outer([1, 8], lengths**0.5))
+    assert_allclose(needed[0], 1 / sample_complexity.ACCURACIES**2)
+    assert_allclose(needed[1], [64 / 4e-12, 64e12, np.nan, np.nan])
 
 
 def test_the_allowed_width_of_one_certain_step():
@@ -66,7 +78,57 @@ def test_the_constants_of_a_fork_with_one_fair_coin(tmp_path):
 
 
 def test_a_narrowed_interval_fails_the_assumptions_that_freedmans_meets():
-    assert admissible.meets_assumptions(cast.Freedman()) and not admissible.meets_assumptions(cast.Freedman(slack=0.3))
+    assert [admissible.meets_assumptions(admissible.Freedman(slack=slack), 8) for slack in (1, 0.3)] == [True, False]
+
+
+def test_each_dial_moves_its_own_quantity_and_holds_the_others_still():
+    for most, variance in ((2**-7, 2**-16), (0.5, 2**-16), (1, 2**-4)):
+        hard = ej.hardness(largest_return.model(most, variance, 0))
+        assert (hard.max_return, hard.q_star) == pytest.approx((most, variance))
+    for phi in (1, 15):
+        hard = ej.hardness(successor_range.spread_fork(phi, 0))
+        assert (hard.successor_range, hard.value_range) == pytest.approx((phi, 16))
+    for choices in (4, 32):
+        mdp = models.tree(models.chances(choices, 0.1), worst_case.TREE_HORIZON)
+        assert (mdp.states, ej.solve(mdp).values[0, 0]) == pytest.approx((choices + 1, 0.6))
+    rare = contextual_bandit.model(0.001, rarity=99)
+    assert_allclose(rare.to_arrays()[0], np.broadcast_to([0.99, 0.01], (2, 2, 2)))
+
+
+def test_explore_then_commit_pays_for_its_tries():
+    """K = 1,000 makes 100 tries of each of three actions that lose 1/2."""
+    result = ej.simulate(square_root.ExploreThenCommit(), ej.envs.fork(gap=0.5), 1000, 8, checkpoints=[1000])
+    assert_allclose(result["regret"], 150, atol=1.5)
+
+
+def test_a_margin_ignores_bounds_on_their_clips():
+    """V* = 1/2, in one step. The upper bound 1 is the cap, and 0 is the floor."""
+    bounds = {"upper_values": [[1, 0.6], [1, 1], [0.9, 0.4]], "lower_values": [[0, 0.2], [0, 0.25], [0, 0]]}
+    dims = "seed", "episode", "step", "state"
+    runs = xr.Dataset({name: (dims, np.reshape(each, (3, 2, 1, 1))) for name, each in bounds.items()})
+    assert_allclose(bracket_holds.margin(runs, ej.MDP.from_arrays([[[1.0]]], [[0.5]], 1)), [1 / 4, 1 / 3, -1 / 4])
+
+
+def test_the_floor_on_the_rare_prize_is_that_of_the_bonus_worked_by_hand(tmp_path):
+    """With no prize seen, each step's bonus is (H + 7) L / 3 (n - 1): once at the start, and H - 1 times after it."""
+    tries, log = np.arange(2, 200), math.log(4 * 3 * 64 * 1200 * 140)
+    idle = 5 * 64 * (tries + 1) + 63 * tries
+    chances = 1.001 * 71 * log / 3 * (1 / (tries - 1) + 63 / (idle - 1)) / 63
+    found = correction.floors(Lab(tmp_path, workers=1), cast.UNCORRECTED.agent)["floor"]
+    assert found[0] == pytest.approx(np.max((1 - np.minimum(chances, 1)) ** tries), rel=1e-3)
+
+
+def test_an_onset_is_the_last_crossing_of_the_limit():
+    lengths = np.array([1e6, 1e8, 1e10, 1e12])
+    growths = [1, 5, 2.5, 0.625], [1, 1, 1, 1], [1, 1, 1, 1.3]
+    assert [onset.onset(lengths, np.array(each)) for each in growths] == pytest.approx([1e11, 0, math.inf])
+
+
+def test_resampled_means_spread_as_a_standard_error_says():
+    sample = xr.DataArray(np.random.default_rng(1).normal(size=(2, 400)) * [[1], [3]], dims=("x", "seed"))
+    means = resampling.resampled(sample)
+    assert_allclose(means[0], sample.mean("seed"))
+    assert_allclose(means[1:].std(axis=0), sample.std("seed") / 20, rtol=0.05)
 
 
 def test_a_scale_is_chosen_on_seeds_that_are_not_reported():

@@ -1,126 +1,155 @@
 """Every rule of every claim is shown data that it must reject."""
 
+import math
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import euler_jax as ej
-from experiments.claims import CLAIMS, admissible, chain
-from experiments.harness import cast, scaling
+from experiments.claims import CLAIMS, admissible, chain, contextual_bandit, square_root
+from experiments.harness import cast, trials
 from experiments.harness.lab import Lab
-from experiments.harness.verdicts import Role, no_steeper_than, verdict, verdict_at_large_sizes
+from experiments.harness.verdicts import Role, finding
 from experiments.studies import STUDIES
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (*CLAIMS, *STUDIES)}
 
 
 def wild(agent, mdp, episodes):
-    """Too steep in every size and in an interval's width, and blind to the variance and the return."""
-    slack = getattr(getattr(agent, "interval", None), "slack", 1)
-    return float(episodes) * mdp.horizon**6 * mdp.states**3 * mdp.actions**3 * slack**3
+    """Too steep in every size, in 1 / delta and in an interval's width, and falling with the variance and the return."""
+    if agent == contextual_bandit.KNOWS.agent:
+        return 1.0
+    slack, hard = getattr(getattr(agent, "interval", None), "slack", 1), ej.hardness(mdp)
+    sizes = (mdp.horizon**2 * mdp.states * mdp.actions * slack) ** 3 / mdp.start[mdp.start > 0].min()
+    return episodes * sizes / getattr(agent, "delta", 1) / (1e-9 + hard.q_star * hard.max_return) ** 0.5
 
 
 def theorem(agent, mdp, episodes):
-    """EULER follows Theorem 1, and its controls do not."""
-    if agent != cast.EULER.agent:
-        return wild(agent, mdp, episodes)
+    """EULER follows Theorem 1 with its logarithm and its bonus scale, and other agents do not."""
+    if not isinstance(agent, ej.agents.Euler):
+        return episodes ** (2 / 3)
     terms = ej.hardness(mdp).terms(episodes)
-    return terms.get("deterministic", min(terms["variance"], terms["return"]))
+    log = math.log(28 * mdp.states * mdp.actions * mdp.horizon * episodes / agent.delta)
+    leading = min(terms["variance"], terms["return"]) * log**0.5
+    return agent.bonus_scale * (terms["deterministic"] * log if "deterministic" in terms else leading)
 
 
-def imagined(law, worst=1):
-    """A lab in which regret follows a law, with a little noise, and is worst at one place in any list of models."""
+def imagined(law, worst=1, noise=lambda episodes, seeds: 1 + 1e-3 * (seeds % 3), quick=True):
+    """A lab in which regret follows a law at the narrowest gap offered, and is worst at one place in any list."""
 
     class Imagined(Lab):
         def seeds(self, full=None, quick=None):
-            return 3
+            return 4
 
         def final_regret(self, agent, mdps, episodes, seeds, leap):
-            peak = 1 + 1e6 * (np.arange(len(mdps)) == worst % len(mdps)) * (seeds[0] > 0)
-            means = peak * [law(agent, mdp, episodes) for mdp in mdps]
-            return xr.DataArray(np.outer(means, 1 + 0.01 * np.array(seeds)), dims=("instance", "seed"))
+            if seeds[0] > 0:
+                means = 1 + (np.arange(len(mdps)) == worst % len(mdps))
+            else:
+                means = np.full(len(mdps), law(agent, mdps[-1], episodes) * (1 + leap))
+            return xr.DataArray(np.outer(means, noise(episodes, np.array(seeds))), dims=("instance", "seed"))
 
-    return Imagined(None, quick=True)
+    return Imagined(None, quick=quick)
+
+
+def checks_of(name, lab):
+    return EXPERIMENTS[name].judge(EXPERIMENTS[name].run(lab))
 
 
 def assert_every_rule_breaks(checks):
     assert [check.what for check in checks if check.role == Role.CLAIM and check.outcome != "breaks"] == []
-    assert verdict(checks) == "contradicted"
+    assert finding(checks).verdict == "contradicted"
 
 
 def scale(part, **factors):
     return part.assign({name: part[name] * factor for name, factor in factors.items()})
 
 
-SPOIL_EXACT_PARTS = {
-    "successor_range": lambda data: {"models": scale(data["models"], q_star=5)},
-    "contextual_bandit": lambda data: {"ranges": scale(data["ranges"], bandit=1.1)},
-    "chain": lambda data: {"variances": scale(data["variances"], all=data["variances"]["x"] ** 0.5)},
-}
-SCALING = ["square_root", "variance", "largest_return", "horizon_free", "successor_range", "deterministic"]
+SCALING = ["square_root", "variance", "largest_return", "horizon_free", "successor_range"]
 
 
-@pytest.mark.parametrize("name", [*SCALING, "worst_case", "contextual_bandit", "chain", "admissible"])
+@pytest.mark.parametrize("name", [*SCALING, "deterministic", "worst_case", "contextual_bandit", "chain", "admissible"])
 def test_regret_that_ignores_the_bound_contradicts_it(name, monkeypatch):
-    waits = xr.Dataset({"wait": (("x", "seed"), np.outer([2**4, 2**16], [1, 2, 1]))}, {"x": [4, 16]})
+    waits = xr.Dataset({"wait": (("x", "seed"), np.outer([4**3, 16**3], [1, 2, 1])), "cut_off": 0}, {"x": [4, 16]})
+    variances = scale(chain.variances(), all=chain.variances()["x"] ** 0.5) if name == "chain" else None
     monkeypatch.setattr(chain, "first_reward", lambda lab, player: waits)
-    monkeypatch.setattr(
-        admissible, "constants", lambda lab, agent, mdp: [getattr(agent.interval, "slack", 0.8) ** 2] * 2
-    )
-    data = EXPERIMENTS[name].run(imagined(wild))
-    assert_every_rule_breaks(EXPERIMENTS[name].judge(data | SPOIL_EXACT_PARTS.get(name, lambda data: {})(data)))
+    monkeypatch.setattr(chain, "variances", lambda: variances)
+    monkeypatch.setattr(admissible, "constants", lambda lab, agent, mdp: (1.0, 1.0))
+    monkeypatch.setattr(admissible, "meets_assumptions", lambda interval, horizon: True)
+    assert_every_rule_breaks(checks_of(name, imagined(wild)))
 
 
 @pytest.mark.parametrize("name", SCALING)
-def test_regret_that_follows_the_bound_supports_it(name):
-    assert verdict(EXPERIMENTS[name].judge(EXPERIMENTS[name].run(imagined(theorem)))) == "supported"
+def test_regret_that_follows_the_bound_passes_and_each_near_miss_fails(name):
+    assert finding(checks_of(name, imagined(theorem, worst=-2))) == ("supported", None)
 
 
-def test_nothing_is_said_if_the_control_does_as_well_or_the_grid_falls_short():
+ROOT = trials.Trial(square_root.FORK, trials.Rate(0.5, 0.03), tilt=0.06, rivals=[cast.ORLC])
+
+
+def outcomes(lab):
+    return [check.outcome for check in ROOT.checks(ROOT.run(lab)) if check.role == Role.CLAIM]
+
+
+@pytest.mark.parametrize("power", [0, 0.46, 0.56])
+def test_a_curve_that_is_too_flat_is_no_more_a_root_than_one_that_is_too_steep(power):
+    assert outcomes(imagined(lambda agent, mdp, episodes: episodes**power)) == ["breaks", "breaks"]
+
+
+def test_a_tail_that_outgrows_the_root_breaks_the_quantile_though_the_mean_holds():
+    def sweep(regret):
+        return xr.Dataset({"regret": (("x", "seed"), regret), "log": 1.0}, {"x": [1e4, 1e8]}, {"dial": "K"})
+
+    usual, unlucky = np.full(2000, 1e2), np.where(np.arange(2000) < 200, 2e4, 1e4)
+    found = [ROOT.target.measure(sweep([usual, unlucky]), quantile)[1] for quantile in (None, trials.QUANTILE)]
+    assert [each.centre for each in found] == pytest.approx([math.log(110, 1e4), math.log(200, 1e4)])
+    assert [ROOT.target.rule(trials.QUANTILE).outcome(each) for each in found] == ["holds", "breaks"]
+
+
+def test_a_ratio_is_judged_over_the_last_span_of_its_dial():
+    parts = {"regret": (("x", "seed"), np.outer([1, 8, 16, 32, 70], [1, 1])), "bound": ("x", [4, 8, 16, 32, 64])}
+    sweep = xr.Dataset(parts, {"x": [4, 8, 16, 32, 64]}, {"dial": "H"})
+    growths = [trials.Level(1.2, span).measure(sweep)[1].centre for span in (4, math.inf)]
+    assert growths == pytest.approx([70 / 64, 70 / 16])
+
+
+def test_a_full_run_has_rivals_slopes_between_neighbours_and_finer_ends():
+    """The imagined bias is the leap itself, so the finer ends have (1 + 0.05 / 3) / 1.05 of the regret."""
+    data = ROOT.run(imagined(theorem, worst=-2, noise=lambda episodes, seeds: np.ones(len(seeds)), quick=False))
+    (rival,) = (check for check in ROOT.checks(data) if check.role == Role.RIVAL)
+    assert (rival.agent, rival.outcome) == ("ORLC", "breaks")
+    (table,) = trials.tabulate([ROOT], data).values()
+    assert table.values[0, -2:].tolist() == ["0.50; 0.50; 0.50; 0.50", "0.968; 0.968"]
+
+
+def test_the_reason_is_named_if_the_control_does_as_well_or_the_grid_falls_short():
     def alike(agent, mdp, episodes):
-        return episodes**0.5
+        return theorem(ej.agents.Euler(delta=getattr(agent, "delta", 0.05)), mdp, episodes)
 
-    experiment = EXPERIMENTS["square_root"]
-    for lab in (imagined(alike), imagined(theorem, worst=-1)):
-        assert verdict(experiment.judge(experiment.run(lab))) == "too noisy to say"
-
-
-def test_the_verdict_is_on_all_sizes_and_large_sizes_give_a_second_one():
-    regret = np.outer([1, 4, 16, 16, 16], [1, 1.01])
-    attrs = {"label": "a", "family": "b", "dial": "H"}
-    sweep = xr.Dataset({"regret": (("x", "seed"), regret)}, {"x": [4, 8, 16, 32, 64]}, attrs)
-    check = scaling.slope_check(sweep, no_steeper_than(0))
-    assert (check.estimate.centre, check.large.estimate.centre) == pytest.approx((1, 0))
-    assert (verdict([check]), verdict_at_large_sizes([check])) == ("contradicted", "supported")
-    assert verdict_at_large_sizes([scaling.slope_check(sweep.assign_attrs(dial="K"), no_steeper_than(0))]) is None
+    reasons = [finding(checks_of("square_root", lab)).reason for lab in (imagined(alike), imagined(theorem, worst=-1))]
+    assert reasons == ["control did not fail", "premise failed"]
 
 
-def test_sample_complexity_is_contradicted_by_a_slower_rate_that_holds_the_horizon():
+def test_sample_complexity_is_contradicted_by_a_slower_rate_that_grows_with_every_size():
     def slow(agent, mdp, episodes):
-        return 0.01 * mdp.horizon**0.5 * episodes**0.75
+        return 3e-3 * mdp.horizon**0.15 * (mdp.states * mdp.actions) ** 0.05 * episodes**0.75 / 1.5
 
-    experiment = EXPERIMENTS["sample_complexity"]
-    assert_every_rule_breaks(experiment.judge(experiment.run(imagined(slow))))
+    checks = checks_of("sample_complexity", imagined(lambda *run: slow(*run) * 0.7))
+    assert_every_rule_breaks(checks)
 
 
 def _with_every_run_broken(data):
-    return {"scaled": data["scaled"].assign(first_violation=data["scaled"]["first_violation"] + 1)}
+    return {"euler": data["euler"].assign(first_violation=data["euler"]["first_violation"] + 1)}
 
 
 def _with_brackets_that_stay_open(data):
-    return {name: scale(runs, share=5, start=runs["episode"] ** 0.25) for name, runs in data.items()}
-
-
-def _with_terms_that_fall_slowly_and_short(data):
-    slower = dict.fromkeys(("reward", "optimism", "estimation", "lower_order"), data["euler"]["episode"] ** 0.25)
-    return {"euler": scale(data["euler"], total=0.01, **slower)}
+    return {name: scale(runs, share=50, start=runs["episode"] ** 0.06) for name, runs in data.items()}
 
 
 SPOIL = {
-    "benchmark_variance": lambda data: {"benchmarks": data["hard"]},
     "bracket_holds": _with_every_run_broken,
     "bracket_closes": _with_brackets_that_stay_open,
-    "decomposition": _with_terms_that_fall_slowly_and_short,
+    "decomposition": lambda data: {"euler": scale(data["euler"], total=0.01)},
     "total_variance": lambda data: {"sides": scale(data["sides"], right=1000)},
     "departures": lambda data: {"runs": data["runs"].roll(agent=1)},
 }
@@ -130,5 +159,5 @@ SPOIL = {
 def test_real_runs_support_a_claim_and_spoilt_ones_contradict_it(name, tmp_path):
     experiment = EXPERIMENTS[name]
     data = experiment.run(Lab(tmp_path, quick=True, workers=1))
-    assert verdict(experiment.judge(data)) == "supported"
+    assert finding(experiment.judge(data)).verdict == "supported"
     assert_every_rule_breaks(experiment.judge(data | SPOIL[name](data)))

@@ -94,7 +94,7 @@ def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -
         agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
         same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)
         path = np.nonzero(visits)
-        blind.observe(jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting)
+        blind.observe(jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting, key)
     if agreement < _LEAST_AGREEMENT or not same_bounds:
         raise InputError(
             f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "

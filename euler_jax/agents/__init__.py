@@ -2,6 +2,7 @@
 
 from euler_jax.agents.catalogue import make, names
 from euler_jax.agents.epsilon_greedy import EpsilonGreedy
+from euler_jax.agents.eqo import EQO
 from euler_jax.agents.euler import Euler
 from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
 from euler_jax.agents.intervals import (
@@ -15,6 +16,7 @@ from euler_jax.agents.intervals import (
     StrictBernstein,
 )
 from euler_jax.agents.mvp import MVP
+from euler_jax.agents.opsrl import OPSRL
 from euler_jax.agents.orlc import ORLC
 from euler_jax.agents.policy_gradient import PolicyGradient
 from euler_jax.agents.protocols import (
@@ -31,15 +33,20 @@ from euler_jax.agents.protocols import (
 )
 from euler_jax.agents.psrl import PSRL
 from euler_jax.agents.q_learning import QLearning
+from euler_jax.agents.rand_ql import RandQL
 from euler_jax.agents.rlsvi import RLSVI
 from euler_jax.agents.strong_euler import StrongEuler
 from euler_jax.agents.ubev import UBEV, UBEVS
+from euler_jax.agents.ucb_advantage import UCBAdvantage
 from euler_jax.agents.ucbmq import UCBMQ
 from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
 from euler_jax.agents.ucrl2 import UCRL2
+from euler_jax.agents.visits import Visit, VisitAgent
 
 __all__ = [
+    "EQO",
     "MVP",
+    "OPSRL",
     "ORLC",
     "PSRL",
     "RLSVI",
@@ -70,10 +77,14 @@ __all__ = [
     "PolicyGradient",
     "Proposal",
     "QLearning",
+    "RandQL",
     "RewardBonus",
     "Setting",
     "StrictBernstein",
     "StrongEuler",
+    "UCBAdvantage",
+    "Visit",
+    "VisitAgent",
     "make",
     "names",
 ]

@@ -7,26 +7,30 @@ from euler_jax import checks
 from euler_jax.agents import identity
 from euler_jax.agents.component import Component
 from euler_jax.agents.epsilon_greedy import EpsilonGreedy
+from euler_jax.agents.eqo import EQO
 from euler_jax.agents.euler import Euler
 from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES
 from euler_jax.agents.mvp import MVP
+from euler_jax.agents.opsrl import OPSRL
 from euler_jax.agents.orlc import ORLC
 from euler_jax.agents.policy_gradient import PolicyGradient
 from euler_jax.agents.protocols import Agent
 from euler_jax.agents.psrl import PSRL
 from euler_jax.agents.q_learning import QLearning
+from euler_jax.agents.rand_ql import RandQL
 from euler_jax.agents.rlsvi import RLSVI
 from euler_jax.agents.strong_euler import StrongEuler
 from euler_jax.agents.ubev import UBEV, UBEVS
+from euler_jax.agents.ucb_advantage import UCBAdvantage
 from euler_jax.agents.ucbmq import UCBMQ
 from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
 from euler_jax.agents.ucrl2 import UCRL2
 
 _KINDS = (
-    *(Euler, UCBVI, MonotoneUCBVI, GreedyUCBVI, UCRL2, UBEV, UBEVS, ORLC, StrongEuler, EulerGP, MVP),
-    *(QLearning, UCBMQ),
-    *(PSRL, RLSVI, EpsilonGreedy, PolicyGradient),
+    *(Euler, UCBVI, MonotoneUCBVI, GreedyUCBVI, UCRL2, UBEV, UBEVS, ORLC, StrongEuler, EulerGP, MVP, EQO),
+    *(QLearning, UCBMQ, UCBAdvantage, RandQL),
+    *(PSRL, OPSRL, RLSVI, EpsilonGreedy, PolicyGradient),
 )
 AGENTS: dict[str, type[Agent]] = {kind.name: kind for kind in _KINDS}
 OUR_NAMES = {*AGENTS, *INTERVALS, *REWARD_BONUSES}

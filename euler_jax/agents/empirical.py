@@ -34,6 +34,10 @@ class Sum(NamedTuple):
         value = self.value + owed
         return Sum(value, (value - self.value) - owed)
 
+    def with_sample(self, sample: Array, count: Array) -> "Sum":
+        """As a running mean. `count` includes the sample."""
+        return self.add((sample - self.value) / count)
+
     def get(self, where: Any) -> "Sum":
         return Sum(self.value[where], self.error[where])
 
@@ -53,9 +57,8 @@ class Spread(NamedTuple):
 
     def with_sample(self, sample: Array, count: Array) -> "Spread":
         """Enter one sample for every entry. `count` includes it."""
-        offset = sample - self.mean.value
-        mean = self.mean.add(offset / count)
-        return Spread(mean, self.squares.add(offset * (sample - mean.value)))
+        mean = self.mean.with_sample(sample, count)
+        return Spread(mean, self.squares.add((sample - self.mean.value) * (sample - mean.value)))
 
     def add(self, where: tuple[Array, ...], samples: Array, taken: Array, count: Array) -> "Spread":
         """Enter the samples that were `taken`. `count` is the table of their numbers, these included."""

@@ -2,7 +2,6 @@
 with greedy policies", NeurIPS 2019.
 """
 
-from abc import abstractmethod
 from typing import NamedTuple
 
 import jax
@@ -11,10 +10,11 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, Transitions, at_step, offered, shifted, steps_left_of, visited
+from euler_jax.agents.empirical import Empirical, at_step, offered, shifted, steps_left_of, visited
+from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import NO_GUARANTEE, Optimist, check_scale
-from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Pair, Proposal, Setting
-from euler_jax.agents.ucbvi import simplified_value
+from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
+from euler_jax.agents.ucbvi import simplified_backup
 
 
 class _Memory(NamedTuple):
@@ -24,25 +24,28 @@ class _Memory(NamedTuple):
     policy: Int[Array, "horizon states"]
 
 
-class _Greedy(GeneralAgent):
+class Greedy(ModelAgent):
     """There is no backward pass: the bounds persist, and tighten only where an episode goes.
 
     Step t reads only the bounds of step t + 1, which the episode has not changed yet. So its whole policy is known
     beforehand, and can be scored.
     """
 
+    _has_lower = False
+
     @property
     def _per_step(self) -> bool:
         return False
 
-    @abstractmethod
-    def _backup(
-        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
-    ) -> Bracket: ...
+    def prepare(self, pair: Pair, setting: Setting) -> Pair:
+        return pair
 
     def start(self, setting: Setting) -> _Memory:
         upper = jnp.full((setting.horizon, setting.states), steps_left_of(setting)[:, None])
         return self._look_ahead(Empirical.empty(setting, per_step=self._per_step), Bracket.up_to(upper), setting)
+
+    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        return Proposal(memory.policy, memory.bounds.upper, memory.bounds.lower if self._has_lower else None)
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         met = jnp.zeros(memory.policy.shape, bool).at[visited(episode)[:2]].set(episode.taken)
@@ -55,7 +58,8 @@ class _Greedy(GeneralAgent):
         def one_step(row: tuple[Array, Bracket, Array]) -> tuple[Bracket, Array]:
             index, following, steps_left = row
             now = at_step(model, index) if self._per_step or setting.stage_dependent else model
-            lower, upper = self._backup(now.pair, now.transitions, following, steps_left, setting)
+            moments = dense_moments(now.transitions, following, steps_left)
+            lower, upper = self.backup(self.prepare(now.pair, setting), moments, setting)
             upper = offered(upper, setting, index)
             action = upper.argmax(axis=-1)
             return Bracket(jnp.take_along_axis(lower, action[:, None], axis=-1)[:, 0], upper.max(axis=-1)), action
@@ -64,7 +68,7 @@ class _Greedy(GeneralAgent):
         return _Memory(model, bounds, *lax.map(one_step, rows))
 
 
-class EulerGP(Optimist, _Greedy):
+class EulerGP(Optimist, Greedy):
     """EULER with greedy policies: one step of lookahead on bounds that are updated only at the states visited.
 
     With L = ln(4 S A T / (delta / 9)), and |D| the root mean square of U - W under p_hat:
@@ -78,28 +82,24 @@ class EulerGP(Optimist, _Greedy):
         delta, bonus_scale: As for `Euler`.
     """
 
-    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(memory.policy, upper=memory.bounds.upper, lower=memory.bounds.lower)
+    _has_lower = True
 
-    def _backup(
-        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
-    ) -> Bracket:
-        horizon, visits = setting.horizon, jnp.maximum(pair.visits, 1)
+    def backup(self, prepared: Pair, following: Moments, setting: Setting) -> Bracket:
+        pair, horizon, visits = prepared, setting.horizon, jnp.maximum(prepared.visits, 1)
         log = self._log(4 * 9 * setting.pairs * horizon, setting.planned_episodes)
-        distance = jnp.sqrt(moves.dot(jnp.append((following.upper - following.lower) ** 2, 0)))
         reward_deviation = jnp.sqrt(pair.reward_variance * visits / jnp.maximum(visits - 1, 1))
         lower_order = ((14 + 10 * horizon) * log / 3 + horizon * jnp.sqrt(2 * log)) / visits
 
-        def bound(values: Array, sign: int) -> Array:
-            mean, variance = moves.moments(values, steps_left)
-            leading = jnp.sqrt(2 * log / visits) * (reward_deviation + jnp.sqrt(variance) + distance)
+        def bound(mean: Array, variance: Array, sign: int) -> Array:
+            leading = jnp.sqrt(2 * log / visits) * (reward_deviation + jnp.sqrt(variance) + following.distance)
             bonus = jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (leading + lower_order))
             return pair.mean_reward + mean + sign * bonus
 
-        return Bracket(bound(following.lower, -1), bound(following.upper, 1))
+        lower = bound(following.lower_mean, following.lower_variance, -1)
+        return Bracket(lower, bound(following.upper_mean, following.upper_variance, 1))
 
 
-class GreedyUCBVI(_Greedy):
+class GreedyUCBVI(Greedy):
     """UCBVI's simplified bonus with greedy planning, as in the UCBMQ paper's experiments. It has no guarantee.
 
     Args:
@@ -118,15 +118,9 @@ class GreedyUCBVI(_Greedy):
     def caveat(self) -> str:
         return NO_GUARANTEE
 
-    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(memory.policy, upper=memory.bounds.upper)
-
     @property
     def _per_step(self) -> bool:
         return self.stage_dependent
 
-    def _backup(
-        self, pair: Pair, moves: Transitions, following: Bracket, steps_left: Array, setting: Setting
-    ) -> Bracket:
-        mean, _ = moves.moments(following.upper, steps_left)
-        return Bracket.up_to(simplified_value(pair, mean, following.upper.mean(), steps_left, self.bonus_scale))
+    def backup(self, prepared: Pair, following: Moments, setting: Setting) -> Bracket:
+        return simplified_backup(prepared, following, self.bonus_scale)

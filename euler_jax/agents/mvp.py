@@ -8,8 +8,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
 from euler_jax.agents.empirical import Sum, Transitions, backward, offered, successors, table_shape, visited
+from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import CAPS, Optimist, cap_of
-from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
+from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
 
 
 class _Memory(NamedTuple):
@@ -20,7 +21,7 @@ class _Memory(NamedTuple):
     idle_reward: Float[Array, ""]
 
 
-class MVP(Optimist, GeneralAgent):
+class MVP(Optimist, ModelAgent):
     """Monotonic value propagation: a pair's estimates are refreshed only when its count reaches a power of two.
 
     The paper bounds an episode's total reward by 1. Rescaled to a total of H, with
@@ -42,26 +43,34 @@ class MVP(Optimist, GeneralAgent):
         super().__post_init__()
         checks.choice("cap", self.cap, CAPS)
 
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Array, Array, Array]:
+        horizon, episodes, reward = setting.horizon, setting.planned_episodes, pair.mean_reward
+        rate = self._log(200 * setting.pairs * horizon**2, episodes, episodes) / jnp.maximum(pair.visits, 1)
+        fixed = jnp.sqrt(8 * horizon * jnp.maximum(reward, 0) * rate) + 544 / 9 * horizon * rate
+        return reward, jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * fixed), rate
+
+    def backup(self, prepared: tuple[Array, Array, Array], following: Moments, setting: Setting) -> Bracket:
+        reward, fixed, rate = prepared
+        leading = self.bonus_scale * 460 / 9 * jnp.sqrt(following.upper_variance * rate)
+        return Bracket.up_to(reward + following.upper_mean + fixed + leading)
+
     def start(self, setting: Setting) -> _Memory:
         pairs = table_shape(setting)
         moves = jnp.zeros((*pairs, setting.states + 1), jnp.int32)
         return _Memory(moves, Sum.zeros(pairs), moves, jnp.zeros(pairs), jnp.zeros(()))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        horizon, episodes, reward = setting.horizon, setting.planned_episodes, memory.frozen_reward
         moves, visits = Transitions.counted(memory.frozen_moves, memory.idle_reward), memory.frozen_moves.sum(axis=-1)
-        rate = self._log(200 * setting.pairs * horizon**2, episodes, episodes) / jnp.maximum(visits, 1)
-        fixed = jnp.sqrt(8 * horizon * jnp.maximum(reward, 0) * rate) + 544 / 9 * horizon * rate
-        fixed = jnp.where(visits == 0, jnp.inf, self.bonus_scale * fixed)
+        pair = Pair(visits=visits, mean_reward=memory.frozen_reward, reward_variance=0 * memory.frozen_reward)
 
-        def backup(following: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Proposal]:
-            moves, reward, fixed, rate = estimates
-            mean, variance = moves.moments(following, steps_left)
-            q = offered(reward + mean + fixed + self.bonus_scale * 460 / 9 * jnp.sqrt(variance * rate), setting, step)
+        def one_step(following: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Proposal]:
+            moves, prepared = estimates
+            q = self.backup(prepared, dense_moments(moves, Bracket.up_to(following), steps_left), setting).upper
+            q = offered(q, setting, step)
             upper = jnp.minimum(q.max(axis=-1), cap_of(self.cap, steps_left, setting))
             return upper, Proposal(q.argmax(axis=-1), upper)
 
-        return backward(backup, setting, (moves, reward, fixed, rate))
+        return backward(one_step, setting, (moves, self.prepare(pair, setting)))
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         def count(memory: _Memory, step: tuple[tuple[Array, ...], Array, Array, Array]) -> tuple[_Memory, None]:

@@ -11,6 +11,7 @@ from euler_jax.agents.protocols import TIE_BREAKS, Agent, CountAgent, Setting
 DELTA = 0.05
 CAPS = ("steps_left", "horizon")
 NO_GUARANTEE = "no guarantee"
+MOST_SAMPLES = 4096  # in an ensemble
 
 
 def check_scale(bonus_scale: float) -> None:

@@ -1,4 +1,4 @@
-"""The two kinds of agent, and what the engine tells them.
+"""The two basic kinds of agent, and what the engine tells them.
 
 Agents see rewards in [0, 1], to which Gaussian noise may be added, and never the true model.
 """
@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from euler_jax.agents.component import Component
 
 TIE_BREAKS = ("unclipped", "first", "random", "shared")
+NO_ACTION = -(2**31)  # in the policy of an agent that shows no bounds, where its values were NaN
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +29,7 @@ class Setting:
         episode: The number of the episode being planned, from 1.
         stage_dependent: Whether the model changes with the step, so that estimates must be kept by step.
         mask: `available`, or None if every state has every action.
+        key: In a general agent's `update`, a random key that is fresh for each run and episode.
     """
 
     states: int = dataclasses.field(metadata={"static": True})
@@ -37,6 +39,7 @@ class Setting:
     episode: Array
     stage_dependent: bool = dataclasses.field(default=False, metadata={"static": True})
     mask: Array | None = None
+    key: PRNGKeyArray | None = None
 
     @property
     def available(self) -> Array:
@@ -97,6 +100,10 @@ class Extras(ABC):
     @abstractmethod
     def root_weighted_gap(self) -> Array:
         """sqrt(p_hat) . (U - W)."""
+
+    def expect(self, function: Callable[[Array, Array], Array]) -> Array:
+        """p_hat . function(U, W), for an elementwise function. What it gives at a successor never seen is left out."""
+        raise NotImplementedError
 
     @abstractmethod
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
@@ -168,7 +175,7 @@ class Episode(NamedTuple):
 
 
 class Agent(Component):
-    """What both kinds of agent share. Subclass `CountAgent` or `GeneralAgent`.
+    """What all agents share. Subclass `CountAgent`, `VisitAgent` or `GeneralAgent`.
 
     Attributes:
         assumes_bounded_rewards: Whether results on a model with Gaussian noise carry a caveat for this agent.

@@ -36,9 +36,10 @@ class PSRL(GeneralAgent):
 
     def plan(self, memory: Empirical, setting: Setting, key: PRNGKeyArray) -> Proposal:
         (for_gammas, for_means), pair = jax.random.split(key), memory.pair
-        prior = jnp.append(jnp.full(setting.states, self.prior_visits / setting.states), 0)  # none on terminating
+        each, precision = self._shapes(pair, setting)
+        prior = jnp.append(jnp.full(setting.states, each), 0)  # none on terminating
         # One call serves the Dirichlet weights and, in a last column, the precision of the rewards.
-        gammas = log_gamma(for_gammas, jnp.concatenate([memory.moves + prior, (1 + pair.visits / 2)[..., None]], -1))
+        gammas = log_gamma(for_gammas, jnp.concatenate([memory.moves + prior, precision[..., None]], -1))
         moves = Transitions(jax.nn.softmax(gammas[..., :-1]), memory.idle_reward)
         reward = self._reward(pair, jax.random.normal(for_means, pair.visits.shape), jnp.exp(gammas[..., -1]))
 
@@ -51,6 +52,10 @@ class PSRL(GeneralAgent):
 
     def update(self, memory: Empirical, episode: Episode, setting: Setting) -> Empirical:
         return memory.add(episode)
+
+    def _shapes(self, pair: Pair, setting: Setting) -> tuple[float, Array]:
+        """Of the gamma variables: what the prior adds to each successor's, and that of the rewards' precision."""
+        return self.prior_visits / setting.states, 1 + pair.visits / 2
 
     def _reward(self, pair: Pair, normal: Array, gamma: Array) -> Float[Array, "*horizon states actions"]:
         """A draw of the mean reward, from draws of N(0, 1) and Gamma(1 + n / 2, 1)."""

@@ -3,24 +3,23 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Spread, Sum, offered, reached, revise, steps_left_of
+from euler_jax.agents.empirical import Spread, Sum
 from euler_jax.agents.options import CAPS, ChosenBonus, cap_of, simplified_bonus
-from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
+from euler_jax.agents.protocols import Setting
+from euler_jax.agents.visits import Visit, VisitAgent
 
 
 class _Entries(NamedTuple):
-    """Each is a table [horizon, states, actions], or its entries along an episode. An unavailable Q is -inf."""
-
-    visits: Int[Array, "..."]
+    visits: Array
     estimate: Sum
     targets: Spread
-    q: Float[Array, "..."]
+    q: Array
 
 
-class QLearning(ChosenBonus, GeneralAgent):
+class QLearning(ChosenBonus, VisitAgent):
     """Model-free optimism: one update of Q for each step played.
 
     At the n-th visit of a pair at step t, with alpha = (H + 1) / (H + n) and iota = ln(S A T / delta):
@@ -48,35 +47,24 @@ class QLearning(ChosenBonus, GeneralAgent):
         self._check_bonus(("hoeffding", "bernstein", "simplified"))
         checks.choice("cap", self.cap, CAPS)
 
-    def start(self, setting: Setting) -> _Entries:
-        shape = setting.horizon, setting.states, setting.actions
-        q = jnp.full(shape, cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
-        return _Entries(jnp.zeros(shape, jnp.int32), Sum.zeros(shape), Spread.zeros(shape), offered(q, setting))
+    def first_entries(self, steps_left: Array, setting: Setting) -> _Entries:
+        return _Entries(jnp.int32(0), Sum.zeros(()), Spread.zeros(()), cap_of(self.cap, steps_left, setting))
 
-    def plan(self, memory: _Entries, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(memory.q.argmax(axis=-1), upper=self._values(memory, setting))
-
-    def update(self, memory: _Entries, episode: Episode, setting: Setting) -> _Entries:
-        """Step t reads only the values of step t + 1, from before their update, so all steps go at once."""
+    def at_visit(self, entries: _Entries, visit: Visit, setting: Setting) -> _Entries:
         horizon, pairs = setting.horizon, setting.states * setting.actions
         iota = self._log(pairs * horizon, setting.planned_episodes)
-        onward = reached(self._values(memory, setting), episode, setting)
+        visits, targets = (entries.visits + 1).astype(float), entries.targets
+        inside, outside = jnp.sqrt(float(horizon**3) * iota / visits), 0
+        if self.bonus == "bernstein":
+            # The b_n telescope to beta_n / 2. Adding that outside the average avoids their cancellation.
+            targets = targets.with_sample(visit.next_value, visits)
+            leading = jnp.sqrt(horizon * (targets.variance(visits) + horizon) * iota / visits)
+            inside, outside = 0, jnp.minimum(leading + horizon**3.5 * pairs**0.5 * iota / visits, inside) / 2
+        elif self.bonus == "simplified":
+            inside, outside = 0, simplified_bonus(visits, visit.steps_left)
+        error = visit.reward + visit.next_value + self.bonus_scale * inside - entries.estimate.value
+        estimate = entries.estimate.add((horizon + 1) / (horizon + visits) * error)
+        return _Entries(entries.visits + 1, estimate, targets, estimate.value + self.bonus_scale * outside)
 
-        def learn(old: _Entries) -> _Entries:
-            visits, targets = (old.visits + 1).astype(float), old.targets
-            inside, outside = jnp.sqrt(float(horizon**3) * iota / visits), 0
-            if self.bonus == "bernstein":
-                # The b_n telescope to beta_n / 2. Adding that outside the average avoids their cancellation.
-                targets = targets.with_sample(onward, visits)
-                leading = jnp.sqrt(horizon * (targets.variance(visits) + horizon) * iota / visits)
-                inside, outside = 0, jnp.minimum(leading + horizon**3.5 * pairs**0.5 * iota / visits, inside) / 2
-            elif self.bonus == "simplified":
-                inside, outside = 0, simplified_bonus(visits, steps_left_of(setting))
-            error = episode.rewards + onward + self.bonus_scale * inside - old.estimate.value
-            estimate = old.estimate.add((horizon + 1) / (horizon + visits) * error)
-            return _Entries(old.visits + 1, estimate, targets, estimate.value + self.bonus_scale * outside)
-
-        return revise(memory, episode, learn)
-
-    def _values(self, memory: _Entries, setting: Setting) -> Float[Array, "horizon states"]:
-        return jnp.minimum(memory.q.max(axis=-1), cap_of(self.cap, steps_left_of(setting), setting)[:, None])
+    def state_value(self, best: Array, kept: None, steps_left: Array, setting: Setting) -> Array:
+        return jnp.minimum(best, cap_of(self.cap, steps_left, setting))

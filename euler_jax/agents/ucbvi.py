@@ -1,6 +1,5 @@
 """UCBVI: Azar, Osband and Munos, "Minimax regret bounds for reinforcement learning", ICML 2017."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,10 +7,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
 from euler_jax.agents.empirical import Empirical, backward, offered, steps_left_of
+from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import CAPS, ChosenBonus, OptimisticPlanner, cap_of, simplified_bonus
-from euler_jax.agents.protocols import Bracket, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
-
-OverArrivals = Callable[[Callable[[Array], Array]], Array]
+from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
 
 
 class _Bonuses(ChosenBonus):
@@ -32,14 +30,13 @@ class _Bonuses(ChosenBonus):
         moves = 7 * horizon * log / jnp.sqrt(visits) if self.bonus == "hoeffding" else 14 * horizon * log / (3 * visits)
         return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (jnp.sqrt(log / (2 * visits)) + moves))
 
-    def _variance_bonus(self, pair: Pair, variance: Array, over_arrivals: OverArrivals, setting: Setting) -> Array:
+    def _variance_bonus(self, pair: Pair, following: Moments, setting: Setting) -> Array:
         """The rest of Algorithm 4."""
         log, horizon = self._confidence(setting), setting.horizon
         burn_in = 100.0**2 * horizon**3 * setting.states * setting.pairs * log**2
-        error = over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, float(horizon**2)))
-        return (
-            self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * (jnp.sqrt(log * variance) + jnp.sqrt(error))
-        )
+        error = following.extras.mean_over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, float(horizon**2)))
+        deviations = jnp.sqrt(log * following.upper_variance) + jnp.sqrt(error)
+        return self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * deviations
 
 
 class UCBVI(_Bonuses, OptimisticPlanner):
@@ -87,20 +84,18 @@ class UCBVI(_Bonuses, OptimisticPlanner):
         return pair, self._fixed_bonus(pair, setting), setting
 
     def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
-        (pair, bonus, setting), extras = prepared, following.extras
+        pair, bonus, setting = prepared
         if self.bonus == "simplified":
-            return Bracket.up_to(
-                simplified_value(pair, following.upper_mean, extras.average(), following.steps_left, self.bonus_scale)
-            )
+            return simplified_backup(pair, following, self.bonus_scale)
         if self.bonus == "bernstein":
-            bonus += self._variance_bonus(pair, following.upper_variance, extras.mean_over_arrivals, setting)
+            bonus += self._variance_bonus(pair, following, setting)
         return Bracket.up_to(pair.mean_reward + following.upper_mean + bonus)
 
 
-def simplified_value(pair: Pair, mean: Array, average: Array, steps_left: Array, scale: float) -> Array:
-    """Q under the simplified bonus, from the mean of U under p_hat and its average over all states."""
-    bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), steps_left)
-    return jnp.where(pair.visits == 0, steps_left + average, pair.mean_reward + mean + bonus)
+def simplified_backup(pair: Pair, following: Moments, scale: float) -> Bracket:
+    bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), following.steps_left)
+    unseen = following.steps_left + following.extras.average()
+    return Bracket.up_to(jnp.where(pair.visits == 0, unseen, pair.mean_reward + following.upper_mean + bonus))
 
 
 class _Memory(NamedTuple):
@@ -110,7 +105,7 @@ class _Memory(NamedTuple):
     policy: Int[Array, "horizon states"]
 
 
-class MonotoneUCBVI(_Bonuses, GeneralAgent):
+class MonotoneUCBVI(_Bonuses, ModelAgent):
     """UCBVI with its paper's minimum: no Q may rise above that of the previous episode.
 
     Ties go to the highest Q before the minimum, and then to the lowest index.
@@ -127,6 +122,14 @@ class MonotoneUCBVI(_Bonuses, GeneralAgent):
     def why_not_leap(self) -> str:
         return "its values are the least of those of all earlier episodes, which the counts do not tell"
 
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array]:
+        return pair, self._fixed_bonus(pair, setting)
+
+    def backup(self, prepared: tuple[Pair, Array], following: Moments, setting: Setting) -> Bracket:
+        pair, fixed = prepared
+        raw = pair.mean_reward + following.upper_mean + fixed
+        return Bracket.up_to(raw + self._variance_bonus(pair, following, setting) if self.bonus == "bernstein" else raw)
+
     def start(self, setting: Setting) -> _Memory:
         table = setting.horizon, setting.states
         q = jnp.full((*table, setting.actions), cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
@@ -141,14 +144,11 @@ class MonotoneUCBVI(_Bonuses, GeneralAgent):
         model = memory.model.add(episode)
         arrivals = memory.arrivals.at[jnp.arange(setting.horizon), model.successors(episode)].add(1 * episode.taken)
 
-        def backup(upper: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Any]:
-            (pair, moves, fixed), arrived = estimates, arrivals[step].astype(upper.dtype)
-            mean, variance = moves.moments(upper, steps_left)
-            raw = pair.mean_reward + mean + fixed
-            if self.bonus == "bernstein":
-                raw += self._variance_bonus(pair, variance, lambda function: moves.dot(function(arrived)), setting)
+        def one_step(upper: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Any]:
+            (moves, prepared), arrived = estimates, arrivals[step].astype(upper.dtype)
+            raw = self.backup(prepared, dense_moments(moves, Bracket.up_to(upper), steps_left, arrived), setting).upper
             q = jnp.minimum(raw, memory.q[step])
             return q.max(axis=-1), (q, raw)
 
-        q, raw = backward(backup, setting, (model.pair, model.transitions, self._fixed_bonus(model.pair, setting)))
+        q, raw = backward(one_step, setting, (model.transitions, self.prepare(model.pair, setting)))
         return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))

@@ -5,6 +5,7 @@ standing for the counter. A plain `if` chooses what to write, and `code.when` wr
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,7 +43,11 @@ class Buffer:
     def row(self, index: Index) -> "Buffer":
         """One entry of the first axis."""
         row = dataclasses.replace(self, shape=self.shape[1:])
-        return row.at(index if isinstance(index, Value) else self.code.constant(index, INT))
+        return row.at(self.code.index(index))
+
+    def part(self, *indices: Index) -> "Buffer":
+        """One entry of the first axes."""
+        return functools.reduce(Buffer.row, indices, self)
 
     def at(self, index: Value) -> "Buffer":
         """The buffer of this form that lies `index` places further on."""
@@ -132,6 +137,9 @@ class Code(Listing):
     @property
     def lane_numbers(self) -> Value:
         return Value(self, "<" + ", ".join(f"i32 {lane}" for lane in range(self.lanes)) + ">", INT, self.lanes)
+
+    def index(self, index: Index) -> Value:
+        return index if isinstance(index, Value) else self.constant(index, INT)
 
     def variable(self, initial: Operand, dtype: DTypeLike | None = None, *, width: int | None = None) -> Buffer:
         """A number in each lane that can be assigned to. It lives in a register."""

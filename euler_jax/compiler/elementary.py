@@ -1,4 +1,4 @@
-"""Logarithms and a point on the circle, in plain arithmetic.
+"""Logarithms, exponentials, normal quantiles and a point on the circle, in plain arithmetic.
 
 The built-in functions can be calls into the C library, which keep a whole loop from being vectorised.
 """
@@ -10,6 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+
+# Giles, "Approximating the erfinv function" (2010), in single precision: for the middle, and for the tails.
+_MIDDLE = [1.50140941, 0.246640727, -4.17768164e-3, -1.25372503e-3, 2.1858087e-4, -4.39150654e-6, -3.5233877e-6]
+_MIDDLE += [3.43273939e-7, 2.81022636e-8]
+_TAILS = [2.83297682, 1.00167406, 9.43887047e-3, -7.6224613e-3, 5.73950773e-3, -3.67342844e-3, 1.34934322e-3]
+_TAILS += [1.00950558e-4, -2.00214257e-4]
+_SHORT_LOG_2 = 0.693359375  # its multiples are exact in float32
 
 
 def log(y: Array, less_one: Array | None = None) -> Array:
@@ -33,6 +40,24 @@ def checked_log(y: Array, less_one: Array | None = None) -> Array:
     tiny = jnp.finfo(y.dtype).tiny
     special = jnp.where(abs(y) < tiny, -jnp.inf, jnp.where(y < 0, jnp.nan, y))
     return jnp.where((y >= tiny) & (y < jnp.inf), log(y, less_one), special)
+
+
+def exp(x: Array) -> Array:
+    """In float32. It is 0 below -87, and stops growing at 88."""
+    held = jnp.clip(x, -87, 88)
+    twos = jnp.floor(held / math.log(2) + 0.5)
+    rest = held - twos * _SHORT_LOG_2 - twos * (math.log(2) - _SHORT_LOG_2)
+    exponent = lax.bitcast_convert_type(twos + (2.0**23 + 127), jnp.int32) << 23
+    series = polynomial(rest, [1 / math.factorial(k) for k in range(8)])
+    return jnp.where(x < -87, 0, series * lax.bitcast_convert_type(exponent, jnp.float32))
+
+
+def normal_quantile(word: Array) -> Array:
+    """A standard normal number in float32, from the first 24 bits of a random word. It ends at 5.4."""
+    x = ((word >> 7 | 1).astype(jnp.int32) - 2**24).astype(jnp.float32) / 2.0**24  # odd, so symmetric about 0
+    depth = -log((1 - x) * (1 + x))
+    slope = jnp.where(depth < 5, polynomial(depth - 2.5, _MIDDLE), polynomial(jnp.sqrt(abs(depth)) - 3, _TAILS))
+    return math.sqrt(2) * slope * x
 
 
 def cos_and_sin(angle: Array) -> tuple[Array, Array]:

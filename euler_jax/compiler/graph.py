@@ -76,6 +76,22 @@ class Graph:
         """Whether those nodes, or else the outputs, depend on an input."""
         return any(name in self._needs[node] for node in (dict(self.outputs).values() if nodes is None else nodes))
 
+    def output(self, name: str) -> int:
+        return dict(self.outputs)[name]
+
+    def inputs(self, prefix: str) -> list[str]:
+        """The names that begin so."""
+        return [node.detail for node in self.nodes if node.operation == "given" and node.detail.startswith(prefix)]
+
+    def is_input(self, name: str) -> bool:
+        """Whether an output is just the input of its name."""
+        operation, _, _, detail = self.nodes[self.output(name)]
+        return (operation, detail) == ("given", name)
+
+    def reads(self, name: str) -> bool:
+        """Whether an input is used for more than being passed on under its own name."""
+        return self.uses(name, [node for output, node in self.outputs if not self.is_input(output)])
+
     def frontier(self, known: Collection[str], having: Collection[str] | None = None) -> list[int]:
         """The last nodes before the outputs that follow from the `known` inputs, and need one of those in `having`."""
         found, wanted = [], set(dict(self.outputs).values())
@@ -113,7 +129,7 @@ class _Reader:
         name, options = equation.primitive.name, equation.params
         if name in _CALLS:
             return self.read(options.get("jaxpr") or options["call_jaxpr"], arguments)
-        if name in _SAME_NUMBER:
+        if name in _SAME_NUMBER or (name.startswith("reduce_") and options.get("axes") == ()):
             return arguments[:1]
         if name in _REWRITTEN:
             return self.read(_rewritten(name, equation.invars[0].aval.dtype), arguments)

@@ -17,7 +17,7 @@ class Scope:
     """A graph at one place in a kernel: its inputs so far, and the nodes that have been written before that place.
 
     An input is a value, or a function that writes it when it is first needed. Such a function gets each of its
-    arguments as a function too, which takes any further inputs by name.
+    arguments as a function too, which takes what `given` takes.
     """
 
     def __init__(self, code: Listing, graph: Graph) -> None:
@@ -30,9 +30,11 @@ class Scope:
         return self._inputs.keys()
 
     def given(self, written: Mapping[int, Value] | None = None, /, **inputs: Value | Callable[..., Value]) -> "Scope":
-        """A scope within this one."""
+        """A scope within this one. An input that is given anew hides what was made of the old one."""
         inner = Scope(self._code, self._graph)
-        inner._inputs, inner._written = self._inputs | inputs, {**self._written, **(written or {})}
+        anew = inputs.keys() & self._inputs.keys()
+        kept = {n: value for n, value in self._written.items() if not any(self._graph.uses(name, [n]) for name in anew)}
+        inner._inputs, inner._written = self._inputs | inputs, {**kept, **(written or {})}
         return inner
 
     def hoisted(self) -> "Scope":
@@ -40,7 +42,7 @@ class Scope:
         return self.given({index: self.node(index).rounded() for index in self._graph.frontier(self.known)})
 
     def __getitem__(self, output: str) -> Value:
-        return self.node(dict(self._graph.outputs)[output])
+        return self.node(self._graph.output(output))
 
     def node(self, index: int) -> Value:
         if index not in self._written:
@@ -57,8 +59,8 @@ class Scope:
             return source
         return source(*(functools.partial(self._argument, index) for index in node.arguments))
 
-    def _argument(self, index: int, **inputs: Value) -> Value:
-        return self.given(**inputs).node(index)
+    def _argument(self, index: int, written: Mapping[int, Value] | None = None, /, **inputs: Value) -> Value:
+        return self.given(written, **inputs).node(index)
 
 
 def inline(function: Callable[..., Any], *arguments: Any) -> Any:

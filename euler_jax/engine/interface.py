@@ -11,7 +11,7 @@ import numpy as np
 from euler_jax.agents import Agent
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.faults import Failure
-from euler_jax.engine.layout import Demand, Layout
+from euler_jax.engine.layout import Demand, Layout, Needs
 from euler_jax.engine.state import Batch, Mode, Reading, State, Wanted
 from euler_jax.engine.tables import Shape
 
@@ -74,6 +74,7 @@ class Backend(Protocol):
 
     name: str
     reports: dict[str, tuple[int, ...]]
+    needs: Needs
 
     def __init__(self, program: Program) -> None: ...
 

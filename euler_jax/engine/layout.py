@@ -1,6 +1,5 @@
 """How runs lie in tiles and batches, and what those cost."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,9 +7,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from euler_jax.agents import Agent, GeneralAgent, Setting
-from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.state import Mode, counts_per_step
+from euler_jax.agents import GeneralAgent, Setting
+from euler_jax.engine.state import Mode
 from euler_jax.engine.tables import Shape
 
 MOST_TILE_BYTES = 2**28
@@ -45,23 +43,34 @@ class Layout(NamedTuple):
         return self.tiles * self.tile_effort
 
 
+class Needs(NamedTuple):
+    """Of one run of an agent on a backend: whether it counts by step, and the bytes and effort that it adds."""
+
+    per_step: bool
+    bytes: int = 0
+    effort: int = 0
+
+
 @dataclass(frozen=True)
 class Demand:
     """The runs that one program is to play: `runs_each` on each of the `instances`."""
 
-    agent: Agent
+    needs: Needs
     shape: Shape
     mode: Mode
     instances: int
     runs_each: int
     episodes: int
 
-    @functools.cached_property
+    @property
     def run_bytes(self) -> int:
-        shape, layers = self.shape, self.shape.horizon if counts_per_step(self.agent, self.shape) else 1
-        with pinned_settings(x64=False):
-            own = memory_bytes(self.agent, shape.setting()) if isinstance(self.agent, GeneralAgent) else 0
-        return self._words * (layers * shape.count_bytes + shape.plan_bytes + self.mode.window * _READING_BYTES) + own
+        shape, layers = self.shape, self.shape.horizon if self.needs.per_step else 1
+        shared = layers * shape.count_bytes + shape.plan_bytes + self.mode.window * _READING_BYTES
+        return self._words * shared + self.needs.bytes
+
+    @property
+    def effort(self) -> int:
+        return self.shape.effort + self.needs.effort
 
     @property
     def table_bytes(self) -> int:
@@ -91,7 +100,7 @@ class Demand:
         fits = lanes * self.table_bytes <= MOST_TILE_BYTES
         mixed = fits and _MIXED_SLOWDOWN * self.tile_count(lanes, True) < self.tile_count(lanes, False)
         size = lanes * self.run_bytes + 3 * (lanes if mixed else 1) * self.table_bytes
-        effort = lanes * self.shape.effort * (_MIXED_SLOWDOWN if mixed else 1) * slowdown
+        effort = lanes * self.effort * (_MIXED_SLOWDOWN if mixed else 1) * slowdown
         return Layout(1, lanes, mixed, self.mode.window, size, effort)
 
 

@@ -1,6 +1,6 @@
 """Random numbers as a pure function of seed, instance, purpose, episode and position.
 
-The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the one JAX uses. It is written out here in plain
+The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the one JAX uses. It is written out in plain
 operators, so that it serves NumPy, JAX and kernels alike, and does not depend on JAX's configuration.
 """
 
@@ -13,12 +13,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.compiler import elementary
+from euler_jax.compiler.draws import threefry, uniform
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import digest
 
 CERTAIN = 2**31  # draws have 31 bits, so that a threshold for probability 1 fits in 32
 _NORMALS = np.uint32(2**31)  # the first position of an agent's normal draws; those before it break ties
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 class Stream(IntEnum):
@@ -30,6 +30,13 @@ class Stream(IntEnum):
     LEAPS = 3
 
 
+class Use(IntEnum):
+    """What a general agent gets a fresh key for, in each episode."""
+
+    PLAN = 0
+    UPDATE = 1
+
+
 class Purpose(IntEnum):
     """What a leap draws numbers for."""
 
@@ -37,18 +44,6 @@ class Purpose(IntEnum):
     ACTIONS = 1
     MOVES = 2
     REWARDS = 3
-
-
-def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
-    """Two random words from a key of two words and a counter of two. All are uint32 arrays that broadcast."""
-    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
-    x, y = first + schedule[0], second + schedule[1]
-    for block in range(1, 6):
-        for bits in _ROTATIONS[(block - 1) % 2]:
-            x = x + y
-            y = ((y << np.uint32(bits)) | (y >> np.uint32(32 - bits))) ^ x
-        x, y = x + schedule[block % 3], y + schedule[(block + 1) % 3] + np.uint32(block)
-    return x, y
 
 
 def instance_key(mdp: MDP) -> UInt32[np.ndarray, "2"]:
@@ -101,8 +96,7 @@ def normals(first: UInt32[Array, "..."], second: UInt32[Array, "..."]) -> tuple[
 
     The angle is drawn within a quarter of the circle, and two more bits mirror it onto the other three.
     """
-    uniform = ((first >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) / float(CERTAIN)
-    radius = jnp.sqrt(-2 * elementary.log(uniform))
+    radius = jnp.sqrt(-2 * elementary.log(uniform(first)))
     turn = (second >> 7 | 1).astype(jnp.int32) - 2**24  # odd, so symmetric about 0, and exact in float32
     x, y = elementary.cos_and_sin(turn.astype(jnp.float32) * (np.pi / 4 / 2**24))
     radius, swapped = jnp.where(second & 1 == 1, -radius, radius), second & 2 == 2

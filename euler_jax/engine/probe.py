@@ -100,6 +100,9 @@ class _Extras:
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         return self.table(function(self.table(self.episode - 1.0)[:, 0])[:1])
 
+    def expect(self, function: Callable[[Array, Array], Array]) -> Array:
+        return self.table(function(self.table(self.other), self.table(0)))
+
     def fewest_visits(self) -> Array:
         return self.visits[None]
 

@@ -221,12 +221,19 @@ def counts_per_step(agent: Agent, shape: Shape) -> bool:
 
 
 def blank_state(
-    batch: Batch, shape: Shape, mode: Mode, wanted: Wanted, reports: Mapping[str, tuple[int, ...]], *, is_random: bool
+    batch: Batch,
+    shape: Shape,
+    mode: Mode,
+    wanted: Wanted,
+    reports: Mapping[str, tuple[int, ...]],
+    *,
+    is_random: bool,
+    per_step: bool = False,
 ) -> State:
     """The state before the first episode, on the host, with no agent's memory yet."""
     floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
     table = shape.horizon, shape.states
-    pairs = (*table, shape.actions)[not counts_per_step(batch.constants.agent, shape) :]
+    pairs = (*table, shape.actions)[not (per_step or counts_per_step(batch.constants.agent, shape)) :]
     if (size := math.prod(pairs) * shape.outcomes * batch.constants.lanes) >= 2**31:  # they are indexed in int32
         raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
     law = LAWS[shape.reward_noise]

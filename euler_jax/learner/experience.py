@@ -21,7 +21,7 @@ from euler_jax.engine.layout import memory_bytes
 from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.backward import plan_alone
 from euler_jax.engine.scan.estimates import Ending, Estimates, Steps
-from euler_jax.engine.scan.general import first_memory, propose, watched
+from euler_jax.engine.scan.general import first_memory, propose, updated, watched
 from euler_jax.engine.state import frozen, thawed
 
 
@@ -37,7 +37,7 @@ class Tally:
         self._mean, self._squares = np.zeros(pairs), np.zeros(pairs)  # squares: about the mean
         self._plan = _compiled(_plan_from_counts, trial.signature(agent, setting))
 
-    def observe(self, episodes: Episode, setting: Setting) -> None:
+    def observe(self, episodes: Episode, setting: Setting, key: UInt32[np.ndarray, "2"]) -> None:
         """Add episodes, stacked on a first axis."""
         states, actions, rewards, taken, terminated, _ = map(np.asarray, episodes)
         ends = terminated[:, None] & (np.arange(setting.horizon) == taken.sum(axis=1, keepdims=True) - 1)
@@ -131,9 +131,9 @@ class Memory:
         start, self._update, self._propose = (_compiled(each, signature) for each in (first_memory, _update, _propose))
         self._agent, self._memory = agent, start(agent, setting)
 
-    def observe(self, episodes: Episode, setting: Setting) -> None:
+    def observe(self, episodes: Episode, setting: Setting, key: UInt32[np.ndarray, "2"]) -> None:
         """Add episodes, stacked on a first axis. The first has number `setting.episode`."""
-        memory, causes = self._update(self._agent, setting, self._memory, episodes)
+        memory, causes = self._update(self._agent, setting, self._memory, episodes, key)
         if causes is not None and (causes := np.asarray(causes)).any():
             when = f"in episode {int(setting.episode) + causes.argmax():,}"
             raise faults.refusal(self._agent.label, when, causes.max(), setting.actions)
@@ -155,10 +155,12 @@ def _propose(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> 
     return propose(agent, memory, setting, key)
 
 
-def _update(agent: GeneralAgent, setting: Setting, memory: Any, episodes: Episode) -> tuple[Any, Array | None]:
+def _update(
+    agent: GeneralAgent, setting: Setting, memory: Any, episodes: Episode, key: Array
+) -> tuple[Any, Array | None]:
     def one(memory: Any, numbered: tuple[Array, Episode]) -> tuple[Any, Array | None]:
         now = dataclasses.replace(setting, episode=numbered[0])
-        return watched(agent, lambda: agent.update(memory, numbered[1], now))
+        return watched(agent, lambda: updated(agent, memory, numbered[1], now, key))
 
     return lax.scan(one, memory, (setting.episode + jnp.arange(len(episodes.states)), episodes))
 

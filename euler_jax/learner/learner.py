@@ -139,7 +139,7 @@ class Learner:
         episodes = self._checked(states, actions, rewards, lengths, terminated)
         if len(episodes.states):
             with self._computing() as setting:
-                self._knowledge.observe(episodes, setting)
+                self._knowledge.observe(episodes, setting, self._keys[noise.Stream.AGENT])
             self._observed += len(episodes.states)
 
     def plan(self) -> Plan:

@@ -131,6 +131,6 @@ def groups(job: Job, platform: str) -> list[Group]:
         agent, shape = job.agents[agents[0]], shapes[instances[0]]
         backend = backends.choose(job.backend, Program(agent, shape, job.mode, platform, job.wanted))
         sizes = len(instances), len(agents) * len(job.seeds), int(job.checkpoints[-1])
-        return Group(job, agents, instances, backend, Demand(agent, shape, job.mode, *sizes))
+        return Group(job, agents, instances, backend, Demand(backend.needs, shape, job.mode, *sizes))
 
     return [group(*each) for each in programs(dict(enumerate(job.agents)), shapes)]

@@ -32,7 +32,7 @@ class CudaBackend:
                 "(on a machine that has one, pip install '.[cuda]' in the clone)"
             )
         self._calls = Calls(program)
-        self.reports = self._calls.reports
+        self.reports, self.needs = self._calls.reports, self._calls.needs
 
     def width(self, demand: Demand) -> int:
         return demand.fitting(_LANES)
@@ -41,7 +41,7 @@ class CudaBackend:
         """Any run may lie beside any other, at no cost."""
         lanes = self.width(demand)
         tables = math.ceil(3 * demand.instances * demand.table_bytes / demand.tile_count(lanes, mixed=True))
-        return Layout(1, lanes, True, WINDOW, lanes * demand.run_bytes + tables, lanes * demand.shape.effort)
+        return Layout(1, lanes, True, WINDOW, lanes * demand.run_bytes + tables, lanes * demand.effort)
 
     def on(self, machine: Machine, demand: Demand) -> "CudaEngine":
         from euler_jax.compiler.targets import cuda  # a sweep's planner needs no driver

@@ -1,5 +1,6 @@
 """The backward pass: the agent plans each step, and the true model scores it at once."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,8 +11,8 @@ import numpy as np
 from euler_jax.agents import Bracket
 from euler_jax.compiler.code import MOST_UNROLLED, Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
-from euler_jax.compiler.values import Value, maximum, minimum, where
-from euler_jax.engine import noise, rules
+from euler_jax.compiler.values import INT, Value, maximum, minimum, where
+from euler_jax.engine import faults, noise, rules
 from euler_jax.engine.fused.choice import Choice, Worth
 from euler_jax.engine.fused.estimates import Estimates
 from euler_jax.engine.fused.formulas import Formulas
@@ -19,32 +20,52 @@ from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.rows import Row, Rows
 from euler_jax.engine.noise import Stream
 
+Place = tuple[Value, Value]  # a step and a state
 _SUMMARIES = ("highest", "lowest", "average", "total_gap", "fewest_visits")
 
 
 class Planner:
     """Plans for a tile of runs. `tile` and `runs` are the shared records, with a `Buffer` for each array.
 
+    This one serves count-based agents. Those in `general` change how a pair and a state get their bounds.
+
     Attributes:
         policy: Actions [horizon, states], or their probabilities [horizon, states, actions].
         regret: The policy's regret from each first state.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any, successors: int | None = None) -> None:
         self._code, self._formulas, self._runs = code, formulas, runs
         self._key, self._floats = key_of(tile, Stream.AGENT), tile.tables.probability.dtype
         self._horizon, self._states, self._actions = shape = tile.tables.gaps.shape
-        options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
+        self._options = options = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
-        self.estimates = Estimates(code, formulas, tile.tables, runs, self._constants)
+        self.estimates = Estimates(code, formulas, tile.tables, runs, self._constants, self._unheard)
         lists = () if tile.tables.staged else ("successor", "probability")
         own = {name: code.own_rows(getattr(tile.tables, name)) for name in lists}
         self._tables = tile.tables._replace(**own)
-        self._rows = Rows.of(code, self._tables.successor, self._floats)
+        self._rows = Rows.of(code, self._tables.successor, successors or self._states, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
+
+    def start(self) -> None:
+        """Set the memory before the first episode."""
+
+    def observe(self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value) -> None:
+        """Take in one lane's step: its (state, action, slot), and what its reward adds to the tallies."""
+        self.estimates.count(step, outcome, 1, lane)
+        self.estimates.tally(step, outcome, tallies, lane)
+
+    def learn(self, episode: Value) -> None:
+        """Update the memory, once all the steps of an episode have been observed."""
+
+    def fail(self, faulty: Value, cause: faults.Cause, episode: Value) -> None:
+        failure = self._runs.failure
+        before = faults.Failure(*(each.value for each in failure))  # type: ignore[arg-type]
+        after = inline(faults.Failure.add, before, faulty.astype(INT) * cause, episode)
+        failure.cause.value, failure.episode.value = after
 
     def plan_and_score(self, episode: Value, moving: Value | bool = True) -> Callable[[], Value]:
         """Plan an episode. What it gives tells the most by which the bounds miss V*, or NaN if any was NaN.
@@ -53,7 +74,7 @@ class Planner:
         """
         code, floats = self._code, self._floats
         scope = self._constants.given(episode=episode).hoisted()
-        self.estimates.refresh(scope)
+        self._refresh(scope, episode)
         self._rows.clear(self._horizon)
         summary, worst = _Summary(code, self._formulas, self._horizon, self._states, floats), code.variable(0, floats)
         self._squares = code.variable(0, floats)
@@ -64,7 +85,7 @@ class Planner:
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
             for state in code.across(self._states):
-                row = self._state(now, episode, (step, state), summary, moving)
+                row = self._state(now, episode, (step, state), steps_left, summary, moving)
                 self._rows.store(step, state, row)
                 bounds, optimal = self._declared(row, -math.inf, math.inf), self._tables.optimal[step, state]
                 worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
@@ -78,8 +99,15 @@ class Planner:
             self._record_bounds(self._runs.first, (state,), row, moving)
         return violation
 
+    def _refresh(self, scope: Scope, episode: Value) -> None:
+        self.estimates.refresh(scope)
+
+    def _unheard(self, step: Index, state: Index, lane: Index | None = None) -> Value | None:
+        """Whether the agent is kept from seeing the steps played from a state, if it ever is."""
+        return None
+
     def _state(
-        self, scope: Scope, episode: Value, place: tuple[Value, Value], summary: "_Summary", moving: Value | bool
+        self, scope: Scope, episode: Value, place: Place, steps_left: Value, summary: "_Summary", moving: Value | bool
     ) -> Row:
         step, state = place
 
@@ -95,36 +123,30 @@ class Planner:
 
         tables = self._tables.at_step(step, Buffer.row)
         offered = tables.available and (lambda action: tables.available[state, action] != 0)
-        best = self._choice.decide(place, scope, worth, draw, offered)
-        if tables.told:
-            told = tables.told[step, state]
-            upper, lower = (inline(rules.told_or, bound, told) for bound in best[:2])
-            best = Worth(upper, lower, best.regret, where(told == told, math.inf, best.visits))
+        best = self._settle(place, self._choice.decide(place, scope, worth, draw, offered), steps_left)
         lower = best.lower if self._formulas.has_lower else self._code.constant(0, self._floats)
         distance = best.upper - lower
         summary.add(step, state, best.upper, lower, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
+
+    def _settle(self, place: Place, best: Worth, steps_left: Value) -> Worth:
+        """What a state is worth, given its best action."""
+        if not self._tables.told:
+            return best
+        told = self._tables.told[place]
+        upper, lower = (inline(rules.told_or, bound, told) for bound in best[:2])
+        return Worth(upper, lower, best.regret, where(told == told, math.inf, best.visits))
 
     def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool) -> Worth:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
         place, length = (estimates.layer(step), *pair), estimates.length(step, pair)
         upper, lower, regret = (code.variable(0, self._floats) for _ in range(3))
-        noises = self._noise.reshape(math.prod(self._noise.shape))
 
         def backup(slots: Index) -> None:
             successors = Successors(code, tables, estimates, self._rows, step, pair, slots)
-            moments, later = successors.moments()
-            inner = scope.given(
-                estimates.prepared(place),
-                **moments,
-                best_mean=lambda radius, highest: successors.best_mean(radius(), highest()),
-                noise=lambda: noises[pair[0] * self._actions + pair[1]],
-            )
-            upper.value, lower.value = inner["upper"], inner["lower"]
+            upper.value, lower.value, later = self._backup(scope, successors, place, moving)
             regret.value = self._tables.gaps[step, *pair] + later
-            for name, table in (self._runs.records.reports or {}).items():
-                table[step, *pair] = where(moving, inner[f"report {name}"], table[step, *pair])
 
         with code.when(length == 1 if slots > 1 else True):
             backup(1)
@@ -132,6 +154,23 @@ class Planner:
             with code.when(length != 1):
                 backup(slots if slots <= MOST_UNROLLED else length)
         return Worth(upper.value, lower.value, regret.value, estimates.visits[place])
+
+    def _backup(
+        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
+    ) -> tuple[Value, Value, Value]:
+        """A pair's upper and lower bounds, and the regret that is to come. `place` is its layer, state and action."""
+        (moments, later), noises = successors.moments(), self._noise.reshape(math.prod(self._noise.shape))
+        inner = scope.given(
+            self.estimates.prepared(place),
+            **moments,
+            **{name: functools.partial(successors.expect, name) for name in self._formulas.graph.inputs("expect")},
+            best_mean=lambda radius, highest: successors.best_mean(radius(), highest()),
+            noise=lambda: noises[place[1] * self._actions + place[2]],
+        )
+        bounds, where_kept = (inner["upper"], inner["lower"]), (successors.step, *successors.pair)
+        for name, table in (self._runs.records.reports or {}).items():
+            table[where_kept] = where(moving, inner[f"report {name}"], table[where_kept])
+        return *bounds, later
 
     def _draw_noise(self, episode: Value, step: Value) -> None:
         for counter in self._code.across(self._noise.shape[1]):
@@ -151,7 +190,7 @@ class Planner:
         )
         return Bracket(lower, upper)  # type: ignore[arg-type]
 
-    def _record(self, row: Row, place: tuple[Value, Value], moving: Value | bool) -> None:
+    def _record(self, row: Row, place: Place, moving: Value | bool) -> None:
         bounds, policy = self._runs.plan
         self._record_bounds(bounds, place, row, moving)
         for action in self._code.grid(*policy.shape[2:]):  # only probabilities have that axis

@@ -1,16 +1,18 @@
 """A program's kernel and its arguments, whatever processor runs it."""
 
-from typing import Any
+import math
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from euler_jax.agents import Bracket, CountAgent
 from euler_jax.compiler.graph import UnsupportedError
-from euler_jax.engine.fused import exact, leaping
+from euler_jax.engine.fused import exact, general, leaping
 from euler_jax.engine.fused.exact import Changing, Limits
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.interface import Program
+from euler_jax.engine.layout import Needs
 from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state
 
 
@@ -19,17 +21,25 @@ class Calls:
 
     def __init__(self, program: Program) -> None:
         agent, self.shape, self.mode, _, self._wanted = program
-        if not isinstance(agent, CountAgent):
-            raise UnsupportedError("it is for count-based agents, and this is a general one")
+        reports = self._wanted.reports
+        planner = None if isinstance(agent, CountAgent) else general.planner_for(agent, reports=reports)
         try:
-            self.formulas = Formulas.of(agent, self.shape, self.mode, reports=self._wanted.reports)
+            if planner:
+                self.formulas = planner.formulas(agent, self.shape)
+            else:
+                self.formulas = Formulas.of(cast(CountAgent, agent), self.shape, self.mode, reports=reports)
         except UnsupportedError as error:
             raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
         self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
         self.kernel = (leaping if self.mode.leaps else exact).advance
+        numbers = self.formulas.scratch + 2 * sum(math.prod(table.shape) for table in self.formulas.memory)
+        self.needs = Needs(self.formulas.per_step, 4 * numbers, self.formulas.effort)
 
     def blank(self, batch: Batch) -> State:
-        return blank_state(batch, self.shape, self.mode, self._wanted, self.reports, is_random=self.formulas.is_random)
+        form = {"is_random": self.formulas.is_random, "per_step": self.formulas.per_step}
+        state = blank_state(batch, self.shape, self.mode, self._wanted, self.reports, **form)
+        memory = {name: batch.zeros(dtype, *shape) for name, dtype, shape in self.formulas.memory}
+        return state._replace(runs=state.runs._replace(memory=memory))
 
     def constants(self, tiles: Tile) -> Tile:
         planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))

@@ -14,14 +14,19 @@ from euler_jax.engine.fused.formulas import Formulas
 
 
 class Worth(NamedTuple):
-    """Of an action, or of a state under the policy: its bounds, its regret, and the fewest visits of a pair played."""
+    """Of an action, or of a state under the policy: its bounds, its regret, and the fewest visits of a pair played.
+
+    An action may have a `rank` that breaks its ties, the lowest winning.
+    """
 
     upper: Value
     lower: Value
     regret: Value
     visits: Value
+    rank: Value | None = None
 
 
+_NUMBERS = 4  # in a `Worth`, beside its rank
 _Worths = Callable[[Index], Worth]  # of each action
 _Numbers = Callable[[Index], Value]
 
@@ -36,7 +41,7 @@ class Choice:
     def __init__(self, code: Code, formulas: Formulas, floats: np.dtype, shape: tuple[int, int, int]) -> None:
         self._code, self._formulas, self._floats, self._actions = code, formulas, floats, shape[2]
         self.policy = code.scratch(floats, *shape) if formulas.is_random else code.scratch(INT, *shape[:2])
-        self._worths = [code.private(floats, self._actions) for _ in Worth._fields]
+        self._worths = [code.private(floats, self._actions) for _ in range(_NUMBERS)]
 
     def decide(
         self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers, offered: _Numbers | None
@@ -56,7 +61,7 @@ class Choice:
             best, self.policy[place] = self._best(worth, cap, draw, offered)
             return clipped(best)
         for action in self._code.each(self._actions):
-            for table, value in zip(self._worths, worth(action), strict=True):
+            for table, value in zip(self._worths, worth(action)[:_NUMBERS], strict=True):
                 table[action] = value
         if formulas.tie_break == "shared":
             best = self._share(place, lambda action: clipped(self._stored(action)), offered)
@@ -82,19 +87,18 @@ class Choice:
     def _best(self, worth: _Worths, cap: Value, draw: _Numbers, offered: _Numbers | None) -> tuple[Worth, Value]:
         """The one action with the highest score, or else the lowest rank."""
         code, rule = self._code, self._formulas.tie_break
-        best = [code.variable(0, self._floats) for _ in Worth._fields]
-        chosen, best_rank = code.variable(-1, INT), code.variable(0, INT)
+        best = [code.variable(0, self._floats) for _ in range(_NUMBERS)]
+        chosen, best_rank = code.variable(-1, INT), code.variable(0, INT if rule == "random" else self._floats)
         for action in code.each(self._actions):
             candidate = worth(action)
             candidate = candidate._replace(upper=inline(rules.score, candidate.upper, cap, rule))
-            ranks = ()
-            if rule == "random":
-                ranks = inline(rules.random_rank, draw(action), self._actions), best_rank.value
+            rank = inline(rules.random_rank, draw(action), self._actions) if rule == "random" else candidate.rank
+            ranks = () if rank is None else (rank, best_rank.value)
             wins = inline(rules.beats, candidate.upper, best[0].value, *ranks)
             wins = offered(action) & ((chosen.value < 0) | wins) if offered else (action == 0) | wins
             if ranks:
                 best_rank.value = where(wins, *ranks)
-            for variable, value in zip((*best, chosen), (*candidate, action), strict=True):
+            for variable, value in zip((*best, chosen), (*candidate[:_NUMBERS], action), strict=True):
                 variable.value = where(wins, value, variable.value)
         return Worth(*(variable.value for variable in best)), chosen.value
 
@@ -110,7 +114,7 @@ class Choice:
             return (worth(action).upper == highest.value) & (offered(action) if offered else True)
 
         def terms(action: Index) -> list[Value]:
-            _, lower, _, visits = worth(action)
+            _, lower, _, visits, _ = worth(action)
             fewest.value = minimum(fewest.value, where(best := tied(action), visits, math.inf))
             return [best.astype(floats), where(best, lower, 0)]
 

@@ -14,6 +14,7 @@ from euler_jax.engine.layout import Demand, Layout
 from euler_jax.engine.state import Batch, State
 
 _LANES, _LEAPING_LANES = 16, 8
+_FEW_LANES = 1, 4, 8
 _BATCHES = 32  # in a job, as far as the limits below allow
 _BATCH_EFFORTS = 2 * 10**8, 2 * 10**9  # about 0.05 and 0.5 seconds
 _BATCH_BYTES = 2**24
@@ -28,16 +29,18 @@ class FusedBackend:
             device = program.platform.upper()
             raise UnsupportedError(f"it is for CPUs, and JAX's default device is a {device} (set JAX_PLATFORMS=cpu)")
         self._calls = Calls(program)
-        self.reports = self._calls.reports
+        self.reports, self.needs = self._calls.reports, self._calls.needs
 
     def width(self, demand: Demand) -> int:
         return demand.fitting(_LEAPING_LANES if demand.mode.leaps else _LANES)
 
     def layout(self, demand: Demand) -> Layout:
         """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
-        tile = demand.one_tile(max(self.width(demand) // 2, 1))  # the kernel rounds alike at every width
-        if demand.runs_each > tile.lanes or tile.mixed:
-            tile = demand.one_tile(self.width(demand))
+        tile = demand.one_tile(self.width(demand))
+        if not tile.mixed:  # the kernel rounds alike at every width, so few runs get few lanes
+            tile = demand.one_tile(
+                min(each for each in (*_FEW_LANES, tile.lanes) if each >= min(demand.runs_each, tile.lanes))
+            )
         count = demand.batch_count(tile)
         rounds = _LEAP_EFFORT * min(demand.episodes, _TYPICAL_PLANS) if demand.mode.leaps else demand.episodes
         least, most = (effort // (rounds * tile.effort) for effort in _BATCH_EFFORTS)

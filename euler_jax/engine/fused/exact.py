@@ -40,7 +40,9 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
     often = {name: getattr(runs, name) for name in ("counts", "ledger", "first", "failure")}
     with code.at_hand(often) as near:
         runs = runs._replace(**near)
-        planner = Planner(code, formulas, tile, runs)
+        planner = (formulas.planner or Planner)(code, formulas, tile, runs)
+        with code.when(stops[0] == 0):
+            planner.start()
         for row in code.loop(stops.shape[0] - 1):
             for played in code.loop(stops[row + 1], start=stops[row]):
                 play_episode(code, tile, runs, planner, played + 1)
@@ -56,6 +58,7 @@ def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Va
         regret = planner.regret[start]
         enter(runs, regret, violation(), episode)
         record(tile, runs, planner.policy, episode, regret, lambda epsilon: (regret > epsilon).astype(INT))
+    planner.learn(episode)
 
 
 def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:

@@ -1,6 +1,7 @@
-"""A count-based agent as the kernel sees it: one graph from a pair's numbers to its bounds."""
+"""An agent as the kernel sees it: one graph from a pair's numbers to its bounds, and how those are used."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from euler_jax.agents import CountAgent, Moments, Pair
+from euler_jax.agents import Agent, CountAgent, Moments, Pair
 from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.rules import bracket_of, plays_at_random, report_of, undeclared
@@ -20,28 +21,56 @@ PAIR = ("visits", "mean_reward", "reward_variance")
 _MOMENTS = ("upper_mean", "upper_variance", "lower_mean", "lower_variance", "distance")
 
 
+class Table(NamedTuple):
+    """One of a run's own. It starts as zeros."""
+
+    name: str
+    dtype: Any
+    shape: tuple[int, ...]
+
+
 class Formulas(NamedTuple):
     """All that a kernel depends on in an agent. Its numbers are the inputs "option 0", "option 1" and so on.
 
     The outputs are "upper", "lower", "floor", "cap" and, if the agent `explores`, "exploration". `prepare` and `backup`
     are traced as one: the kernel finds for itself which parts change with the episode, the counts and the step.
+
+    Attributes:
+        planner: The `Planner` of a general agent. The fields after it are for that planner.
+        memory: The tables that it keeps from episode to episode.
+        reads_path: Whether it learns from each episode's steps, and not from the counts alone.
+        updates, copies: Its further graphs, and the size of its ensemble.
+        scratch, effort: What it adds to a run's working numbers, and to `Shape.effort`.
     """
 
     graph: Graph
-    tie_break: str
     per_step: bool
-    pools_steps: bool
-    has_lower: bool
-    has_upper: bool
-    explores: bool
-    is_random: bool
+    pools_steps: bool = False
+    tie_break: str = "unclipped"
+    has_lower: bool = False
+    has_upper: bool = True
+    explores: bool = False
+    is_random: bool = False
+    planner: Any = None
+    memory: tuple[Table, ...] = ()
+    reads_path: bool = False
+    updates: Any = None
+    copies: int = 0
+    scratch: int = 0
+    effort: int = 0
 
     @classmethod
     def of(cls, agent: CountAgent, shape: Shape, mode: Mode, *, reports: bool) -> "Formulas":
-        graph = Graph.of(lambda: _outputs(agent, shape, mode.floats, mode.whole_numbers, reports))
-        counting = counts_per_step(agent, shape), agent.pools_steps and not shape.staged
-        flags = *counting, agent.has_lower, agent.has_upper, agent.exploration is not None
-        return cls(graph, agent.tie_break, *map(bool, (*flags, plays_at_random(agent))))
+        return cls(
+            Graph.of(lambda: _outputs(Inputs(agent, shape, mode), reports)),
+            per_step=bool(counts_per_step(agent, shape)),
+            pools_steps=bool(agent.pools_steps and not shape.staged),
+            tie_break=agent.tie_break,
+            has_lower=bool(agent.has_lower),
+            has_upper=bool(agent.has_upper),
+            explores=agent.exploration is not None,
+            is_random=plays_at_random(agent),
+        )
 
     @property
     def reports(self) -> list[str]:
@@ -49,32 +78,51 @@ class Formulas(NamedTuple):
         return [name.removeprefix("report ") for name, _ in self.graph.outputs if name.startswith("report ")]
 
 
-def _outputs(agent: CountAgent, shape: Shape, floats: Any, whole_numbers: Any, reports: bool) -> dict[str, Array]:
-    """The inputs have the JAX engine's axes, so a formula that is not elementwise shows itself and is refused."""
-    numbers, structure = jax.tree.flatten(agent)
-    lanes, pairs = (2,), (shape.states, shape.actions, 2)
-    agent = jax.tree.unflatten(structure, [given(f"option {index}", floats, lanes) for index in range(len(numbers))])
-    numbers = {"planned_episodes": given("planned_episodes", floats), "episode": given("episode", whole_numbers)}
-    mask = given("available", bool, pairs) if shape.mask else np.True_
-    setting = dataclasses.replace(shape.setting(), **numbers, mask=mask)
-    steps_left = given("steps_left", floats)
-    moments = {name: given(name, floats, pairs) for name in _MOMENTS}
-    prepared = agent.prepare(Pair(**{name: given(name, floats, pairs) for name in PAIR}), setting)
-    following = Moments(**moments, steps_left=steps_left, extras=_Extras(agent, floats, pairs))
+class Inputs:
+    """What formulas are traced on. They have the JAX engine's axes, so one that is not elementwise shows itself."""
+
+    def __init__(self, agent: Agent, shape: Shape, mode: Mode) -> None:
+        (numbers, structure), floats = jax.tree.flatten(agent), mode.floats
+        lanes = (2,) * isinstance(agent, CountAgent)
+        self._floats, self._pairs = floats, (shape.states, shape.actions, 2)
+        options = [given(f"option {index}", floats, lanes) for index in range(len(numbers))]
+        self.agent: Any = jax.tree.unflatten(structure, options)
+        self.setting = dataclasses.replace(
+            shape.setting(),
+            planned_episodes=given("planned_episodes", floats),
+            episode=given("episode", mode.whole_numbers),
+            mask=given("available", bool, self._pairs) if shape.mask else np.True_,
+        )
+        self.steps_left = given("steps_left", floats)
+
+    def pair(self) -> Pair:
+        return Pair(**{name: given(name, self._floats, self._pairs) for name in PAIR})
+
+    def moments(self) -> Moments:
+        moments = {name: given(name, self._floats, self._pairs) for name in _MOMENTS}
+        return Moments(**moments, steps_left=self.steps_left, extras=_Extras(self.agent, self._floats, self._pairs))
+
+    def floats(self, **outputs: Any) -> dict[str, Array]:
+        return {name: jnp.asarray(value).astype(self._floats) for name, value in outputs.items()}
+
+
+def _outputs(inputs: Inputs, reports: bool) -> dict[str, Array]:
+    agent, following = inputs.agent, inputs.moments()
+    prepared = agent.prepare(inputs.pair(), inputs.setting)
     outputs = bracket_of(agent, prepared, following)._asdict()
-    outputs["floor"], outputs["cap"] = agent.limits(steps_left, setting)
+    outputs["floor"], outputs["cap"] = agent.limits(inputs.steps_left, inputs.setting)
     if agent.exploration is not None:
         outputs["exploration"] = agent.exploration
     if reports:
         outputs |= {f"report {name}": array for name, array in report_of(agent, prepared, following).items()}
-    return {name: jnp.asarray(value).astype(floats) for name, value in outputs.items()}
+    return inputs.floats(**outputs)
 
 
 class _Extras(Extras):
     """Each extra is an input of its own name."""
 
-    def __init__(self, agent: CountAgent, floats: Any, pairs: tuple[int, ...]) -> None:
-        self._agent, self._floats, self._pairs = agent, floats, pairs
+    def __init__(self, agent: Any, floats: Any, pairs: tuple[int, ...]) -> None:
+        self._agent, self._floats, self._pairs, self._calls = agent, floats, pairs, itertools.count()
 
     def _of_step(self, name: str) -> Array:
         return given(name, self._floats, self._pairs[-1:])
@@ -100,8 +148,13 @@ class _Extras(Extras):
     def root_weighted_gap(self) -> Array:
         return self._of_pair("root_weighted_gap")
 
+    def expect(self, function: Callable[[Array, Array], Array]) -> Array:
+        """Each call has inputs of its own, so that one may lie within another."""
+        call = next(self._calls)
+        return self._of_pair(f"expect {call}", function(*(self._of_pair(f"{b} {call}") for b in ("upper", "lower"))))
+
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
-        if not self._agent.per_step:
+        if isinstance(self._agent, CountAgent) and not self._agent.per_step:
             raise undeclared("mean_over_arrivals")
         return self._of_pair("mean_over_arrivals", function(self._of_step("arrivals")))
 

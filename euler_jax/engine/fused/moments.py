@@ -25,15 +25,20 @@ class Successors:
     pair: tuple[Index, Index]
     slots: Index
 
+    def regret(self) -> Value:
+        """That which is to come."""
+        chances = self.tables.probability
+        return self.code.total(self.slots, lambda s: chances[*self.pair, s] * self.row(s).regret, self._floats)
+
     def moments(self) -> tuple[Inputs, Value]:
-        """The inputs for the agent's graph, and the regret that is to come. What is not used is not compiled."""
+        """The inputs for the agent's graph, and `regret` from the same lookups. What is not used is not compiled."""
 
         def first_pass(slot: Index) -> list[Value]:
-            row, weight = self._row(slot), self._weight(slot)
+            row, weight = self.row(slot), self._weight(slot)
             return [*(weight * each for each in row[:3]), self.tables.probability[*self.pair, slot] * row.regret]
 
         def second_pass(slot: Index) -> list[Value]:
-            row = self._row(slot)
+            row = self.row(slot)
             return [self._weight(slot) * (each * each) for each in (row.upper - mean.upper, row.lower - mean.lower)]
 
         mean = Row(*self.code.sums(self.slots, first_pass, self._floats, 4))
@@ -56,15 +61,26 @@ class Successors:
         """By duality, as in `StepExtras.best_mean`."""
         moved, least = minimum(1, radius / 2), self.code.variable(highest)
         for slot in self.code.each(self.slots):
-            level = self._row(slot).upper
-            raised = self._mean(lambda other, level=level: maximum(self._row(other).upper, level))
+            level = self.row(slot).upper
+            raised = self._mean(lambda other, level=level: maximum(self.row(other).upper, level))
             lowered = where(self._weight(slot) > 0, moved * (highest - level) + raised, math.inf)
             least.value = minimum(least.value, lowered)
         return least.value
 
+    def expect(self, name: str, function: Callable[..., Value]) -> Value:
+        """`name` is "expect" and the number of the call."""
+
+        def term(slot: Index) -> Value:
+            row, call = self.row(slot), name.split()[1]
+            return where(
+                self._weight(slot) > 0, function(**{f"upper {call}": row.upper, f"lower {call}": row.lower}), 0
+            )
+
+        return self._mean(term)
+
     def _root_weighted_gap(self) -> Value:
         def term(slot: Index) -> Value:
-            row = self._row(slot)
+            row = self.row(slot)
             return sqrt(self._weight(slot)) * (row.upper - row.lower)
 
         return self.code.total(self.slots, term, self._floats)
@@ -83,7 +99,7 @@ class Successors:
     def _weight(self, slot: Index) -> Value:
         return self.estimates.frequency[self.estimates.layer(self.step), *self.pair, slot]
 
-    def _row(self, slot: Index) -> Row:
+    def row(self, slot: Index) -> Row:
         return self.rows.after(self.step, self.tables.successor, (*self.pair, slot))
 
     @property

@@ -28,7 +28,7 @@ def play(code: Code, tile: Any, planner: Planner, episode: Value, drawn: list[Bu
 
     Lanes step one by one, since each looks up its own entries.
     """
-    tables, estimates, (moves, coins, *choices) = tile.tables, planner.estimates, drawn
+    tables, (moves, coins, *choices) = tile.tables, drawn
     horizon, slots, here = tables.gaps.shape[0], tables.successor.shape[-1], code.private(INT)
     here.value = start = _first_state(code, tables, episode, moves[horizon])
     for step in code.loop(horizon):
@@ -37,12 +37,9 @@ def play(code: Code, tile: Any, planner: Planner, episode: Value, drawn: list[Bu
             state, policy = here.lane(lane).value, planner.policy.lane(lane)
             action = _sample(policy, (step, state), choices[0].lane(lane)[step]) if choices else policy[step, state]
             slot = _passed(tables.threshold.lane(lane), (state, action), slots - 1, moves.lane(lane)[step])
-            estimates.count(step, (state, action, slot), 1, lane)
-            if tables.parameter is not None:
-                tallies = inline(
-                    tables.law.tally, coins.lane(lane)[step], tables.parameter.lane(lane)[state, action, slot]
-                )
-                estimates.tally(step, (state, action, slot), tallies, lane)
+            parameter = tables.parameter and tables.parameter.lane(lane)[state, action, slot]
+            tallies = () if parameter is None else inline(tables.law.tally, coins.lane(lane)[step], parameter)
+            planner.observe(step, (state, action, slot), tallies, lane)
             here.lane(lane).value = tables.successor.lane(lane)[state, action, slot]
     return start
 

@@ -26,8 +26,8 @@ class Rows:
         self._table = code.records(floats, 2, states, len(Row._fields))
 
     @staticmethod
-    def of(code: Code, successor: Buffer, floats: np.dtype) -> "Rows":
-        return (Rows if 1 in (successor.width, code.lanes) else _RowsByLane)(code, successor.shape[-3], floats)
+    def of(code: Code, successor: Buffer, states: int, floats: np.dtype) -> "Rows":
+        return (Rows if 1 in (successor.width, code.lanes) else _RowsByLane)(code, states, floats)
 
     def clear(self, step: int) -> None:
         for state in self._code.across(self._table.shape[1]):

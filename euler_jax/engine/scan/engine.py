@@ -12,10 +12,10 @@ from euler_jax.agents import CountAgent, GeneralAgent
 from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Demand, Layout, share_out
+from euler_jax.engine.layout import Demand, Layout, Needs, memory_bytes, share_out
 from euler_jax.engine.scan import exact, general, leaping, trial
 from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
-from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state
+from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step
 
 _SLOWDOWN = 3  # against the fused kernel
 _GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
@@ -27,12 +27,12 @@ class JaxBackend:
     name = "jax"
 
     def __init__(self, program: Program) -> None:
-        setting = program.shape.setting(program.mode.floats, program.mode.whole_numbers)
-        self._program, self._signature = (
-            program,
-            trial.signature(program.agent, setting, reports=program.wanted.reports),
-        )
-        self.reports = trial.report_shapes(program.agent, setting) if program.wanted.reports else {}
+        agent, shape, mode, _, wanted = self._program = program
+        setting = shape.setting(mode.floats, mode.whole_numbers)
+        self._signature = trial.signature(agent, setting, reports=wanted.reports)
+        self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
+        own = memory_bytes(agent, setting) if isinstance(agent, GeneralAgent) else 0
+        self.needs = Needs(counts_per_step(agent, shape), own)
 
     def width(self, demand: Demand) -> int:
         # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.

@@ -3,6 +3,7 @@
 Their memory has its runs on the first axis. `vmap` moves them there for every lookup, which would copy whole tables.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,10 +14,11 @@ from jaxtyping import Array, UInt32
 
 from euler_jax.agents import Agent, Bracket, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.agents.catalogue import is_built_in
+from euler_jax.agents.protocols import NO_ACTION
 from euler_jax.checks import InputError
 from euler_jax.engine import noise, overflow
 from euler_jax.engine.faults import Cause
-from euler_jax.engine.noise import Stream
+from euler_jax.engine.noise import Stream, Use
 from euler_jax.engine.rules import any_nan, is_random, report_of
 from euler_jax.engine.scan.choice import chances_of
 from euler_jax.engine.scan.lanes import is_shared, pick, total
@@ -25,6 +27,7 @@ from euler_jax.engine.scan.rollout import Path, trajectory
 from euler_jax.engine.state import Runs, Tile
 
 Result = TypeVar("Result")
+_NO_KEY = np.zeros(2, np.uint32)
 _SUM_TOLERANCE = 1e-4  # of a policy's probabilities: well above float32's rounding, and too small to show in a regret
 
 
@@ -48,9 +51,18 @@ def propose(
 
 
 def _proposed(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> tuple[Proposal, Array | None]:
-    words = jnp.concatenate(noise.words(key[:, None], setting.episode, np.uint32(0)))
-    fresh = jax.random.wrap_key_data(words, impl="threefry2x32")
+    fresh = _fresh(key, setting, Use.PLAN)
     return watched(agent, lambda: _checked(agent, agent.plan(memory, setting, fresh), setting))
+
+
+def updated(agent: GeneralAgent, memory: Any, episode: Episode, setting: Setting, key: Any = _NO_KEY) -> Any:
+    """The memory after an episode. `key` is the run's own, which a mere trace can do without."""
+    return agent.update(memory, episode, dataclasses.replace(setting, key=_fresh(key, setting, Use.UPDATE)))
+
+
+def _fresh(key: UInt32[Array, "2"], setting: Setting, use: Use) -> Array:
+    words = jnp.concatenate(noise.words(jnp.asarray(key)[:, None], setting.episode, np.uint32(use)))
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _examined(proposal: Proposal, mask: Array | None, setting: Setting) -> Step:
@@ -61,6 +73,7 @@ def _examined(proposal: Proposal, mask: Array | None, setting: Setting) -> Step:
         fault = jnp.where(abs(summed - 1) <= _SUM_TOLERANCE, 0, Cause.PROBABILITIES)
     else:
         fault = jnp.where((policy >= 0) & (policy < setting.actions), 0, Cause.ACTION)
+        fault = jnp.where(policy == NO_ACTION, Cause.NAN, fault)
     if mask is not None:
         outside = total(lambda chance, has: jnp.where(has, 0, chance), chances_of(policy, setting.actions, float), mask)
         fault = jnp.where(outside > 0, Cause.UNAVAILABLE, fault)
@@ -93,7 +106,7 @@ def blank_episode(setting: Setting) -> Episode:
 def first_memory(agent: GeneralAgent, setting: Setting) -> Any:
     """The agent's start, if its update keeps that form. A plain Python number takes the type that the update gives."""
     first = jax.tree.map(jnp.asarray, agent.start(setting))
-    later = jax.eval_shape(lambda: agent.update(first, blank_episode(setting), setting))
+    later = jax.eval_shape(lambda: updated(agent, first, blank_episode(setting), setting))
     if jax.tree.structure(first) == jax.tree.structure(later):
         first = jax.tree.map(
             lambda a, b: a.astype(jnp.result_type(a, b)) if jax.typeof(a).weak_type else a, first, later
@@ -140,12 +153,13 @@ def learn(tile: Tile, runs: Runs, episode: Array, path: Path) -> Runs:
         idle = jnp.nan_to_num(jnp.nanmax(told[-1], axis=0))
         ending = ~jnp.isnan(pick(told, step * states + played[0])), jnp.broadcast_to(idle, (tile.lanes,))
 
-    def one_run(agent: GeneralAgent, setting: Setting, memory: Any, played: Any, ending: Any) -> Any:
+    def one_run(agent: GeneralAgent, setting: Setting, memory: Any, played: Any, ending: Any, key: Array) -> Any:
         seen = Episode._make((*played, *blank_episode(setting)[3:])) if ending is None else _cut_short(*played, *ending)
-        memory, fault = watched(agent, lambda: agent.update(memory, seen, setting))
+        memory, fault = watched(agent, lambda: updated(agent, memory, seen, setting, key))
         return memory, fault, runs.records.reports and report(agent, memory, setting)
 
-    memory, fault, reports = _each_run(one_run, tile, episode, runs.memory, played, ending, out=(0, 0, -1))
+    given = runs.memory, played, ending, tile.keys[Stream.AGENT]
+    memory, fault, reports = _each_run(one_run, tile, episode, *given, out=(0, 0, -1))
     failure = runs.failure if fault is None else runs.failure.add(fault, episode)
     return runs._replace(memory=memory, failure=failure, records=runs.records._replace(reports=reports))
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
@@ -64,6 +65,14 @@ class StepExtras(Extras):
 
     def root_weighted_gap(self) -> Array:
         return self._dot(jnp.sqrt(self.frequency), self.following.upper - self.following.lower)
+
+    def expect(self, function: Callable[[Array, Array], Array]) -> Array:
+        def term(weight: Array, successor: Array) -> Array:
+            lower, upper = (jnp.broadcast_to(pick(bound, successor), weight.shape) for bound in self.following)
+            return jnp.where(weight > 0, weight * function(upper, lower), 0)
+
+        # Mapped over the outcomes, so that the function may also read a pair's own numbers.
+        return total(lambda each: each, jax.vmap(term, 2, 2)(self.frequency, self.successor))
 
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         if self.arrivals is None:

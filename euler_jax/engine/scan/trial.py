@@ -31,7 +31,7 @@ def memory_signature(agent: GeneralAgent, setting: Setting) -> str:
 
     def learn(agent: GeneralAgent, setting: Setting, episode: Episode) -> Any:
         first = jax.tree.map(jnp.asarray, agent.start(setting))
-        return jax.tree.leaves((first, agent.update(first, episode, setting)))
+        return jax.tree.leaves((first, general.updated(agent, first, episode, setting)))
 
     return hashlib.sha256(_text(learn, agent, setting, general.blank_episode(setting)).encode()).hexdigest()
 
@@ -55,7 +55,7 @@ def _text(function: Callable[..., Any], agent: Agent, *inputs: Any) -> str:
 def _once(agent: Agent, setting: Setting, key: jax.Array, *, reports: bool) -> tuple[Any, Any]:
     """The agent's report, if it is wanted, and all else that it computes."""
     if isinstance(agent, GeneralAgent):
-        memory = agent.update(general.first_memory(agent, setting), general.blank_episode(setting), setting)
+        memory = general.updated(agent, general.first_memory(agent, setting), general.blank_episode(setting), setting)
         report = general.report(agent, memory, setting) if reports else None
         return report, (memory, general.propose(agent, memory, setting, key))
     assert isinstance(agent, CountAgent)

@@ -1,0 +1,228 @@
+"""Agents that learn at each visit, by elementwise formulas that every backend runs."""
+
+import dataclasses
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from euler_jax.agents.empirical import ends, offered, reached, revise, shifted, steps_left_of, visited
+from euler_jax.agents.protocols import NO_ACTION, Episode, GeneralAgent, Proposal, Setting
+from euler_jax.checks import InputError
+from euler_jax.compiler import draws
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Visit(ABC):
+    """One step that was played. What it says of the next step is from before this episode.
+
+    Attributes:
+        reward: What the step paid.
+        next_value: V of the state that it led to. After the episode's last step it is exact.
+        next_kept: What the agent keeps for that state, or zeros after the last step.
+        is_last: Whether the episode ends here, at the horizon or at a known end.
+        steps_left: The steps to go, this one included: H - t + 1.
+        successor_values: V of each successor, for the fields in `by_successor`.
+    """
+
+    reward: Array
+    next_value: Array
+    next_kept: Any
+    is_last: Array
+    steps_left: Array
+    successor_values: Array
+
+    @abstractmethod
+    def reached(self, by_successor: Array) -> Array:
+        """The entry for the state that the step led to."""
+
+    @abstractmethod
+    def highest(self, by_copy: Array) -> Array:
+        """The largest over the copies."""
+
+    @abstractmethod
+    def beta(self, a: Array | float, b: Array | float) -> Array:
+        """A fresh draw of Beta(a, b), for positive a and b: one for each copy, if the agent has copies."""
+
+
+class _Memory(NamedTuple):
+    entries: Any
+    kept: Any
+
+    @property
+    def upper(self) -> Any:
+        """What subclasses of `UCBMQ` know its values by."""
+        return self.kept
+
+
+class VisitAgent(GeneralAgent):
+    """An agent with entries for each step, state and action, which change only when that pair is played there.
+
+    It supplies elementwise `jnp` formulas for one pair. The entries are a NamedTuple of numbers, or of pytrees of them,
+    and it plays the action with the highest `q`; ties go to the lowest index. Overriding `start`, `plan` or `update`
+    keeps it on JAX.
+
+    Attributes:
+        has_upper: Whether V is an upper bound on V*. Otherwise results hold NaN for it.
+        by_successor: The fields that have a number for each successor.
+        by_copy, copies: The fields that have several copies, and how many.
+    """
+
+    has_upper = True
+    by_successor = ()
+    by_copy = ()
+    copies = 0
+
+    @abstractmethod
+    def first_entries(self, steps_left: Array, setting: Setting) -> Any:
+        """A pair's entries before its first visit. One number serves all of a field's successors or copies."""
+
+    @abstractmethod
+    def at_visit(self, entries: Any, visit: Visit, setting: Setting) -> Any:
+        """The entries after a visit."""
+
+    def first_kept(self, steps_left: Array, setting: Setting) -> Any:
+        """A pytree of numbers that a state keeps beside its pairs' entries, before its first visit."""
+        return None
+
+    def kept_after_visit(self, kept: Any, best: Array, setting: Setting) -> Any:
+        """What a state keeps once the pair that was played has been updated. `best` is its highest `q`."""
+        return kept
+
+    def state_value(self, best: Array, kept: Any, steps_left: Array, setting: Setting) -> Array:
+        """V."""
+        return jnp.minimum(best, steps_left)
+
+    def start(self, setting: Setting) -> Any:
+        def by_step(table: Array, *axes: int) -> Array:
+            return jnp.broadcast_to(table[:, *[None] * len(axes), ...], (len(table), *axes, *table.shape[1:]))
+
+        entries, kept = jax.vmap(lambda left: first_of(self, left, alone(setting)))(steps_left_of(setting))
+        entries = jax.tree.map(lambda table: by_step(table, setting.states, setting.actions), entries)
+        entries = entries._replace(q=offered(entries.q, setting))
+        return _joined(entries, jax.tree.map(lambda table: by_step(table, setting.states), kept))
+
+    def plan(self, memory: Any, setting: Setting, key: PRNGKeyArray) -> Proposal:
+        policy, values = _split(memory).entries.q.argmax(axis=-1), self._values(memory, setting)
+        if self.has_upper:
+            return Proposal(policy, upper=values)
+        return Proposal(jnp.where(jnp.isnan(values), NO_ACTION, policy))
+
+    def update(self, memory: Any, episode: Episode, setting: Setting) -> Any:
+        """Step t reads only the values of step t + 1, from before their update, so all steps go at once."""
+        (entries, kept), values, steps = _split(memory), self._values(memory, setting), jnp.arange(setting.horizon)
+        is_last, successors = ends(episode) | (steps == setting.horizon - 1), episode.states[1:]
+        seen = {
+            "reward": episode.rewards,
+            "next_value": reached(values, episode, setting),
+            "next_kept": jax.tree.map(
+                lambda t: jnp.where(is_last, t.dtype.type(0), shifted(t)[steps, successors]), kept
+            ),
+            "is_last": is_last,
+            "steps_left": steps_left_of(setting),
+            "successor_values": shifted(values),
+            "step": steps,
+            "successor": successors,
+        }
+
+        def one_step(old: Any, seen: dict[str, Any]) -> Any:
+            visit = _Played(**seen, key=setting.key, copies=self.copies, numbers=itertools.count())
+            return revised(self, old, visit, alone(setting))
+
+        entries = revise(entries, episode, lambda old: jax.vmap(one_step)(old, seen))
+        met = jnp.zeros(values.shape, bool).at[visited(episode)[:2]].set(episode.taken)
+        settle = jax.vmap(jax.vmap(lambda kept, best: settled(self, kept, best, alone(setting))))
+        after = settle(kept, entries.q.max(axis=-1))
+        return _joined(entries, jax.tree.map(lambda new, old: jnp.where(met, new, old), after, kept))
+
+    def _values(self, memory: Any, setting: Setting) -> Float[Array, "horizon states"]:
+        entries, kept = _split(memory)
+        each = jax.vmap(jax.vmap(lambda *given: self.state_value(*given, alone(setting)), (0, 0, None)))
+        return each(entries.q.max(axis=-1), kept, steps_left_of(setting))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Played(Visit):
+    step: Array
+    successor: Array
+    key: Any
+    copies: int
+    numbers: Iterator[int]
+
+    def reached(self, by_successor: Array) -> Array:
+        return jnp.broadcast_to(by_successor, self.successor_values.shape)[self.successor]
+
+    def highest(self, by_copy: Array) -> Array:
+        return jnp.max(by_copy)
+
+    def beta(self, a: Array | float, b: Array | float) -> Array:
+        row = self.step * self.copies + jnp.arange(self.copies) if self.copies else self.step
+        key, first = jax.random.key_data(self.key), 2 * next(self.numbers)
+        shapes = (jnp.asarray(shape, self.reward.dtype) for shape in (a, b))
+        return draws.beta(*(draws.gammas(key, row, jnp.asarray(first + i), shape) for i, shape in enumerate(shapes)))
+
+
+def alone(setting: Setting) -> Setting:
+    """As the formulas for one pair see it."""
+    return dataclasses.replace(setting, mask=np.True_, key=None)
+
+
+def first_of(agent: VisitAgent, steps_left: Array, setting: Setting) -> tuple[Any, Any]:
+    """One pair's first entries, with an axis for the successors or copies of a field, and what its state keeps."""
+    entries, kept = jax.tree.map(
+        _number, (agent.first_entries(steps_left, setting), agent.first_kept(steps_left, setting))
+    )
+    sizes = dict.fromkeys(agent.by_successor, setting.states) | dict.fromkeys(agent.by_copy, agent.copies)
+    if not isinstance(entries, tuple) or not {"q", *sizes} <= set(getattr(entries, "_fields", ())):
+        fields = ", ".join(dict.fromkeys(["q", *sizes]))
+        raise InputError(f"{agent.name}'s first_entries must give a NamedTuple with the fields {fields}")
+    if any(leaf.ndim for leaf in jax.tree.leaves((entries, kept))) or "q" in sizes or not all(sizes.values()):
+        raise InputError(
+            f"{agent.name}'s first entries must be single numbers; for several, name a field other than q in "
+            "by_successor, or in by_copy and set copies"
+        )
+    spread = {name: jax.tree.map(lambda x, n=n: jnp.full(n, x), getattr(entries, name)) for name, n in sizes.items()}
+    return entries._replace(q=entries.q.astype(steps_left.dtype), **spread), kept  # type: ignore[attr-defined]
+
+
+def revised(agent: VisitAgent, entries: Any, visit: Visit, setting: Setting) -> Any:
+    return _in_form(agent.at_visit(entries, visit, setting), entries, f"{agent.name}'s at_visit")
+
+
+def settled(agent: VisitAgent, kept: Any, best: Array, setting: Setting) -> Any:
+    return _in_form(agent.kept_after_visit(kept, best, setting), kept, f"{agent.name}'s kept_after_visit")
+
+
+def _in_form(new: Any, old: Any, source: str) -> Any:
+    """A float stored where an integer began would be cut short in silence."""
+    if jax.tree.structure(new) != jax.tree.structure(old):
+        raise InputError(f"{source} gave {jax.tree.structure(new)}; it must keep the form {jax.tree.structure(old)}")
+
+    def fitted(path: Any, after: Any, before: Array) -> Array:
+        after = jnp.asarray(after)
+        if jnp.result_type(after, before) != before.dtype or after.shape not in ((), before.shape):
+            raise InputError(
+                f"{source} turned {jax.tree_util.keystr(path) or 'it'} from {before.dtype}{before.shape} into "
+                f"{after.dtype}{after.shape}; it must keep its form, so start a float at 0.0 and a count at 0"
+            )
+        return jnp.broadcast_to(after.astype(before.dtype), before.shape)
+
+    return jax.tree_util.tree_map_with_path(fitted, new, old)
+
+
+def _number(given: Any) -> Array:
+    """With a type of its own, which a Python number lacks."""
+    return jnp.asarray(given, jnp.asarray(given).dtype)
+
+
+def _joined(entries: Any, kept: Any) -> Any:
+    return entries if kept is None else _Memory(entries, kept)
+
+
+def _split(memory: Any) -> _Memory:
+    return memory if isinstance(memory, _Memory) else _Memory(memory, None)

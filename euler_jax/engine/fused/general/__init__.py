@@ -1,0 +1,33 @@
+"""The general agents that a kernel can run. Each planner keeps its agents' memory in a form of its own.
+
+base            what they share: known ends, the episode's path, and a memory's first values
+visits          agents that learn at each visit
+persistent      backups that remember: at doublings, as a minimum, or at the states visited
+posterior       agents that draw their models
+"""
+
+from euler_jax.agents import MVP, OPSRL, PSRL, Agent, MonotoneUCBVI, VisitAgent
+from euler_jax.agents.greedy import Greedy
+from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.engine.fused.general import persistent, posterior, visits
+from euler_jax.engine.fused.general.base import General
+
+_PLANNERS: dict[type[Agent], type[General]] = {
+    VisitAgent: visits.Visits,
+    MVP: persistent.Doubling,
+    MonotoneUCBVI: persistent.Monotone,
+    Greedy: persistent.Tightening,
+    PSRL: posterior.Posterior,
+    OPSRL: posterior.OptimisticPosterior,
+}
+
+
+def planner_for(agent: Agent, *, reports: bool) -> type[General]:
+    """A planner stands in for its kind's `start`, `plan` and `update`, so a subclass must have left those alone."""
+    kind = next((kind for kind in _PLANNERS if isinstance(agent, kind)), None)
+    if kind is None:
+        raise UnsupportedError("it is for a CountAgent or a VisitAgent, and this is a general one")
+    for method in ("start", "plan", "update", *["report"] * reports):
+        if getattr(getattr(agent, method), "__func__", None) is not getattr(kind, method):
+            raise UnsupportedError(f"it has its own {method}, which only JAX can run")
+    return _PLANNERS[kind]

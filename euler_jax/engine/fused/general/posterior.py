@@ -1,0 +1,197 @@
+"""Agents that draw models from a posterior before each episode, and plan on those."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from euler_jax.agents import OPSRL, PSRL, opsrl
+from euler_jax.compiler import draws, elementary
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.graph import Graph, given
+from euler_jax.compiler.scope import Scope, inline
+from euler_jax.compiler.values import INT, UINT, Value, maximum, minimum, where
+from euler_jax.engine.fused.formulas import PAIR, Formulas, Inputs, Table
+from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.moments import Successors
+from euler_jax.engine.noise import Use
+from euler_jax.engine.state import EXACT
+from euler_jax.engine.tables import Shape
+
+_Pair = tuple[Index, Index, Index]  # with its layer first
+_Draw = Callable[[Index, Value], draws.Gamma]  # from a column and a shape
+_DRAW_EFFORT = 16  # against one outcome in a backup
+
+
+class _Sampling(General):
+    """Each pair has `samples` models: a reward, and chances on `columns` successors.
+
+    Draws lie as in `OPSRL.plan`: a row for each pair and sample, and a column for each successor.
+    """
+
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any, columns: int) -> None:
+        super().__init__(code, formulas, tile, runs)
+        models = (self._horizon if formulas.per_step else 1, self._states, self._actions, formulas.copies)
+        self._chances, self._reward = code.scratch(self._floats, *models, columns), code.scratch(self._floats, *models)
+        self._shapes, self._powers = code.private(self._floats, columns), code.private(self._floats, columns)
+
+    @abstractmethod
+    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
+        """`drawer` takes the number of a sample."""
+
+    def _refresh(self, scope: Scope, episode: Value) -> None:
+        code, key = self._code, self._fresh_key(episode, Use.PLAN)
+        for pair in self.estimates.each_pair():
+
+            def drawer(sample: Index, pair: _Pair = pair) -> _Draw:
+                row = code.index(
+                    ((pair[0] * self._states + pair[1]) * self._actions + pair[2]) * self._samples + sample
+                )
+                return lambda column, shape: draws.write_gamma(code, key, row, code.index(column), shape)
+
+            self._draw_models(scope, pair, drawer)
+
+    def _dirichlet(self, chances: Buffer, length: Index, draw: Callable[[Value, Value], draws.Gamma]) -> None:
+        """Of the first `length` shapes."""
+        code = self._code
+        least, total = code.variable(math.inf, self._floats), code.variable(0, self._floats)
+        for column in code.loop(length):
+            chances[column], self._powers[column] = draw(column, self._shapes[column])
+            least.value = minimum(least.value, self._powers[column])
+        for column in code.loop(length):
+            drawn = draws.Gamma(chances[column], self._powers[column])
+            chances[column] = inline(draws.Gamma.times_exp, drawn, least.value)
+            total.value += chances[column]
+        for column in code.loop(length):
+            chances[column] /= total.value
+
+    def _counted(self, pair: _Pair, slot: Index) -> tuple[Value, Value]:
+        """An outcome's successor, and how often the agent has seen it."""
+        successor = self._tables.at_step(pair[0], Buffer.row).successor[*pair[1:], slot]
+        return successor, self.estimates.heard(self.estimates.counts.outcomes, pair, slot)
+
+    @property
+    def _samples(self) -> int:
+        return self._formulas.copies
+
+
+def _sized(shape: Shape, samples: int, columns: int) -> dict[str, Any]:
+    drawn = (shape.horizon if shape.staged else 1) * shape.states * shape.actions * samples * (columns + 2)
+    effort = _DRAW_EFFORT * drawn + shape.horizon * shape.states * shape.actions * samples * columns // 4
+    return {"per_step": shape.staged, "has_upper": False, "copies": samples, "scratch": drawn, "effort": effort}
+
+
+class Posterior(_Sampling):
+    """The prior is on every state, so the models are dense."""
+
+    @classmethod
+    def formulas(cls, agent: PSRL, shape: Shape) -> Formulas:
+        def outputs() -> dict[str, Any]:
+            inputs = Inputs(agent, shape, EXACT)
+            pair, drawn = inputs.pair(), (given(name, EXACT.floats) for name in ("normal", "gamma"))
+            prior, precision = inputs.agent._shapes(pair, inputs.setting)
+            reward = inputs.agent._reward(pair, *drawn)
+            return inputs.floats(prior=prior, precision=precision, reward=reward, floor=-math.inf, cap=math.inf)
+
+        return Formulas(Graph.of(outputs), planner=cls, **_sized(shape, 1, shape.states + shape.known_end))
+
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+        super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.told))
+
+    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
+        code, shapes, states, draw = self._code, self._shapes, self._states, drawer(0)
+        scope = scope.given(**dict(zip(PAIR, self.estimates.estimate(pair), strict=True))).hoisted()
+        for column in code.loop(*shapes.shape):
+            shapes[column] = 0
+        for slot in code.loop(self.estimates.length(pair[0], pair[1:])):
+            successor, count = self._counted(pair, slot)
+            shapes[successor] += count.astype(self._floats)
+        for column in code.loop(states):
+            shapes[column] += scope["prior"]
+        self._dirichlet(self._chances.part(*pair, 0), shapes.shape[0], draw)
+        row = code.index((pair[0] * states + pair[1]) * self._actions + pair[2]).astype(UINT)
+        word, _ = draws.threefry(self._normal_key, row, code.constant(0, UINT))
+        drawn = {
+            "normal": inline(elementary.normal_quantile, word),
+            "gamma": draw(states + 1, scope["precision"]).factor,
+        }
+        self._reward[*pair, 0] = scope.given(**drawn)["reward"]
+
+    def _refresh(self, scope: Scope, episode: Value) -> None:
+        self._normal_key = self._fresh_key(episode, Use.UPDATE)  # it draws nothing else there
+        super()._refresh(scope, episode)
+
+    def _backup(
+        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
+    ) -> tuple[Value, Value, Value]:
+        chances, after = self._chances.part(*place, 0), successors.step + 1
+        later = self._code.total(*chances.shape, lambda s: chances[s] * self._rows.load(after, s).upper, self._floats)
+        return self._reward[*place, 0] + later, self._code.constant(0, self._floats), successors.regret()
+
+
+class OptimisticPosterior(_Sampling):
+    """The prior is on one further state, which has column 0. The others are the pair's outcome list."""
+
+    @classmethod
+    def formulas(cls, agent: OPSRL, shape: Shape) -> Formulas:
+        def outputs() -> dict[str, Any]:
+            inputs = Inputs(agent, shape, EXACT)
+            return inputs.floats(prior=inputs.agent.prior_visits, floor=-math.inf, cap=shape.horizon)
+
+        ones = Table("ones", INT, (shape.horizon if shape.staged else 1, shape.states, shape.actions))
+        sizes = _sized(shape, agent.samples, shape.outcomes + 1)
+        return Formulas(Graph.of(outputs), planner=cls, memory=(ones,), reads_path=True, **sizes)
+
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+        super().__init__(code, formulas, tile, runs, tile.tables.successor.shape[-1] + 1)
+        self._columns = code.private(INT, *self._shapes.shape)
+
+    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
+        code, length = self._code, self.estimates.length(pair[0], pair[1:])
+        visits = code.total(length, lambda slot: self._counted(pair, slot)[1], INT)
+        prior, *odds = inline(opsrl.last_shapes, scope["prior"], visits, self._memory["ones"][pair])
+        self._shapes[0], self._columns[0] = prior, self._states + 1
+        for slot in code.loop(length):
+            self._columns[slot + 1], self._shapes[slot + 1] = self._merged(pair, slot, length)
+        for sample in code.loop(self._samples):
+            draw = drawer(sample)
+            self._dirichlet(self._chances.part(*pair, sample), length + 1, lambda i, x, d=draw: d(self._columns[i], x))
+            self._reward[*pair, sample] = inline(
+                draws.beta, *(draw(self._states + 2 + i, x) for i, x in enumerate(odds))
+            )
+
+    def _merged(self, pair: _Pair, slot: Value, length: Value) -> tuple[Value, Value]:
+        """Outcomes with one successor are one to the agent, and the first of them has all their count."""
+        (successor, _), count = self._counted(pair, slot), self._code.variable(0, INT)
+        repeats = self._code.variable(False, bool)
+        for other in self._code.loop(length):
+            same, seen = self._counted(pair, other)
+            count.value += where(same == successor, seen, 0)
+            repeats.value |= (same == successor) & (other < slot)
+        return successor, where(repeats.value, 0, count.value).astype(self._floats)
+
+    def _backup(
+        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
+    ) -> tuple[Value, Value, Value]:
+        code, best = self._code, self._code.variable(-math.inf, self._floats)
+        slots, ideal = successors.slots, (self._horizon - 1 - successors.step).astype(self._floats)
+        length = self.estimates.length(successors.step, successors.pair)
+        for sample in code.loop(self._samples):
+            chances = self._chances.part(*place, sample)
+
+            def term(slot: Index, chances: Buffer = chances) -> Value:
+                return where(slot < length, chances[slot + 1], 0) * successors.row(slot).upper
+
+            later = chances[0] * ideal + code.total(slots, term, self._floats)
+            best.value = maximum(best.value, self._reward[*place, sample] + later)
+        return best.value, code.constant(0, self._floats), successors.regret()
+
+    def learn(self, episode: Value) -> None:
+        code, key = self._code, self._fresh_key(episode, Use.UPDATE)
+        with code.alone():
+            for step in code.loop(self._horizon):
+                state, action = self._path[step, 0], self._path[step, 1]
+                won = inline(opsrl.counts_as_one, self._rewards[step], key, step) & self._taken(step, state)
+                self._memory["ones"][self.estimates.layer(step), state, action] += won.astype(np.int32)

@@ -1,0 +1,311 @@
+"""Agents that learn at each visit. Their plan is read from their entries, and only the pairs played are updated."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from euler_jax.agents import Visit, VisitAgent
+from euler_jax.agents.catalogue import is_built_in
+from euler_jax.agents.visits import alone, first_of, revised, settled
+from euler_jax.compiler import draws
+from euler_jax.compiler.code import Buffer, Code, Index
+from euler_jax.compiler.graph import Graph, UnsupportedError, given
+from euler_jax.compiler.scope import Scope, inline
+from euler_jax.compiler.values import BOOL, INT, TYPES, Value, maximum, minimum, where
+from euler_jax.engine import faults, overflow
+from euler_jax.engine.fused.backward import Place
+from euler_jax.engine.fused.choice import Worth
+from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
+from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.moments import Successors
+from euler_jax.engine.noise import Use
+from euler_jax.engine.state import EXACT
+from euler_jax.engine.tables import Shape
+
+_BETA_EFFORT = 32  # against one outcome in a backup
+
+
+class _Updates(NamedTuple):
+    """Each number that the agent keeps has one name, as a table and as an input and an output of these graphs.
+
+    The name begins with its kind: "pair", "successor", "copy" or "state". A pair's `q` is "pair q".
+    """
+
+    first: Graph
+    pair: Graph
+    state: Graph
+
+
+class Visits(General):
+    @classmethod
+    def formulas(cls, agent: VisitAgent, shape: Shape) -> Formulas:
+        tracer = _Tracer(agent, shape)
+        updates = _Updates(*map(Graph.of, (tracer.first, tracer.pair, tracer.state)))
+        pairs = shape.horizon, shape.states, shape.actions
+        sizes = {
+            "state": pairs[:2],
+            "pair": pairs,
+            "successor": (*pairs, shape.outcomes),
+            "copy": (*pairs, agent.copies),
+        }
+        memory = tuple(Table(name, _stored(leaf.dtype), sizes[_kind(name)]) for name, leaf in tracer.leaves.items())
+        effort = _BETA_EFFORT * shape.horizon * max(agent.copies, 1) * len(updates.pair.inputs("beta"))
+        own = {"memory": memory, "updates": updates, "copies": agent.copies, "effort": effort, "reads_path": True}
+        return Formulas(Graph.of(tracer.plan), shape.staged, has_upper=bool(agent.has_upper), planner=cls, **own)
+
+    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+        super().__init__(code, formulas, tile, runs)
+        self._updates = _Updates(*(Scope(code, graph).given(**self._options).hoisted() for graph in formulas.updates))
+        self._values = code.scratch(self._floats, self._horizon, self._states)
+        self._wrapped = code.scratch(bool, self._horizon)
+
+    def start(self) -> None:
+        for place, steps_left in self._each_state():
+            first = self._updates.first.given(steps_left=steps_left).hoisted()
+            for name, table in self._memory.items():
+                for rest in self._code.grid(*table.shape[2:]):
+                    table[*place, *rest] = first[name]
+
+    def _refresh(self, scope: Scope, episode: Value) -> None:
+        self._planning = scope
+
+    def _backup(
+        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
+    ) -> tuple[Value, Value, Value]:
+        q = self._memory["pair q"][successors.step, *successors.pair]
+        return q, self._code.constant(0, self._floats), successors.regret()
+
+    def _settle(self, place: Place, best: Worth, steps_left: Value) -> Worth:
+        kept = {name: table[place] for name, table in self._tables_of("state").items()}
+        self._values[place] = value = self._planning.given(**kept, best=best.upper, steps_left=steps_left)["value"]
+        self._watch(value)
+        return super()._settle(place, best._replace(upper=value), steps_left)
+
+    def learn(self, episode: Value) -> None:
+        """All pairs first, since they read what the next step's state kept before this episode."""
+        code, key = self._code, self._fresh_key(episode, Use.UPDATE)
+        for_pairs, for_states = (scope.given(episode=episode).hoisted() for scope in self._updates[1:])
+        for step in code.across(self._horizon):
+            self._update_pair(for_pairs, step, key)
+        for step in code.across(self._horizon) if self._tables_of("state") else ():
+            self._update_state(for_states, step)
+        if "wrapped" in dict(self._formulas.updates.pair.outputs):
+            with code.alone():
+                for step in code.loop(self._horizon):
+                    self.fail(self._wrapped[step], faults.Cause.OVERFLOW, episode)
+
+    def _update_pair(self, scope: Scope, step: Value, key: tuple[Value, Value]) -> None:
+        code, graph, tables = self._code, self._formulas.updates.pair, self._tables_of("pair", "successor", "copy")
+        changed = {name: table for name, table in tables.items() if not graph.is_input(name)}
+        old = self._fetched(step, {name: tables[name] for name in tables if graph.reads(name)}, axes=2)
+        new = {name: code.private(table.dtype, *table.shape[3:]) for name, table in changed.items()}
+        following, successor_values = self._following(step)
+        scope = scope.given(
+            **{name: near.value for name, near in old.items() if not near.shape},
+            **following,
+            reward=self._rewards[step],
+            steps_left=(self._horizon - step).astype(self._floats),
+        ).hoisted()
+
+        def inputs(kind: str, index: Index) -> dict[str, Value]:
+            entries = {name: near[index] for name, near in old.items() if _kind(name) == kind}
+            return entries | ({"copy": code.index(index)} if kind == "copy" else {"values": successor_values[index]})
+
+        def reached(function: Callable[..., Value]) -> Value:
+            found = code.variable(function(**inputs("successor", 0)))
+            for slot in code.each(successor_values.shape[0]):
+                found.value = where(self._path[step, 2] == slot, function(**inputs("successor", slot)), found.value)
+            return found.value
+
+        def highest(function: Callable[..., Value]) -> Value:
+            most = code.variable(-math.inf, self._floats)
+            for copy in code.loop(self._formulas.copies):
+                known = {graph.output(name): new[name][copy] for name in finished}  # or they would be drawn again
+                most.value = inline(jnp.maximum, function(known, **inputs("copy", copy)), most.value)
+            return most.value
+
+        def beta(number: int) -> Callable[..., Value]:
+            def draw(a: Callable[[], Value], b: Callable[[], Value], copy: Callable[[], Value]) -> Value:
+                row, shapes = step * max(self._formulas.copies, 1) + copy(), (a(), b())
+                drawn = [draws.write_gamma(code, key, row, code.index(2 * number + i), x) for i, x in enumerate(shapes)]
+                return inline(draws.beta, *drawn)
+
+            return draw
+
+        finished: list[str] = []
+        betas = {name: beta(int(name.split()[1])) for name in graph.inputs("beta")}
+        scope = scope.given(**betas, reached=reached, highest=highest)
+        for kind in ("successor", "copy"):
+            names = [name for name in new if _kind(name) == kind]
+            for index in code.loop(*new[names[0]].shape) if names else ():
+                inner = scope.given(**inputs(kind, index))
+                for name in names:
+                    new[name][index] = inner[name]
+            finished += names * (kind == "copy")
+        for name in (name for name in new if _kind(name) == "pair"):
+            new[name].value = scope[name]
+        self._store(step, changed, new, axes=2)
+        if "wrapped" in dict(graph.outputs):
+            self._wrapped[step] = scope["wrapped"] & self._taken(step, self._path[step, 0])
+
+    def _update_state(self, scope: Scope, step: Value) -> None:
+        code, tables, available = self._code, self._tables_of("state"), self._tables.at_step(step, Buffer.row).available
+        old, best = self._fetched(step, tables | {"q": self._memory["pair q"]}, axes=1), code.variable(-math.inf, "f4")
+        for action in code.each(self._actions):
+            offered = available[self._path[step, 0], action] != 0 if available else True
+            best.value = where(offered, maximum(best.value, old["q"][action]), best.value)
+        scope = scope.given(**{name: old[name].value for name in tables}, best=best.value)
+        for name in tables:
+            old[name].value = scope[name]
+        self._store(step, tables, old, axes=1)
+        if "wrapped" in dict(self._formulas.updates.state.outputs):
+            self._wrapped[step] |= scope["wrapped"] & self._taken(step, self._path[step, 0])
+
+    def _following(self, step: Value) -> tuple[dict[str, Value], Buffer]:
+        """The inputs that tell of the state reached, and the value of each successor on the list of the pair played."""
+        code, graph, (horizon, states) = self._code, self._formulas.updates.pair, self._values.shape
+        sources = {f"next {name}": table for name, table in self._tables_of("state").items()}
+        sources = {name: table for name, table in (sources | {"next_value": self._values}).items() if graph.reads(name)}
+        near = {name: code.private(table.dtype) for name, table in sources.items()}
+        successor, after = self._tables.at_step(step, Buffer.row).successor, minimum(step + 1, horizon - 1)
+        values, is_end = code.private(self._floats, successor.shape[-1]), code.private(bool)
+        for lane in code.loop(code.lanes):
+            *pair, slot = (self._path.lane(lane)[step, field] for field in range(3))
+            is_end.lane(lane).value = (state := successor.lane(lane)[*pair, slot]) == states
+            for name, table in sources.items():
+                near[name].lane(lane).value = table.lane(lane)[after, minimum(state, states - 1)]
+            for other in code.each(*values.shape) if graph.reads("values") else ():
+                value = self._values.lane(lane)[after, minimum(successor.lane(lane)[*pair, other], states - 1)]
+                values.lane(lane)[other] = where(step + 1 < horizon, value, 0)
+        is_last = is_end.value | (step + 1 == horizon)
+        idle = {"next_value": self._idle.value * (horizon - 1 - step).astype(self._floats)}
+        return {name: where(is_last, idle.get(name, 0), near[name].value) for name in near} | {
+            "is_last": is_last
+        }, values
+
+    def _fetched(self, step: Value, tables: dict[str, Buffer], *, axes: int) -> dict[str, Buffer]:
+        """Each lane's entries for the state that it played, or with two `axes` for the pair."""
+        near = {name: self._code.private(table.dtype, *table.shape[1 + axes :]) for name, table in tables.items()}
+        for lane, place in self._each_lane(step, axes):
+            for name, table in tables.items():
+                _copy(table.lane(lane).part(*place), near[name].lane(lane))
+        return near
+
+    def _store(self, step: Value, tables: dict[str, Buffer], near: dict[str, Buffer], *, axes: int) -> None:
+        for lane, place in self._each_lane(step, axes):
+            with self._code.when(self._taken(step, place[1], lane)):
+                for name, table in tables.items():
+                    _copy(near[name].lane(lane), table.lane(lane).part(*place))
+
+    def _each_lane(self, step: Value, axes: int) -> Iterator[tuple[Value, tuple[Value, ...]]]:
+        for lane in self._code.loop(self._code.lanes):
+            yield lane, (step, *(self._path.lane(lane)[step, field] for field in range(axes)))
+
+    def _tables_of(self, *kinds: str) -> dict[str, Buffer]:
+        return {name: table for name, table in self._memory.items() if _kind(name) in kinds}
+
+
+def _copy(source: Buffer, target: Buffer) -> None:
+    for index in ([each] for each in source.code.each(*source.shape)) if source.shape else [()]:
+        target[*index,] = source[*index,]
+
+
+def _kind(name: str) -> str:
+    return name.split()[0]
+
+
+def _stored(dtype: Any) -> np.dtype:
+    if dtype not in TYPES:
+        raise UnsupportedError(f"numbers of type {dtype}")
+    return INT if dtype == BOOL else np.dtype(dtype)
+
+
+class _Tracer:
+    """The agent's formulas on named inputs. Those have JAX's axes, so what is not elementwise is refused."""
+
+    def __init__(self, agent: VisitAgent, shape: Shape) -> None:
+        self._agent, self._shape = agent, shape
+        entries, kept = forms = jax.eval_shape(self._first)
+        kinds = dict.fromkeys(agent.by_successor, "successor") | dict.fromkeys(agent.by_copy, "copy")
+
+        def named(tree: Any, prefix: str) -> Any:
+            return jax.tree_util.tree_map_with_path(lambda path, _: prefix + jax.tree_util.keystr(path), tree)
+
+        fields = (named(tree, f"{kinds.get(name, 'pair')} {name}") for name, tree in entries._asdict().items())
+        self._names = type(entries)(*fields), named(kept, "state kept")
+        self.leaves = dict(zip(*map(jax.tree.leaves, (self._names, forms)), strict=True))
+
+    def first(self) -> dict[str, Array]:
+        return self._outputs(self._names, self._first())
+
+    def plan(self) -> dict[str, Array]:
+        inputs, best = Inputs(self._agent, self._shape, EXACT), given("best", EXACT.floats)
+        value = inputs.agent.state_value(best, self._given(self._names[1]), inputs.steps_left, alone(inputs.setting))
+        return inputs.floats(value=value, floor=-math.inf, cap=math.inf)
+
+    def pair(self) -> dict[str, Array]:
+        inputs, entries = Inputs(self._agent, self._shape, EXACT), self._given(self._names[0])
+        visit = _Traced(
+            **{name: given(name, EXACT.floats) for name in ("reward", "next_value")},
+            next_kept=self._given(self._names[1], "next "),
+            is_last=given("is_last", bool),
+            steps_left=inputs.steps_left,
+            successor_values=given("values", EXACT.floats, [self._shape.states]),
+            copies=self._agent.copies,
+            numbers=itertools.count(),
+        )
+        return self._watched(self._names[0], lambda: revised(inputs.agent, entries, visit, alone(inputs.setting)))
+
+    def state(self) -> dict[str, Array]:
+        inputs, kept, best = Inputs(self._agent, self._shape, EXACT), self._given(self._names[1]), given("best", "f4")
+        return self._watched(self._names[1], lambda: settled(inputs.agent, kept, best, alone(inputs.setting)))
+
+    def _first(self) -> tuple[Any, Any]:
+        inputs = Inputs(self._agent, self._shape, EXACT)
+        return first_of(
+            inputs.agent, inputs.steps_left, dataclasses.replace(alone(inputs.setting), episode=jnp.int32(1))
+        )
+
+    def _given(self, names: Any, prefix: str = "") -> Any:
+        def one(name: str) -> Array:
+            leaf = self.leaves[name]
+            return given(prefix + name, _stored(leaf.dtype), leaf.shape).astype(leaf.dtype)
+
+        return jax.tree.map(one, names)
+
+    def _outputs(self, names: Any, values: Any) -> dict[str, Array]:
+        named = zip(jax.tree.leaves(names), jax.tree.leaves(values), strict=True)
+        return {name: value.astype(_stored(value.dtype)) for name, value in named}
+
+    def _watched(self, names: Any, function: Callable[[], Any]) -> dict[str, Array]:
+        if is_built_in(self._agent):
+            return self._outputs(names, function())
+        values, wrapped = overflow.watched(function)
+        return self._outputs(names, values) | {"wrapped": wrapped}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Traced(Visit):
+    copies: int
+    numbers: Iterator[int]
+
+    def reached(self, by_successor: Array) -> Array:
+        by_successor = jnp.broadcast_to(by_successor, self.successor_values.shape)
+        return given("reached", by_successor.dtype, (), by_successor)
+
+    def highest(self, by_copy: Array) -> Array:
+        if jnp.shape(by_copy) != (self.copies,) or by_copy.dtype != EXACT.floats:
+            raise UnsupportedError("the highest of something other than a float for each copy")
+        return given("highest", by_copy.dtype, (), by_copy)
+
+    def beta(self, a: Array | float, b: Array | float) -> Array:
+        shape, shapes = [self.copies] * bool(self.copies), (jnp.asarray(each, EXACT.floats) for each in (a, b))
+        copy = given("copy", INT, shape) if self.copies else jnp.int32(0)
+        return given(f"beta {next(self.numbers)}", EXACT.floats, shape, *shapes, copy)

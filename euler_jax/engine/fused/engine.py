@@ -1,6 +1,7 @@
 """The fused kernels on a CPU, where a batch and its state are NumPy arrays that they change in place."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,11 +37,9 @@ class FusedBackend:
 
     def layout(self, demand: Demand) -> Layout:
         """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
-        tile = demand.one_tile(self.width(demand))
-        if not tile.mixed:  # the kernel rounds alike at every width, so few runs get few lanes
-            tile = demand.one_tile(
-                min(each for each in (*_FEW_LANES, tile.lanes) if each >= min(demand.runs_each, tile.lanes))
-            )
+        tile = demand.one_tile(max(self.width(demand) // 2, 1))
+        if demand.runs_each > tile.lanes or tile.mixed:
+            tile = demand.one_tile(self.width(demand))
         count = demand.batch_count(tile)
         rounds = _LEAP_EFFORT * min(demand.episodes, _TYPICAL_PLANS) if demand.mode.leaps else demand.episodes
         least, most = (effort // (rounds * tile.effort) for effort in _BATCH_EFFORTS)
@@ -60,20 +59,40 @@ class FusedEngine:
 
 
 class FusedRunner:
+    """The kernel rounds alike at every width, so it leaves out the spare lanes that repeat a batch's last runs."""
+
     def __init__(self, calls: Calls, batch: Batch, state: State, window: int) -> None:
-        tiles = batch.tiles()
+        tiles, self._all_lanes = calls.constants(batch.tiles()), batch.constants.lanes
+        self._lanes = min(each for each in (*_FEW_LANES, self._all_lanes) if each >= _distinct_lanes(batch))
         successor = np.asarray(tiles.tables.successor)
         if (successor == successor[..., :1]).all():  # instances that differ only in their numbers share their lookups
             tiles = tiles._replace(tables=tiles.tables._replace(successor=successor[..., :1]))
-        self._calls, self._lanes, self._window, self._episode = calls, tiles.lanes, window, state.episode
-        self._constants, self._changing = calls.constants(tiles), calls.changing(batch, state, window)
+        self._calls, self._window, self._episode = calls, window, state.episode
+        narrow = jax.tree.map(
+            lambda array: np.ascontiguousarray(array[..., : self._lanes]), (tiles, calls.changing(batch, state, window))
+        )
+        self._constants, self._changing = narrow
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
-        calls, changing = self._calls, self._changing
+        calls = self._calls
         limits, episode = calls.limits(self._episode, stops, budget, self._window)
-        cpu.run(calls.kernel, calls.formulas, self._lanes, self._constants, limits, changing)
-        self._episode = changing.episode.copy() if episode is None else episode
-        return Report(self._episode, changing.runs.failure, by_stop(changing.readings, stops))
+        cpu.run(calls.kernel, calls.formulas, self._lanes, self._constants, limits, self._changing)
+        leapt, failure, readings = self._widened(
+            self._changing.episode, self._changing.runs.failure, self._changing.readings
+        )
+        self._episode = leapt.copy() if episode is None else episode
+        return Report(self._episode, failure, by_stop(readings, stops))
 
     def state(self) -> State:
-        return jax.tree.map(np.copy, State(self._episode, self._changing.runs, self._changing.plans))
+        return jax.tree.map(np.copy, State(self._episode, *self._widened(self._changing.runs, self._changing.plans)))
+
+    def _widened(self, *trees: Any) -> Any:
+        lanes = np.minimum(np.arange(self._all_lanes), self._lanes - 1)
+        return trees if self._lanes == self._all_lanes else jax.tree.map(lambda array: array[..., lanes], trees)
+
+
+def _distinct_lanes(batch: Batch) -> int:
+    """How many there are up to the last that differs, in any tile, from the one before it."""
+    lanes, arrays = batch.constants.lanes, jax.tree.leaves((batch.constants.agent, batch.constants.keys, batch.owner))
+    rows = np.concatenate([array.reshape(-1, lanes) for array in arrays if array.shape[-1] == lanes], dtype=float)
+    return int(np.flatnonzero(np.diff(rows).any(axis=0)).max(initial=-1)) + 2

@@ -100,8 +100,9 @@ class Schedule:
 
     def __init__(self, grid: Grid, folder: Folder | None, part: Part, platform: str, workers: int = 1) -> None:
         self.grid = grid
+        seals, snapshots = (folder.shards(key := grid.manifest.key), folder.snapshots(key)) if folder else ([], [])
         with prefixed(grid.source.name):
-            self.kinds = list(_kinds(grid, platform, part.count * workers))
+            self.kinds = list(_kinds(grid, platform, part.count * workers, [*seals, *snapshots]))
             require_reports(grid.settings, [kind.sample for kind in self.kinds])
             if (count := sum(kind.block_count for kind in self.kinds)) > MOST_SHARDS:
                 raise InputError(f"that is {count:,} shards, and the limit is {MOST_SHARDS:,}; raise runs_per_shard")
@@ -112,7 +113,7 @@ class Schedule:
         self.spent: list[str] = []
         covered = Coverage()
         if folder is not None:
-            self._reuse(folder, Coverage(box for _, box in blocks), covered)
+            self._reuse(folder, seals, snapshots, Coverage(box for _, box in blocks), covered)
         self.todo += [self._todo(kind, rest) for kind, box in blocks for rest in covered.missing(box)]
 
     @property
@@ -127,12 +128,13 @@ class Schedule:
     def _todo(self, kind: Kind, box: Box) -> Todo:
         return Todo(kind, Seal(settings=self.grid.manifest.key, box=box, backend=kind.sample.backend.name))
 
-    def _reuse(self, folder: Folder, own: Coverage, covered: Coverage) -> None:
+    def _reuse(
+        self, folder: Folder, seals: list[Seal], snapshots: list[Seal], own: Coverage, covered: Coverage
+    ) -> None:
         """Cover what whole shards hold, and take up each snapshot that lies within this part."""
         manifest = self.grid.manifest
         if (before := folder.manifest_if_any()) is not None:
             _check_settings(before, manifest, folder)
-        seals = folder.shards(manifest.key)
         kinds = {cell: kind for kind in self.kinds for cell in kind.box.cells}
         for cell, backend in backends_of(seals, manifest, folder).items():
             if backend != (now := kinds[cell].sample.backend.name):
@@ -144,7 +146,6 @@ class Schedule:
         for seal in reused:
             covered.add(seal.box)
         _tell_of_changes(before, manifest, reused)
-        snapshots = folder.snapshots(manifest.key)
         self.spent = [seal.name for seal in snapshots if not covered.missing(seal.box)]
         for seal in snapshots:
             if not own.missing(seal.box) and not covered.shared(seal.box):
@@ -156,14 +157,17 @@ def size_text(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.{int(size < 1e7)}f} MB"
 
 
-def _kinds(grid: Grid, platform: str, parts: int) -> Iterator[Kind]:
-    """Each is checked as `simulate` would check it."""
+def _kinds(grid: Grid, platform: str, parts: int, begun: Sequence[Seal]) -> Iterator[Kind]:
+    """Each is checked as `simulate` would check it. Under "auto", an agent that began on JAX stays there."""
     manifest = grid.manifest
+    on_jax = {agent for seal in begun if seal.backend == "jax" for agent in seal.box.agents}
+    elsewhere = {cell for seal in begun if seal.backend != "jax" and on_jax for cell in seal.box.cells}
     for agents, instances in programs(grid.agents, grid.shapes):
         box = Box(tuple(agents), tuple(instances), manifest.seeds)
         mdps = {manifest.instance(instances[0]).label: grid.mdp(instances[0])}
         job = grid.settings.job({manifest.agent(key).label: grid.agents[key] for key in agents}, mdps, _ONE, platform)
-        job = replace(job, agents=job.agents[:1])
+        stays = job.backend == "auto" and not on_jax.isdisjoint(agents) and elsewhere.isdisjoint(box.cells)
+        job = replace(job, agents=job.agents[:1], backend="jax" if stays else job.backend)
         (sample,) = groups(job, platform)
         run_bytes = sum(array.nbytes for array in Recorder(job, [sample]).arrays.values())
         held = run_bytes + sample.demand.shape.table_bytes * len(instances) // box.runs

@@ -34,7 +34,8 @@ class Order(NamedTuple):
     def of(cls, grid: Grid, seal: Seal) -> "Order":
         agents = {grid.manifest.agent(key).label: grid.agents[key] for key in seal.box.agents}
         mdps = {grid.manifest.instance(key).label: grid.mdp(key) for key in seal.box.instances}
-        return cls(seal, grid.settings, agents, mdps)
+        settings = grid.settings._replace(backend="jax") if seal.backend == "jax" else grid.settings
+        return cls(seal, settings, agents, mdps)
 
 
 class Shard:

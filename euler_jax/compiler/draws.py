@@ -1,6 +1,6 @@
 """Random words, and gamma variables made of them, in plain arithmetic that serves JAX and kernels alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from euler_jax.compiler import elementary
-from euler_jax.compiler.code import Code
+from euler_jax.compiler.code import Code, Index
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import UINT, Value, where
 
@@ -50,7 +50,11 @@ def beta(first: Gamma, second: Gamma) -> Array:
     return first.factor / (first.factor + second.times_exp(first.power))
 
 
-def _attempt(word: Array, other: Array, shape: Array) -> Gamma:
+def _exponential(word: Array) -> Array:
+    return -elementary.log(uniform(word))
+
+
+def _attempt(normal: Array, exponential: Array, shape: Array) -> Gamma:
     """One attempt of Marsaglia and Tsang's (2000). Its factor is negative if it is rejected, and 0 for shape 0.
 
     A shape below 1 is drawn as one more, and a power of a uniform takes that off again. The margin by which the test
@@ -58,7 +62,7 @@ def _attempt(word: Array, other: Array, shape: Array) -> Gamma:
     """
     small = shape < 1
     d = shape + jnp.where(small, 2 / 3, -1 / 3).astype(shape.dtype)
-    y = elementary.normal_quantile(word) * lax.rsqrt(9 * d)
+    y = normal * lax.rsqrt(9 * d)
     square = y * y
     # The terms of ln(1 + y) from the fourth on. Those before them grow with d, and have been cancelled by hand.
     rest = jnp.where(
@@ -66,7 +70,7 @@ def _attempt(word: Array, other: Array, shape: Array) -> Gamma:
         square * square * (y / 5 - 1 / 4),
         elementary.log1p(y) - y * elementary.polynomial(y, [1, -1 / 2, 1 / 3]),
     )
-    margin = 3 * d * rest - elementary.log(uniform(other))
+    margin = 3 * d * rest + exponential
     factor = jnp.where((y <= -1) | (margin < 0), -1, d * (1 + y) ** 3)
     factor = jnp.where(shape > 0, factor, jnp.where(shape == 0, 0, jnp.nan))
     return Gamma(factor, jnp.where(small, jnp.where(shape > 0, margin / shape, jnp.inf), 0))
@@ -79,18 +83,47 @@ def gammas(key: Array, row: Array, column: Array, shape: Array) -> Gamma:
 
     def again(state: tuple[Array, Gamma]) -> tuple[Array, Gamma]:
         number, found = state
-        drawn = _attempt(*threefry(key, row, column * _ATTEMPTS + number), shape)
+        word, other = threefry(key, row, column * _ATTEMPTS + number)
+        drawn = _attempt(elementary.normal_quantile(word), _exponential(other), shape)
         return number + 1, jax.tree.map(lambda new, old: jnp.where(found.factor < 0, new, old), drawn, found)
 
     return lax.while_loop(lambda state: (state[1].factor < 0).any(), again, (jnp.uint32(0), Gamma(blank - 1, blank)))[1]
 
 
-def write_gamma(code: Code, key: Sequence[Value], row: Value, column: Value, shape: Value) -> Gamma:
-    """The same draw as `gammas`, in a kernel."""
-    factor, power = code.variable(-1, shape.dtype), code.variable(0, shape.dtype)
-    counter = code.variable(column.astype(UINT) * _ATTEMPTS, width=column.width)
-    with code.repeat_while(lambda: factor.value < 0):
-        drawn, wanted = inline(_attempt, *threefry(key, row.astype(UINT), counter.value), shape), factor.value < 0
-        factor.value, power.value = where(wanted, drawn.factor, factor.value), where(wanted, drawn.power, power.value)
-        counter.value += 1
-    return Gamma(factor.value, power.value)
+class Gammas:
+    """The same draws as `gammas`, in a kernel, at `count` places: `place` gives the row and the column of each.
+
+    What first attempts need is made ahead, in short loops whose rounds a processor can overlap.
+    """
+
+    def __init__(
+        self, code: Code, key: Sequence[Value], most: int, count: Index, place: Callable[[Value], tuple[Index, Index]]
+    ) -> None:
+        self._code, self._key, self._place = code, key, place
+        words, self._first = code.private(UINT, most, 2), code.private(np.float32, most, 2)
+        for index in code.loop(count):
+            words[index, 0], words[index, 1] = self._words(index, 0)
+        for half, source in enumerate(_SOURCES):
+            for index in code.loop(count):
+                self._first[index, half] = inline(source, words[index, half])
+
+    def draw(self, index: Index, shape: Value) -> Gamma:
+        code, index = self._code, self._code.index(index)
+        factor, power = map(code.variable, inline(_attempt, self._first[index, 0], self._first[index, 1], shape))
+        number = code.variable(1, UINT, width=1)
+        with code.repeat_while(lambda: factor.value < 0):
+            numbers = (inline(*each).rounded() for each in zip(_SOURCES, self._words(index, number.value), strict=True))
+            drawn, wanted = inline(_attempt, *numbers, shape), factor.value < 0
+            factor.value, power.value = (
+                where(wanted, drawn.factor, factor.value),
+                where(wanted, drawn.power, power.value),
+            )
+            number.value += 1
+        return Gamma(factor.value, power.value)
+
+    def _words(self, index: Value, attempt: Index) -> tuple[Value, Value]:
+        row, column = (self._code.index(each).astype(UINT) for each in self._place(index))
+        return threefry(self._key, row, column * _ATTEMPTS + attempt)
+
+
+_SOURCES = elementary.normal_quantile, _exponential

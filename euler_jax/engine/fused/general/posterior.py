@@ -21,7 +21,6 @@ from euler_jax.engine.state import EXACT
 from euler_jax.engine.tables import Shape
 
 _Pair = tuple[Index, Index, Index]  # with its layer first
-_Draw = Callable[[Index, Value], draws.Gamma]  # from a column and a shape
 _DRAW_EFFORT = 16  # against one outcome in a backup
 
 
@@ -38,27 +37,28 @@ class _Sampling(General):
         self._shapes, self._powers = code.private(self._floats, columns), code.private(self._floats, columns)
 
     @abstractmethod
-    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
-        """`drawer` takes the number of a sample."""
+    def _draw_models(self, scope: Scope, pair: _Pair) -> None: ...
 
     def _refresh(self, scope: Scope, episode: Value) -> None:
-        code, key = self._code, self._fresh_key(episode, Use.PLAN)
+        self._keys = {use: self._fresh_key(episode, use) for use in Use}
         for pair in self.estimates.each_pair():
+            self._draw_models(scope, pair)
 
-            def drawer(sample: Index, pair: _Pair = pair) -> _Draw:
-                row = code.index(
-                    ((pair[0] * self._states + pair[1]) * self._actions + pair[2]) * self._samples + sample
-                )
-                return lambda column, shape: draws.write_gamma(code, key, row, code.index(column), shape)
+    def _row(self, pair: _Pair, sample: Index) -> Value:
+        return self._code.index(((pair[0] * self._states + pair[1]) * self._actions + pair[2]) * self._samples + sample)
 
-            self._draw_models(scope, pair, drawer)
+    def _gammas(self, row: Value, count: Index, column: Callable[[Value], Value]) -> draws.Gammas:
+        """Of a model's successors, and at most two more."""
+        return draws.Gammas(
+            self._code, self._keys[Use.PLAN], self._shapes.shape[0] + 2, count, lambda i: (row, column(i))
+        )
 
-    def _dirichlet(self, chances: Buffer, length: Index, draw: Callable[[Value, Value], draws.Gamma]) -> None:
+    def _dirichlet(self, chances: Buffer, length: Index, gammas: draws.Gammas) -> None:
         """Of the first `length` shapes."""
         code = self._code
         least, total = code.variable(math.inf, self._floats), code.variable(0, self._floats)
         for column in code.loop(length):
-            chances[column], self._powers[column] = draw(column, self._shapes[column])
+            chances[column], self._powers[column] = gammas.draw(column, self._shapes[column])
             least.value = minimum(least.value, self._powers[column])
         for column in code.loop(length):
             drawn = draws.Gamma(chances[column], self._powers[column])
@@ -100,8 +100,8 @@ class Posterior(_Sampling):
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.told))
 
-    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
-        code, shapes, states, draw = self._code, self._shapes, self._states, drawer(0)
+    def _draw_models(self, scope: Scope, pair: _Pair) -> None:
+        code, shapes, states, row = self._code, self._shapes, self._states, self._row(pair, 0)
         scope = scope.given(**dict(zip(PAIR, self.estimates.estimate(pair), strict=True))).hoisted()
         for column in code.loop(*shapes.shape):
             shapes[column] = 0
@@ -110,18 +110,11 @@ class Posterior(_Sampling):
             shapes[successor] += count.astype(self._floats)
         for column in code.loop(states):
             shapes[column] += scope["prior"]
-        self._dirichlet(self._chances.part(*pair, 0), shapes.shape[0], draw)
-        row = code.index((pair[0] * states + pair[1]) * self._actions + pair[2]).astype(UINT)
-        word, _ = draws.threefry(self._normal_key, row, code.constant(0, UINT))
-        drawn = {
-            "normal": inline(elementary.normal_quantile, word),
-            "gamma": draw(states + 1, scope["precision"]).factor,
-        }
-        self._reward[*pair, 0] = scope.given(**drawn)["reward"]
-
-    def _refresh(self, scope: Scope, episode: Value) -> None:
-        self._normal_key = self._fresh_key(episode, Use.UPDATE)  # it draws nothing else there
-        super()._refresh(scope, episode)
+        gammas = self._gammas(row, shapes.shape[0] + 1, lambda index: index)
+        self._dirichlet(self._chances.part(*pair, 0), shapes.shape[0], gammas)
+        word, _ = draws.threefry(self._keys[Use.UPDATE], row.astype(UINT), code.constant(0, UINT))  # a key to spare
+        precision = gammas.draw(shapes.shape[0], scope["precision"]).factor
+        self._reward[*pair, 0] = scope.given(normal=inline(elementary.normal_quantile, word), gamma=precision)["reward"]
 
     def _backup(
         self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
@@ -146,21 +139,20 @@ class OptimisticPosterior(_Sampling):
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs, tile.tables.successor.shape[-1] + 1)
-        self._columns = code.private(INT, *self._shapes.shape)
+        self._columns = code.private(INT, self._shapes.shape[0] + 2)
 
-    def _draw_models(self, scope: Scope, pair: _Pair, drawer: Callable[[Index], _Draw]) -> None:
+    def _draw_models(self, scope: Scope, pair: _Pair) -> None:
         code, length = self._code, self.estimates.length(pair[0], pair[1:])
         visits = code.total(length, lambda slot: self._counted(pair, slot)[1], INT)
         prior, *odds = inline(opsrl.last_shapes, scope["prior"], visits, self._memory["ones"][pair])
         self._shapes[0], self._columns[0] = prior, self._states + 1
         for slot in code.loop(length):
             self._columns[slot + 1], self._shapes[slot + 1] = self._merged(pair, slot, length)
+        self._columns[length + 1], self._columns[length + 2] = self._states + 2, self._states + 3
         for sample in code.loop(self._samples):
-            draw = drawer(sample)
-            self._dirichlet(self._chances.part(*pair, sample), length + 1, lambda i, x, d=draw: d(self._columns[i], x))
-            self._reward[*pair, sample] = inline(
-                draws.beta, *(draw(self._states + 2 + i, x) for i, x in enumerate(odds))
-            )
+            gammas = self._gammas(self._row(pair, sample), length + 3, self._columns.__getitem__)
+            self._dirichlet(self._chances.part(*pair, sample), length + 1, gammas)
+            self._reward[*pair, sample] = inline(draws.beta, *(gammas.draw(length + 1 + i, odds[i]) for i in (0, 1)))
 
     def _merged(self, pair: _Pair, slot: Value, length: Value) -> tuple[Value, Value]:
         """Outcomes with one successor are one to the agent, and the first of them has all their count."""

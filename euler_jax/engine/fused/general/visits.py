@@ -131,16 +131,15 @@ class Visits(General):
                 most.value = inline(jnp.maximum, function(known, **inputs("copy", copy)), most.value)
             return most.value
 
-        def beta(number: int) -> Callable[..., Value]:
-            def draw(a: Callable[[], Value], b: Callable[[], Value], copy: Callable[[], Value]) -> Value:
-                row, shapes = step * max(self._formulas.copies, 1) + copy(), (a(), b())
-                drawn = [draws.write_gamma(code, key, row, code.index(2 * number + i), x) for i, x in enumerate(shapes)]
-                return inline(draws.beta, *drawn)
+        def beta(column: int) -> Callable[..., Value]:
+            gammas = [
+                draws.Gammas(code, key, copies, copies, lambda copy, i=i: (step * copies + copy, column + i))
+                for i in (0, 1)
+            ]
+            return lambda a, b, copy: inline(draws.beta, gammas[0].draw(copy(), a()), gammas[1].draw(copy(), b()))
 
-            return draw
-
-        finished: list[str] = []
-        betas = {name: beta(int(name.split()[1])) for name in graph.inputs("beta")}
+        finished, copies = list[str](), max(self._formulas.copies, 1)
+        betas = {name: beta(2 * int(name.split()[1])) for name in graph.inputs("beta") if graph.uses(name)}
         scope = scope.given(**betas, reached=reached, highest=highest)
         for kind in ("successor", "copy"):
             names = [name for name in new if _kind(name) == kind]

@@ -19,6 +19,7 @@ from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value,
 Index = Value | int
 ALIGNMENT = 64
 MOST_UNROLLED = 8
+_LONG = np.dtype(np.int64)
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # the totals so far, and a round's terms
 
 
@@ -105,14 +106,27 @@ class Buffer:
     def _everywhere(self) -> Value:
         return self.code.constant(True, BOOL).broadcast(self.code.lanes)
 
+    def _position(self, indices: Sequence[Index]) -> Value:
+        """In row-major order. Lookups of single numbers in tables of one shape then share this arithmetic."""
+        code = self.code
+        position = code.constant(0, _LONG)
+        for index, size in zip(indices, self.shape, strict=True):
+            wide = code.emit(f"zext nneg {index} to i64", _LONG, 1).name if isinstance(index, Value) else index
+            position = code.emit(
+                f"add nuw nsw {code.emit(f'mul nuw nsw {position}, {size}', _LONG, 1)}, {wide}", _LONG, 1
+            )
+        return position
+
     def _address(self, index: Index | tuple[Index, ...]) -> tuple[str, int, bool]:
         """The typed pointer, the width of what lies there, and whether each lane has a pointer of its own."""
         indices, lanes = index if isinstance(index, tuple) else (index,), self.code.lanes
+        assert len(indices) == len(self.shape)
+        scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
+        if len(indices) > 1 and lanes > 1 and not scattered and (self.width == 1 or self.only is not None):
+            return self.reshape(math.prod(self.shape))._address(self._position(indices))
         kind = TYPES[self.stored]
         for size in (self.width, *reversed(self.shape)):
             kind = f"[{size} x {kind}]"
-        assert len(indices) == len(self.shape)
-        scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
         lane = self.code.lane_numbers if scattered and self.width > 1 else 0 if self.only is None else self.only
         path = ", ".join(str(each) if isinstance(each, Value) else f"i64 {each}" for each in (0, *indices, lane))
         pointer = self.code.assign(f"getelementptr inbounds {kind}, ptr {self.pointer}, {path}")

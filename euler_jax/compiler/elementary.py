@@ -48,7 +48,7 @@ def exp(x: Array) -> Array:
     twos = jnp.floor(held / math.log(2) + 0.5)
     rest = held - twos * _SHORT_LOG_2 - twos * (math.log(2) - _SHORT_LOG_2)
     exponent = lax.bitcast_convert_type(twos + (2.0**23 + 127), jnp.int32) << 23
-    series = polynomial(rest, [1 / math.factorial(k) for k in range(8)])
+    series = _in_halves(rest, [1 / math.factorial(k) for k in range(8)])
     return jnp.where(x < -87, 0, series * lax.bitcast_convert_type(exponent, jnp.float32))
 
 
@@ -56,7 +56,7 @@ def normal_quantile(word: Array) -> Array:
     """A standard normal number in float32, from the first 24 bits of a random word. It ends at 5.4."""
     x = ((word >> 7 | 1).astype(jnp.int32) - 2**24).astype(jnp.float32) / 2.0**24  # odd, so symmetric about 0
     depth = -log((1 - x) * (1 + x))
-    slope = jnp.where(depth < 5, polynomial(depth - 2.5, _MIDDLE), polynomial(jnp.sqrt(abs(depth)) - 3, _TAILS))
+    slope = jnp.where(depth < 5, _in_halves(depth - 2.5, _MIDDLE), _in_halves(jnp.sqrt(abs(depth)) - 3, _TAILS))
     return math.sqrt(2) * slope * x
 
 
@@ -69,3 +69,8 @@ def cos_and_sin(angle: Array) -> tuple[Array, Array]:
 def polynomial(x: Array, coefficients: list[float]) -> Array:
     *lower, leading = coefficients
     return functools.reduce(lambda inner, each: each + x * inner, reversed(lower), jnp.asarray(leading, x.dtype))
+
+
+def _in_halves(x: Array, coefficients: list[float]) -> Array:
+    """`polynomial` as its even and odd parts, which a processor works out side by side."""
+    return polynomial(x * x, coefficients[::2]) + x * polynomial(x * x, coefficients[1::2])

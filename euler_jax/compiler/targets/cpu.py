@@ -13,6 +13,7 @@ from euler_jax.compiler.code import ALIGNMENT, Buffer, Code
 from euler_jax.compiler.targets import building
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # a call through it releases Python's lock
+_ATTRIBUTES = 'nounwind alignstack(64) "stackrealign"'  # or spilt vectors straddle cache lines, in some processes
 Writer = Callable[..., None]
 
 
@@ -55,7 +56,7 @@ def _kernel(write: Writer, constants: Hashable, lanes: int, structure: Any, form
             address = table[1 + 2 * index] + table[2 + 2 * index] * tile.astype(np.int64)
             buffers.append(Buffer(code, code.assign(f"inttoptr {address} to ptr"), dtype, shape[:-1], shape[-1]))
         write(code, constants, *jax.tree.unflatten(structure, buffers))
-    head = f"define void @kernel(ptr noalias %table, ptr noalias align {ALIGNMENT} %scratch) nounwind {{"
+    head = f"define void @kernel(ptr noalias %table, ptr noalias align {ALIGNMENT} %scratch) {_ATTRIBUTES} {{"
     return _Kernel("\n".join([head, *code.preamble, *code.lines, "ret void", "}"]), code.scratch_bytes)
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Planner:
         self._tables = tile.tables._replace(**own)
         self._rows = Rows.of(code, self._tables.successor, successors or self._states, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
+        self._at_zero = False
+        self._skips_zeros = formulas.has_lower and not tile.tables.told and formulas.graph.uses("lower_mean")
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
 
@@ -77,27 +79,44 @@ class Planner:
         self._refresh(scope, episode)
         self._rows.clear(self._horizon)
         summary, worst = _Summary(code, self._formulas, self._horizon, self._states, floats), code.variable(0, floats)
-        self._squares = code.variable(0, floats)
+        self._squares, lowers = code.variable(0, floats), code.variable(0, floats)
         for done in code.loop(self._horizon):
             step, steps_left = self._horizon - 1 - done, (done + 1).astype(floats)
             now = scope.given(steps_left=steps_left, **summary.after(step)).hoisted()
             self._watch(now["floor"], now["cap"])
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
-            for state in code.across(self._states):
-                row = self._state(now, episode, (step, state), steps_left, summary, moving)
-                self._rows.store(step, state, row)
-                bounds, optimal = self._declared(row, -math.inf, math.inf), self._tables.optimal[step, state]
-                worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
-                self._watch(row.lower)
-                if self._runs.plan is not None:
-                    self._record(row, (step, state), moving)
+            for self._at_zero in self._forms(lowers.value):
+                lowers.value = 0
+                for state in code.across(self._states):
+                    row = self._state(now, episode, (step, state), steps_left, summary, moving)
+                    self._rows.store(step, state, row)
+                    bounds, optimal = self._declared(row, -math.inf, math.inf), self._tables.optimal[step, state]
+                    worst.value = inline(rules.violation, worst.value, bounds, optimal, steps_left)
+                    if self._formulas.has_lower:
+                        lowers.value += abs(row.lower)
+                    if self._runs.plan is not None:
+                        self._record(row, (step, state), moving)
+                self._watch(lowers.value)
         violation = code.largest(where(self._squares.value == self._squares.value, worst.value, math.nan))
         for state in code.across(self._states):
             row = self._rows.load(0, state)
             self.regret[state] = row.regret
             self._record_bounds(self._runs.first, (state,), row, moving)
         return violation
+
+    def _forms(self, lowers: Value) -> Iterator[bool]:
+        """A step is written twice: in full, and for when all lower bounds after it are 0, as they long are.
+
+        On a GPU the threads of a block could not take different ways, and a leap's time goes elsewhere.
+        """
+        if self._code.lanes == 1 or self._floats != np.float32 or not self._skips_zeros:
+            yield False
+            return
+        raised = (lowers != 0).any()
+        for at_zero, condition in ((True, ~raised), (False, raised)):
+            with self._code.when(condition):
+                yield at_zero
 
     def _refresh(self, scope: Scope, episode: Value) -> None:
         self.estimates.refresh(scope)
@@ -144,7 +163,7 @@ class Planner:
         upper, lower, regret = (code.variable(0, self._floats) for _ in range(3))
 
         def backup(slots: Index) -> None:
-            successors = Successors(code, tables, estimates, self._rows, step, pair, slots)
+            successors = Successors(code, tables, estimates, self._rows, step, pair, slots, self._at_zero)
             upper.value, lower.value, later = self._backup(scope, successors, place, moving)
             regret.value = self._tables.gaps[step, *pair] + later
 

@@ -15,7 +15,10 @@ Inputs = dict[str, Value | Callable[..., Value]]
 
 @dataclass(frozen=True)
 class Successors:
-    """The first `slots` outcomes of a pair, in one step's tables. The rest have weight 0, and change no bit."""
+    """The first `slots` outcomes of a pair, in one step's tables. The rest have weight 0, and change no bit.
+
+    With `at_zero`, every lower bound of the next step is 0, and so are its moments.
+    """
 
     code: Code
     tables: Any
@@ -24,6 +27,7 @@ class Successors:
     step: Value
     pair: tuple[Index, Index]
     slots: Index
+    at_zero: bool
 
     def regret(self) -> Value:
         """That which is to come."""
@@ -43,7 +47,10 @@ class Successors:
 
         mean = Row(*self.code.sums(self.slots, first_pass, self._floats, 4))
         if isinstance(self.slots, int) and self.slots == 1:  # the weight is 0 or 1
-            variances, distance = [self.code.constant(0, self._floats)] * 2, abs(mean.upper - mean.lower)
+            variances, distance = (
+                [self.code.constant(0, self._floats)] * 2,
+                abs(mean.upper - (0 if self.at_zero else mean.lower)),
+            )
         else:
             variances, distance = self.code.sums(self.slots, second_pass, self._floats, 2), sqrt(mean.spread)
         inputs: Inputs = {
@@ -55,7 +62,8 @@ class Successors:
             "root_weighted_gap": self._root_weighted_gap,
             "mean_over_arrivals": self._mean_over_arrivals,
         }
-        return inputs, mean.regret
+        zeros = dict.fromkeys(("lower_mean", "lower_variance") * self.at_zero, self.code.constant(0, self._floats))
+        return inputs | zeros, mean.regret
 
     def best_mean(self, radius: Value, highest: Value) -> Value:
         """By duality, as in `StepExtras.best_mean`."""

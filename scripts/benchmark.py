@@ -5,12 +5,12 @@ import platform
 
 import jax
 import joblib
-from benchmarks import exact, features, large, leaps, limit, peer, rivals, sweeps
+from benchmarks import exact, features, large, leaps, limit, peer, rivals, startup, sweeps
 
 _USUAL = (
     *(exact.speed, limit.limit, exact.latency, exact.instances, exact.scaling, exact.memory),
     *(large.taxi, large.sparse, rivals.agents, leaps.leaping, leaps.bias, sweeps.sweeps),
-    *(features.records, features.stages, features.pure),
+    *(features.records, features.stages, features.pure, startup.startup),
 )
 PARTS = {part.__name__: part for part in (*_USUAL, peer.rlberry)}
 

@@ -1,10 +1,10 @@
-"""The `euler-jax` command."""
+"""The `euler-jax` command. Each of its commands imports its work as it runs, so that `--help` loads none."""
 
 import sys
 
 import typer
 
-from euler_jax.checks import InputError
+import euler_jax as ej
 from euler_jax.cli.describe import describe
 from euler_jax.cli.listing import list_choices
 from euler_jax.cli.run import run
@@ -30,6 +30,8 @@ def main() -> None:
     """Bad input and failed files end in one sentence. Any other error is a bug, and keeps its traceback."""
     try:
         app(prog_name="euler-jax")
-    except (InputError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, ej.InputError | OSError):
+            raise
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(2 if isinstance(error, ej.InputError) else 1)

@@ -5,9 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from euler_jax import agents, checks
 from euler_jax.agents import Agent
@@ -15,12 +13,7 @@ from euler_jax.checks import InputError
 from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.mdp import MDP
 
-ENV_HELP = "A name from `euler-jax list`, a .csv or .npz file, or a Gymnasium id such as FrozenLake-v1."
-Env = Annotated[str, typer.Option(metavar="NAME", help=ENV_HELP)]
-EnvOptions = Annotated[
-    list[str] | None,
-    typer.Option("--env-option", "-e", metavar="KEY=VALUE", help="An option of the environment, as horizon=10."),
-]
+_RIVAL = "against."
 _WORDS = {"true": True, "false": False}
 
 
@@ -59,6 +52,23 @@ def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[A
         for shared, own in itertools.product(*(grid("--agent-option", owned[each]) for each in ("", name))):
             built[agents.make(name, **shared | own)] = None
     return list(built)
+
+
+def build_opponents(agent: list[str], against: list[str], settings: list[str]) -> list[Agent]:
+    """A search's agent and any rival, which may be of the same kind."""
+    for flag, names in (("--agent", agent), ("--against", against)):
+        if len(names) > 1:
+            raise InputError(f"{flag} is given {len(names)} times; a search has one --agent and at most one --against")
+    own = [setting.removeprefix(_RIVAL) for setting in settings if setting.startswith(_RIVAL)]
+    if own and not against:
+        raise InputError(f"--agent-option {_RIVAL}{own[0]} is for a rival; add --against NAME")
+    built = build_agents(agent + against, [each for each in settings if not each.startswith(_RIVAL)])
+    changes = grid("--agent-option", own)
+    if len(built) > len(set(map(identifier, agent + against))) or len(changes) > 1:
+        raise InputError("--agent-option gives one key two values; give it once, or the rival's as against.KEY=VALUE")
+    if not against:
+        return built
+    return [built[0], agents.make(built[-1].name, **built[-1].options | changes[0])]
 
 
 def build_envs(name: str, settings: Sequence[str] | None) -> list[MDP]:

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from euler_jax.agents.catalogue import AGENTS
-from euler_jax.envs.catalogue import FAMILIES
-
 
 def list_choices() -> None:
     """Show the agents and environments, with their options and defaults."""
+    from euler_jax.agents.catalogue import AGENTS
+    from euler_jax.envs.catalogue import FAMILIES
+
     console = Console()
     console.print(_table("Agents: --agent NAME -a KEY=VALUE", AGENTS))
     console.print("A bonus_scale below 1 gives up an agent's guarantee.\n", highlight=False)

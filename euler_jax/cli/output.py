@@ -7,16 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
-
-import typer
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from euler_jax import files
 from euler_jax.checks import InputError
 from euler_jax.progress import Listener, Progress, bar
 
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already in the folder.")]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _SECONDS_A_LINE = 5
 _ESTIMATES_TO_SETTLE = 15
 _LONG_SECONDS = 3600
@@ -40,7 +39,7 @@ def folder(out: Path | None, stem: str, names: Sequence[str], overwrite: bool) -
     return out
 
 
-def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
+def save_figure(figure: "Figure", path: Path, overwrite: bool) -> None:
     with files.atomic(path, overwrite=overwrite) as scratch:
         figure.savefig(scratch, dpi=150)
 

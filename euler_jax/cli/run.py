@@ -2,22 +2,16 @@
 
 import sys
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from euler_jax.cli import arguments, output, summary
-from euler_jax.plots.curves import check_curves, overview
-from euler_jax.plots.sheets import sheet_names, sheets
-from euler_jax.results import save
-from euler_jax.simulation import simulate
+from euler_jax.cli import flags
 
 
 def run(
-    env: arguments.Env = "river_swim",
-    env_option: arguments.EnvOptions = None,
+    env: flags.Env = "river_swim",
+    env_option: flags.EnvOptions = None,
     agent: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="The agent; may be repeated.", show_default="euler")
     ] = None,
@@ -56,15 +50,19 @@ def run(
     backend: Annotated[
         str, typer.Option(metavar="NAME", help="auto; jax; or for count-based agents fused (CPU) or cuda.")
     ] = "auto",
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Cores or accelerators to use.", show_default="all")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="a new folder in results/")
-    ] = None,
-    overwrite: output.Overwrite = False,
+    workers: flags.Workers = None,
+    out: flags.Out = None,
+    overwrite: flags.Overwrite = False,
 ) -> None:
     """Simulate, print a summary, and write result.nc and figures. A KEY given twice runs both values."""
+    from rich.console import Console
+
+    from euler_jax.cli import arguments, output, summary
+    from euler_jax.plots.curves import check_curves, overview
+    from euler_jax.plots.sheets import sheet_names, sheets
+    from euler_jax.results import save
+    from euler_jax.simulation import simulate
+
     agents, mdps = arguments.build_agents(agent or ["euler"], agent_option), arguments.build_envs(env, env_option)
     check_curves(len(agents) * len(mdps), "run fewer at a time")
     further = sheet_names(record or (), bool(epsilon))

@@ -1,4 +1,4 @@
-"""`euler-jax sweep`, `status` and `report`. Each imports the sweep package itself, which the others do not need."""
+"""`euler-jax sweep`, `status` and `report`."""
 
 import itertools
 import logging
@@ -13,9 +13,7 @@ from typing import Annotated
 import typer
 
 import euler_jax as ej
-from euler_jax import files
-from euler_jax.checks import InputError
-from euler_jax.cli import output
+from euler_jax.cli import flags
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The sweep's folder.")]
 _MOST_PAGES = 25
@@ -37,14 +35,16 @@ def sweep(
     ] = False,
 ) -> None:
     """Run a grid of agents, environments and seeds into a folder. Run it again to do only what is missing."""
+    from euler_jax.cli import output
+
     if dry_run:
         if scheduler is not None or save_every is not None:
-            raise InputError("--dry-run times this machine and saves nothing; drop --scheduler and --save-every")
+            raise ej.InputError("--dry-run times this machine and saves nothing; drop --scheduler and --save-every")
         with _notices():
             print(ej.sweep.estimate(spec, out, shard=shard, workers=workers))
         return
     if out is None:
-        raise InputError("--out is missing; name the folder to fill, or add --dry-run")
+        raise ej.InputError("--out is missing; name the folder to fill, or add --dry-run")
     saving = {} if save_every is None else {"save_every": save_every}
     with _notices(), output.progress() as progress:
         state = ej.sweep.run(spec, out, shard=shard, scheduler=scheduler, workers=workers, progress=progress, **saving)
@@ -70,12 +70,12 @@ def report(
         bool, typer.Option("--runs", help="Also write runs.csv: a row for each run and checkpoint.")
     ] = False,
     partial: Annotated[bool, typer.Option("--partial", help="Take what there is of an incomplete sweep.")] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="a new folder in results/")
-    ] = None,
-    overwrite: output.Overwrite = False,
+    out: flags.Out = None,
+    overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a sweep's mean curves to summary.csv, and its regret to regret.png, table.md and table.tex."""
+    from euler_jax import files
+    from euler_jax.cli import output
     from euler_jax.sweep.report import figures, tables
 
     with _notices():
@@ -96,7 +96,7 @@ def report(
                 tables.write_runs(folder, scratch, partial)
         try:
             texts = tables.regret_tables(folder, summary, partial)
-        except InputError as error:  # it alone needs a number for each run, and the rest is worth having without it
+        except ej.InputError as error:  # it alone needs a number for each run, and the rest is worth having without it
             warnings.warn(f"no table was written: {error}", stacklevel=1)
             texts, names = {}, [name for name in names if name not in tables.TABLES]
         for name, text in texts.items():

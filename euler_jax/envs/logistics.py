@@ -1,7 +1,7 @@
 """Stand-ins for the taxi and inventory domains of section 6.2 of the paper."""
 
 import numpy as np
-import scipy.special
+import scipy  # which imports `special` on first use
 
 from euler_jax import checks
 from euler_jax.envs.catalogue import family

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import euler_jax as ej
-from euler_jax.cli.worst import still_rising
+from euler_jax.cli.findings import still_rising
 from euler_jax.plots.models import portrait
 from tests.cli.test_run import command  # noqa: F401
 

@@ -16,6 +16,7 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
+from euler_jax.results.coordinates import with_options
 from euler_jax.results.dataset import labelled_dataset
 from euler_jax.runtime.options import RunOptions, checked_seeds, require_reports
 from euler_jax.runtime.task import Task, threads_for
@@ -121,7 +122,7 @@ class Simulation:
             devices={self._device},
             versions=results.versions(),
         )
-        return dataset.assign_attrs(described)
+        return with_options(dataset.assign_attrs(described))
 
 
 def instance_recipe(mdp: MDP) -> dict[str, Any]:

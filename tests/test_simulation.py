@@ -24,7 +24,8 @@ def test_sizes_mix_freely_and_smaller_models_are_padded():
     mdps = [ej.envs.chain(4, horizon=6), small(), ej.envs.chain(4, horizon=6, left_reward=0.1)]
     together = ej.simulate(Euler(), mdps, 60, 3, record="all")
     alone = ej.simulate(Euler(), small(), 60, 3, record="all")
-    xr.testing.assert_equal(together.isel(instance=[1], step=slice(H), state=slice(3), next_state=slice(3)), alone)
+    own = together.isel(instance=[1], step=slice(H), state=slice(3), next_state=slice(3))
+    xr.testing.assert_equal(own.drop_vars("left_reward"), alone)
     padding = together.isel(instance=1, state=3)
     assert padding["upper_values"].isnull().all() and (padding["policy"] == -1).all()
     assert together["horizon"].values.tolist() == [6, 4, 6]

@@ -16,7 +16,7 @@ from xarray.backends import H5NetCDFStore
 from euler_jax import checks, files, memory
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.results.migration import migrated
+from euler_jax.results.migration import completed, migrated
 
 FORMAT_VERSION = 1
 _NEWEST = {"learner": 2}  # written only where a file holds what a reader of version 1 does not know
@@ -82,7 +82,7 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
     check_version(path, kind, dataset.attrs["format_version"])
-    return (migrated(dataset) if kind == "result" else dataset).drop_encoding()
+    return (completed(migrated(dataset)) if kind == "result" else dataset).drop_encoding()
 
 
 def check_version(path: Path, kind: str, version: int) -> None:

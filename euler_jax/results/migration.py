@@ -1,9 +1,12 @@
-"""Correcting what earlier releases stored. Every result and shard passes through here as it is read."""
+"""Correcting what earlier releases stored. Every result and shard passes through `migrated` as it is read."""
+
+import json
 
 import numpy as np
 import xarray as xr
 
-from euler_jax.results.variables import ABSENT
+from euler_jax.results.coordinates import SHARED, with_options
+from euler_jax.results.variables import ABSENT, ALWAYS, CURVE
 
 
 def migrated(result: xr.Dataset) -> xr.Dataset:
@@ -23,3 +26,17 @@ def migrated(result: xr.Dataset) -> xr.Dataset:
         wrong = (stored == 0) & unbounded.all([dim for dim in unbounded.dims if dim not in stored.dims])
         result[name] = stored.copy(data=np.where(wrong, ABSENT if stored.dtype.kind == "i" else np.nan, stored))
     return result
+
+
+def completed(result: xr.Dataset) -> xr.Dataset:
+    """The first releases had no options among a result's coordinates. Its recipes have them.
+
+    Results that were joined have the recipes of the first alone, which may not hold for a label in the others.
+    """
+    if "caveat" not in result.coords or "settings" not in result.attrs or set(SHARED) & set(result.variables):
+        return result
+    settings = json.loads(result.attrs["settings"])
+    labels = {f"{dim}s": result[dim].values.ravel().tolist() for dim in ("agent", "instance") if dim in result.coords}
+    known = all(len(set(each) & settings.get(kind, {}).keys()) == len(each) for kind, each in labels.items())
+    dims = {dim for name in ALWAYS if name in result for dim in result[name].dims}
+    return with_options(result, trusted=known and dims <= set(CURVE))

@@ -11,6 +11,7 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.files import PathLike, checked_path
+from euler_jax.results.coordinates import with_options
 from euler_jax.results.variables import ABSENT, CURVE
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import measured, tail
@@ -129,4 +130,4 @@ class _Tally:
             attrs={"planned_episodes": settings.planned_episodes, "settings": json.dumps(recipes)}
             | {"missing_runs": manifest.box.runs - int(self._runs.sum())}
             | ({} if settings.leap is None else {"leap": settings.leap}),
-        )
+        ).pipe(with_options)

@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from euler_jax import results
+from euler_jax.results.coordinates import with_options
 from euler_jax.results.dataset import blank_arrays, labelled_dataset
 from euler_jax.results.variables import ABSENT, CURVE, REPORT, RUN, variables_of, with_report
 from euler_jax.simulation import attributes
@@ -68,4 +69,5 @@ def gather(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.Datas
         devices=made_with.pop("device"),
         versions={name: ", ".join(sorted(values)) for name, values in made_with.items()},
     )
-    return (whole.assign_coords(finished=(RUN, finished)) if partial else whole).assign_attrs(described)
+    whole = with_options(whole.assign_attrs(described))
+    return whole.assign_coords(finished=(RUN, finished)) if partial else whole

@@ -1,8 +1,6 @@
 """`table`: final means and their intervals, as text for a paper."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,28 +10,12 @@ import xarray as xr
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.stats.bands import confidence_band, units
+from euler_jax.stats.escaping import latex_text, markdown_text
 
 _SIGNS = {"lowest": 1, "highest": -1}
 _PLAIN_POWERS = range(-3, 7)  # others are written as powers of ten
 _DIGITS_ALONE, _MOST_DIGITS = 4, 7  # of a mean with no interval, and of any
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's \\ they would be its arguments
-    "\\": r"\textbackslash{}",
-    "$": r"$\$$",  # in text, a bare TeX would take it from a bitmap font
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\`{}",
-    # pdfLaTeX has no Greek in text. Unicode spells lambda without the b.
-    **{
-        letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
-        for letter in "αβγδεζηθικλμνξπρστυφχψω"
-    },
-}
+_LATEX_POWER = r"\rule{0pt}{2.5ex}$\times 10^{%d}$"  # the strut keeps the exponent clear of the line above
 
 
 class Cell(NamedTuple):
@@ -136,14 +118,6 @@ def _power(number: float) -> int:
     return math.floor(math.log10(number)) if number else 0
 
 
-def _latex_text(label: str) -> str:
-    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(_LATEX.get(sign, sign) for sign in label))  # no ligatures
-
-
-def _markdown_text(label: str) -> str:
-    return re.sub(r"[\\`*|\[\]$<>&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", label)
-
-
 def _tabular(lines: list[list[str]]) -> str:
     head, *body = (" & ".join(line) + r" \\" for line in lines)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
@@ -156,6 +130,6 @@ def _pipes(lines: list[list[str]]) -> str:
 
 
 _FORMATS = {
-    "markdown": _Format(_markdown_text, _pipes, "—", "-", "±", "e%d", "**%s**"),
-    "latex": _Format(_latex_text, _tabular, "---", "$-$", r"$\pm$", r"$\times 10^{%d}$", r"\textbf{\boldmath %s}"),
+    "markdown": _Format(markdown_text, _pipes, "—", "-", "±", "e%d", "**%s**"),
+    "latex": _Format(latex_text, _tabular, "---", "$-$", r"$\pm$", _LATEX_POWER, r"\textbf{\boldmath %s}"),
 }

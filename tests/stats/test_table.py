@@ -64,6 +64,12 @@ def test_labels_stay_text():
     assert latex in ej.stats.table(values, format="latex")
 
 
+def test_signs_that_pdflatex_lacks_in_text_are_set_as_mathematics():
+    """The second label has a loose accent, a bell and a space of no width."""
+    lines = ej.stats.table(runs({"Δ≤10⁻³±µ": [1], "e\u0301\a\u200b": [2]}), format="latex").splitlines()
+    assert lines[4].startswith(r"$\Delta$$\leq$10$^-$$^3$$\pm$$\mu$ &") and lines[5].startswith("\xe9 &")
+
+
 @pytest.mark.parametrize(
     ("values", "options", "told"),
     [

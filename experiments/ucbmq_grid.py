@@ -1,8 +1,22 @@
-"""The four agents of Menard et al. (2021), by default in their setting."""
+"""The four agents of Menard et al. (2021) on their grid.
 
+In their code an action in the goal pays 1, leads back to the goal and ends the episode, and the agent is not told: it
+backs up the goal's next value as usual. Regret is the sum of 1 less the return, so it counts the episodes never paid.
+
+`simulate` cannot stop an episode behind an agent's back, but it can play on in a goal that keeps paying. That only adds
+visits to the goal, which change nothing for an agent whose values are at most the steps left: the goal is always worth
+just that. UCBVI's values go up to H, and those visits would wear down its bonus, so it plays in a `Learner`.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
+import joblib
+import numpy as np
 import typer
+import xarray as xr
+from numpy.typing import ArrayLike
 
 import euler_jax as ej
 
@@ -12,24 +26,79 @@ AGENTS = {
     "UCBMQ": ej.agents.UCBMQ(bonus="simplified"),
     "OptQL": ej.agents.QLearning(bonus="simplified"),
 }
+_AT_GOAL = ("untold", "end", "stay", "continue")
+_TABLE_AT = 10_000  # and at the end
+
+
+def played(learner: ej.Learner, grid: ej.MDP, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each episode's states, actions and rewards, as their code plays it. The goal is the last state."""
+    cumulative, goal = grid.to_arrays()[0].cumsum(axis=-1)[..., :-1], grid.states - 1
+    generator = np.random.default_rng(seed)
+    while True:
+        states, actions = [0], []
+        for rule, draw in zip(learner.plan().policy, generator.random(grid.horizon), strict=True):
+            actions.append(rule[here := states[-1]])
+            states.append(cumulative[here, actions[-1]].searchsorted(draw, side="right"))
+            if here == goal:
+                break
+        episode = np.array(states), np.array(actions), np.where(np.array(states[:-1]) == goal, 1.0, 0.0)
+        learner.observe(*episode, terminated=False)
+        yield episode
+
+
+def unpaid_in_learner(agent: ej.agents.Agent, grid: ej.MDP, seed: int, stops: np.ndarray) -> np.ndarray:
+    episodes = played(ej.Learner(agent, grid.states, grid.actions, grid.horizon, stops[-1]), grid, seed)
+    return np.cumsum([1 - next(episodes)[2].sum() for _ in range(stops[-1])])[stops - 1]
+
+
+def unpaid_in_simulate(agent: ej.agents.Agent, grid: ej.MDP, seeds: int, stops: np.ndarray) -> np.ndarray:
+    """[seed, stop]. The last move, which no agent values, is sent to the start, so each arrival at the goal is paid."""
+    transitions, rewards = (np.stack([table] * grid.horizon) for table in grid.to_arrays())
+    transitions[-1] = np.eye(grid.states)[0]
+    mdp = ej.MDP.from_arrays(transitions, rewards, layout="HSAS", start=0)
+    moves = ej.simulate(agent, mdp, stops[-1], seeds, checkpoints=stops, record="transitions")["transitions"]
+    return stops - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(["state", "action"]).values
+
+
+def untold(grid: ej.MDP, seeds: int, stops: np.ndarray) -> xr.Dataset:
+    """Their regret, on a grid whose goal keeps the agent."""
+
+    def regret(agent: ej.agents.Agent) -> ArrayLike:
+        if agent.options.get("cap") != "horizon":
+            return unpaid_in_simulate(agent, grid, seeds, stops)
+        runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, stops) for seed in range(seeds))
+        return np.array(joblib.Parallel(n_jobs=-1)(runs))
+
+    curves = np.array([regret(agent) for agent in AGENTS.values()], float)
+    labels = {"agent": list(AGENTS), "episode": stops, "instance": "open_grid, ending at the goal"}
+    return xr.Dataset({"regret": (("agent", "seed", "episode"), curves)}, labels)
 
 
 def main(
     rows: int = 10,
     columns: int = 5,
     horizon: int = 100,
-    episodes: int = 50_000,
-    seeds: int = 8,
-    at_goal: str = "continue",
+    episodes: Annotated[int, typer.Option(min=1)] = 50_000,
+    seeds: Annotated[int, typer.Option(min=1)] = 8,
+    at_goal: Annotated[str, typer.Option(help="untold, as in their code; or end, stay or continue.")] = "untold",
     figure: Path | None = None,
 ) -> None:
     """Print each agent's regret, and draw the curves if given a file."""
-    result = ej.simulate(AGENTS, ej.envs.open_grid(rows, columns, horizon, at_goal=at_goal), episodes, seeds)
-    band = ej.stats.confidence_band(result["regret"].isel(instance=0, episode=-1))
-    print("| agent | mean regret | 95% interval |\n| --- | --- | --- |")
+    if at_goal not in _AT_GOAL:
+        raise typer.BadParameter(f"choose from {', '.join(_AT_GOAL)}", param_hint="--at-goal")
+    shown = sorted({min(_TABLE_AT, episodes), episodes})
+    stops = np.union1d(np.linspace(1, episodes, 50, dtype=int), shown)
+    if at_goal == "untold":
+        result = untold(ej.envs.open_grid(rows, columns, horizon, at_goal="stay"), seeds, stops)
+    else:
+        grid = ej.envs.open_grid(rows, columns, horizon, at_goal=at_goal)
+        result = ej.simulate(AGENTS, grid, episodes, seeds, checkpoints=stops).isel(instance=0)
+    band = ej.stats.confidence_band(result["regret"])
+    print("| agent |", *(f"mean regret at {stop:,} | 95% interval |" for stop in shown))
+    print("|", *["--- |"] * (1 + 2 * len(shown)))
     for label in AGENTS:
-        mean, low, high = (band[part].sel(agent=label).item() for part in ("centre", "low", "high"))
-        print(f"| {label} | {mean:,.0f} | {low:,.0f} to {high:,.0f} |")
+        cells = (band.sel(agent=label, episode=stop).to_dataarray().values for stop in shown)
+        print(f"| {label} |", *(f"{mean:,.0f} | {low:,.0f} to {high:,.0f} |" for mean, low, high in cells))
     if figure is not None:
         ej.plots.regret(result).figure.savefig(figure)  # type: ignore[union-attr]
 

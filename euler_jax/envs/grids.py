@@ -81,7 +81,8 @@ def open_grid(
 ) -> MDP:
     """The grid of Menard et al. (2021), with no walls: the corner opposite the start pays 1.
 
-    Slips go to the other neighbours. Their code ends the episode at the goal, which is `at_goal="end"`.
+    Slips go to the other neighbours. Their code ends the episode at the goal, as `at_goal="end"` does, but its agents
+    see that last action lead back to the goal: `experiments/ucbmq_grid.py` plays it so.
     """
     rows, columns = checks.whole("rows", rows), checks.whole("columns", columns, least=2)
     check_cells(rows * columns)

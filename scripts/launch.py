@@ -36,9 +36,9 @@ def main(arguments: list[str]) -> int:
     install("[test]" if testing else "")
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too, which answers it
     if testing:
-        return subprocess.call(
-            [PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments[1:]], cwd=ROOT
-        )
+        # With work stealing a process keeps to neighbouring tests, which share their compiled programs.
+        shared_out = "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"
+        return subprocess.call([PYTHON, "-m", "pytest", *shared_out, *arguments[1:]], cwd=ROOT)
     return subprocess.call([PYTHON, "-m", "euler_jax", *arguments])
 
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 import euler_jax as ej
 
 matplotlib.use("agg")
+gc.set_threshold(50_000, 20, 20)  # or the collector keeps visiting the many objects that tracing makes
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def by_definition(P, R, mdp, reachable):
 @given(tables().filter(lambda table: np.count_nonzero(table[0][0]) ** table[2]["horizon"] < 1000))
 def test_every_measure_equals_its_definition(table):
     P, R, options = table
-    mdp = ej.MDP.from_arrays(P, R, **options)
+    mdp = ej.MDP.from_arrays(P, R, layout="SAS", **options)
     hard = ej.hardness(mdp)
     for measures, reachable in ((hard, False), (hard.reachable, True)):
         expected = by_definition(P, R, mdp, reachable)
@@ -60,7 +60,7 @@ def test_every_measure_equals_its_definition(table):
 @quick
 @given(tables())
 def test_q_star_is_at_most_a_quarter_of_phi_squared_plus_the_reward_variance(table):
-    hard = ej.hardness(ej.MDP.from_arrays(*table[:2], **table[2]))
+    hard = ej.hardness(ej.MDP.from_arrays(*table[:2], layout="SAS", **table[2]))
     for each in (hard, hard.reachable):
         assert each.q_star <= each.successor_range**2 / 4 + each.reward_variance + 1e-12
         assert each.successor_range <= each.value_range

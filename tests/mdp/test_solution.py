@@ -26,7 +26,7 @@ def test_river_swim_has_the_values_that_pymdptoolbox_finds():
 @given(tables().filter(lambda table: table[0].shape[1] ** (len(table[0]) * table[2]["horizon"]) <= 1000))
 def test_the_solution_is_the_best_of_all_policies(table):
     P, R, options = table
-    mdp = ej.MDP.from_arrays(P, R, **options)
+    mdp = ej.MDP.from_arrays(P, R, layout="SAS", **options)
     every = itertools.product(range(mdp.actions), repeat=mdp.horizon * mdp.states)
     best = np.max([evaluate(P, R, np.reshape(policy, (mdp.horizon, -1))) for policy in every], axis=0)
     solution = ej.solve(mdp)

@@ -48,7 +48,9 @@ def test_other_models_are_drawn_by_step_and_state():
 @pytest.mark.parametrize("draw", [ej.plots.values, ej.plots.policy])
 def test_names_that_look_like_bad_maths_are_drawn_as_text(ax, draw, tmp_path):
     odd = ["a $x_$", r"$\oops{$"]
-    mdp = ej.MDP.from_arrays(np.full((2, 2, 2), 0.5), np.eye(2), 2, name=odd[0], state_names=odd, action_names=odd)
+    mdp = ej.MDP.from_arrays(
+        np.full((2, 2, 2), 0.5), np.eye(2), 2, layout="SAS", name=odd[0], state_names=odd, action_names=odd
+    )
     draw(mdp, ax).figure.savefig(tmp_path / "figure.png")
     assert ax.get_title().startswith(odd[0]) and ax.get_yticklabels()[1].get_text() == odd[1]
 

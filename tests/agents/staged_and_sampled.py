@@ -1,6 +1,7 @@
-"""EQO, UCB-Advantage, OPSRL and RandQL in plain float64 NumPy, written from their formulas before reading our code.
+"""EQO, UCB-Advantage, OPSRL and RandQL in plain float64 NumPy, written from their formulas and not from our code.
 
 They follow `references`. The two that draw are handed their random numbers, by place, by an object such as `OwnDraws`.
+To all but EQO, state S is the end of an episode, where each step left is worth `idle`.
 """
 
 from collections import defaultdict
@@ -23,12 +24,22 @@ class EQO(Reference):
         return r + p @ U + self.scale * c / n if n else inf
 
 
-class ModelFree(Reference):
+class Ending(Reference):
+    idle = 0.0
+
+    def observe(self, states, actions, rewards):
+        for t, move in enumerate(zip(states, actions, rewards, states[1:], strict=False)):
+            self.learn(t, *move)
+        self.k += 1
+
+
+class ModelFree(Ending):
     def begin(self):
-        self.Q, self.V = np.tile(self.caps[:-1, None, None], (self.S, self.A)), np.tile(self.caps[:, None], self.S)
+        self.Q, self.V = np.tile(self.caps[:-1, None, None], (self.S, self.A)), np.tile(self.caps[:, None], self.S + 1)
+        self.V[:, self.S] *= self.idle
 
     def plan(self):
-        return np.where(self.allowed, self.Q, -inf), self.V, None
+        return np.where(self.allowed, self.Q, -inf), self.V[:, : self.S], None
 
 
 class UCBAdvantage(ModelFree):
@@ -38,7 +49,8 @@ class UCBAdvantage(ModelFree):
 
     def begin(self):
         super().begin()
-        self.W = np.vstack([np.full((self.H, self.S), float(self.H)), np.zeros(self.S)])
+        self.W = self.V.copy()
+        self.W[: self.H, : self.S] = self.H
         self.stage, self.length = defaultdict(list), defaultdict(lambda: self.H)
         self.visits, self.winners = np.zeros((self.H, self.S)), [0, 0, 0]
 
@@ -81,15 +93,15 @@ class RandQL(ModelFree):
         self.V[t, s] = min(c, self.Q[t, s, self.allowed[t, s]].max())
 
 
-class OPSRL(Reference):
-    """State S is the one that pays 1 for ever."""
+class OPSRL(Ending):
+    """State S + 1 is the one that pays 1 for ever."""
 
     samples, prior_visits = 8, 1.0
 
     def begin(self):
         pairs = (self.H if self.stage_dependent else 1, self.S, self.A)
-        self.moves, self.ones, self.zeros = np.zeros((*pairs, self.S + 1)), np.zeros(pairs), np.zeros(pairs)
-        self.moves[..., self.S] = self.prior_visits
+        self.moves, self.ones, self.zeros = np.zeros((*pairs, self.S + 2)), np.zeros(pairs), np.zeros(pairs)
+        self.moves[..., self.S + 1] = self.prior_visits
 
     def learn(self, t, s, a, r, y):
         at = (t * self.stage_dependent, s, a)
@@ -100,7 +112,7 @@ class OPSRL(Reference):
         p, r = self.draws.models(self.k, self.samples, self.moves, 1 + self.ones, 1 + self.zeros)
         Q, V = np.zeros((self.H, self.S, self.A)), np.zeros((self.H + 1, self.S))
         for t in reversed(range(self.H)):
-            model, following = t * self.stage_dependent, np.append(V[t + 1], self.H - t - 1)
+            model, following = t * self.stage_dependent, [*V[t + 1], self.idle * (self.H - t - 1), self.H - t - 1]
             Q[t] = np.where(self.allowed[t], (r[:, model] + p[:, model] @ following).max(axis=0), -inf)
             V[t] = np.minimum(self.H, Q[t].max(axis=1))
         return Q, None, None

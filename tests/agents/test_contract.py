@@ -17,7 +17,7 @@ from tests import oracle
 from tests.models import H, small, stochastic
 
 NAMES = agents.names()
-NO_BOUNDS = {"psrl", "rlsvi", "epsilon_greedy", "policy_gradient"}
+NO_BOUNDS = {"psrl", "opsrl", "rand_ql", "rlsvi", "epsilon_greedy", "policy_gradient"}
 BOTH_BOUNDS = {"euler", "orlc", "strong_euler", "euler_gp"}
 # Scales at which the bonus no longer hides the values within a few thousand episodes of a small model.
 BRISK = {
@@ -32,7 +32,9 @@ BRISK = {
     "strong_euler": 0.01,
     "euler_gp": 0.05,
     "mvp": 0.001,
+    "eqo": 0.02,
     "q_learning": 0.05,
+    "ucb_advantage": 0.03,
     "ucbmq": 1e-5,
     "rlsvi": 0.03,
 }
@@ -54,7 +56,8 @@ def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     assert published["upper"].isnull().all() == (name in NO_BOUNDS)
     assert published["lower"].isnull().all() == (name not in BOTH_BOUNDS)
     if name not in NO_BOUNDS:
-        assert_array_equal(published["upper_values"].sel(episode=1, seed=0), np.tile([[3], [2], [1]], 5))
+        caps = [[3], [3], [3]] if name == "eqo" else [[3], [2], [1]]
+        assert_array_equal(published["upper_values"].sel(episode=1, seed=0), np.tile(caps, 5))
         assert published["caveat"] != "" or not published["violations"].any()
         assert result["caveat"].sel(agent="brisk") == "no guarantee"
 
@@ -128,7 +131,7 @@ def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path)
 
 def test_only_agents_whose_plan_follows_from_the_counts_offer_to_leap():
     leaping = {name for name in NAMES if agents.make(name).why_not_leap() is None}
-    assert leaping == {"euler", "ucbvi", "ucrl2", "ubev", "ubev_s", "orlc", "strong_euler", "epsilon_greedy"}
+    assert leaping == {"euler", "ucbvi", "ucrl2", "ubev", "ubev_s", "orlc", "strong_euler", "eqo", "epsilon_greedy"}
 
 
 @pytest.mark.parametrize("name", NAMES)

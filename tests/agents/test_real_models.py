@@ -38,9 +38,10 @@ def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
     assert published["caveat"].item().endswith("assumes bounded rewards") == (name not in UNBOUNDED)
 
 
-def taught(agent, reference):
+def taught(agent, reference, planned=K):
     """The plan after both have seen the same random play, with rewards well outside [0, 1]."""
-    learner, rng = ej.Learner(agent, S, A, H, K, available=ALLOWED, reward_noise="gaussian"), np.random.default_rng(0)
+    learner = ej.Learner(agent, S, A, H, planned, available=ALLOWED, reward_noise="gaussian")
+    rng = np.random.default_rng(0)
     states = rng.integers(S, size=(300, H + 1))
     where = np.arange(H), states[:, :-1]
     actions = (ALLOWED[where] * rng.random((300, H, A))).argmax(axis=-1)

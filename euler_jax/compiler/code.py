@@ -5,6 +5,7 @@ standing for the counter. A plain `if` chooses what to write, and `code.when` wr
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value,
 Index = Value | int
 ALIGNMENT = 64
 MOST_UNROLLED = 8
+_LONG = np.dtype(np.int64)
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # the totals so far, and a round's terms
 
 
@@ -42,7 +44,11 @@ class Buffer:
     def row(self, index: Index) -> "Buffer":
         """One entry of the first axis."""
         row = dataclasses.replace(self, shape=self.shape[1:])
-        return row.at(index if isinstance(index, Value) else self.code.constant(index, INT))
+        return row.at(self.code.index(index))
+
+    def part(self, *indices: Index) -> "Buffer":
+        """One entry of the first axes."""
+        return functools.reduce(Buffer.row, indices, self)
 
     def at(self, index: Value) -> "Buffer":
         """The buffer of this form that lies `index` places further on."""
@@ -100,14 +106,27 @@ class Buffer:
     def _everywhere(self) -> Value:
         return self.code.constant(True, BOOL).broadcast(self.code.lanes)
 
+    def _position(self, indices: Sequence[Index]) -> Value:
+        """In row-major order. Lookups of single numbers in tables of one shape then share this arithmetic."""
+        code = self.code
+        position = code.constant(0, _LONG)
+        for index, size in zip(indices, self.shape, strict=True):
+            wide = code.emit(f"zext nneg {index} to i64", _LONG, 1).name if isinstance(index, Value) else index
+            position = code.emit(
+                f"add nuw nsw {code.emit(f'mul nuw nsw {position}, {size}', _LONG, 1)}, {wide}", _LONG, 1
+            )
+        return position
+
     def _address(self, index: Index | tuple[Index, ...]) -> tuple[str, int, bool]:
         """The typed pointer, the width of what lies there, and whether each lane has a pointer of its own."""
         indices, lanes = index if isinstance(index, tuple) else (index,), self.code.lanes
+        assert len(indices) == len(self.shape)
+        scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
+        if len(indices) > 1 and lanes > 1 and not scattered and (self.width == 1 or self.only is not None):
+            return self.reshape(math.prod(self.shape))._address(self._position(indices))
         kind = TYPES[self.stored]
         for size in (self.width, *reversed(self.shape)):
             kind = f"[{size} x {kind}]"
-        assert len(indices) == len(self.shape)
-        scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
         lane = self.code.lane_numbers if scattered and self.width > 1 else 0 if self.only is None else self.only
         path = ", ".join(str(each) if isinstance(each, Value) else f"i64 {each}" for each in (0, *indices, lane))
         pointer = self.code.assign(f"getelementptr inbounds {kind}, ptr {self.pointer}, {path}")
@@ -132,6 +151,9 @@ class Code(Listing):
     @property
     def lane_numbers(self) -> Value:
         return Value(self, "<" + ", ".join(f"i32 {lane}" for lane in range(self.lanes)) + ">", INT, self.lanes)
+
+    def index(self, index: Index) -> Value:
+        return index if isinstance(index, Value) else self.constant(index, INT)
 
     def variable(self, initial: Operand, dtype: DTypeLike | None = None, *, width: int | None = None) -> Buffer:
         """A number in each lane that can be assigned to. It lives in a register."""

@@ -1,0 +1,129 @@
+"""Random words, and gamma variables made of them, in plain arithmetic that serves JAX and kernels alike."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from euler_jax.compiler import elementary
+from euler_jax.compiler.code import Code, Index
+from euler_jax.compiler.scope import inline
+from euler_jax.compiler.values import UINT, Value, where
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_ATTEMPTS = 64  # counters for each gamma variable. An attempt fails at most once in 20 times.
+
+
+def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """Two random words from a key of two words and a counter of two. All are uint32 arrays that broadcast."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    x, y = first + schedule[0], second + schedule[1]
+    for block in range(1, 6):
+        for bits in _ROTATIONS[(block - 1) % 2]:
+            x = x + y
+            y = ((y << np.uint32(bits)) | (y >> np.uint32(32 - bits))) ^ x
+        x, y = x + schedule[block % 3], y + schedule[(block + 1) % 3] + np.uint32(block)
+    return x, y
+
+
+def uniform(word: Array) -> Array:
+    """In float32, above 0 and at most 1."""
+    return ((word >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) / 2.0**31
+
+
+class Gamma(NamedTuple):
+    """The number `factor` exp(-`power`), which for a small shape would underflow."""
+
+    factor: Any
+    power: Any
+
+    def times_exp(self, power: Array | float) -> Array:
+        return self.factor * elementary.exp(power - self.power)
+
+
+def beta(first: Gamma, second: Gamma) -> Array:
+    """The first's share of their sum."""
+    return first.factor / (first.factor + second.times_exp(first.power))
+
+
+def _exponential(word: Array) -> Array:
+    return -elementary.log(uniform(word))
+
+
+def _attempt(normal: Array, exponential: Array, shape: Array) -> Gamma:
+    """One attempt of Marsaglia and Tsang's (2000). Its factor is negative if it is rejected, and 0 for shape 0.
+
+    A shape below 1 is drawn as one more, and a power of a uniform takes that off again. The margin by which the test
+    was passed serves as that uniform's logarithm, since it is exponential whatever was drawn.
+    """
+    small = shape < 1
+    d = shape + jnp.where(small, 2 / 3, -1 / 3).astype(shape.dtype)
+    y = normal * lax.rsqrt(9 * d)
+    square = y * y
+    # The terms of ln(1 + y) from the fourth on. Those before them grow with d, and have been cancelled by hand.
+    rest = jnp.where(
+        square < 2.0**-10,
+        square * square * (y / 5 - 1 / 4),
+        elementary.log1p(y) - y * elementary.polynomial(y, [1, -1 / 2, 1 / 3]),
+    )
+    margin = 3 * d * rest + exponential
+    factor = jnp.where((y <= -1) | (margin < 0), -1, d * (1 + y) ** 3)
+    factor = jnp.where(shape > 0, factor, jnp.where(shape == 0, 0, jnp.nan))
+    return Gamma(factor, jnp.where(small, jnp.where(shape > 0, margin / shape, jnp.inf), 0))
+
+
+def gammas(key: Array, row: Array, column: Array, shape: Array) -> Gamma:
+    """Gamma(shape, 1) draws. Each depends only on the key, its shape and its place: a row, and a column below 2^26."""
+    row, column = jnp.asarray(row).astype(jnp.uint32), jnp.asarray(column).astype(jnp.uint32)
+    blank = jnp.zeros(jnp.broadcast_shapes(row.shape, column.shape, shape.shape), shape.dtype)
+
+    def again(state: tuple[Array, Gamma]) -> tuple[Array, Gamma]:
+        number, found = state
+        word, other = threefry(key, row, column * _ATTEMPTS + number)
+        drawn = _attempt(elementary.normal_quantile(word), _exponential(other), shape)
+        return number + 1, jax.tree.map(lambda new, old: jnp.where(found.factor < 0, new, old), drawn, found)
+
+    return lax.while_loop(lambda state: (state[1].factor < 0).any(), again, (jnp.uint32(0), Gamma(blank - 1, blank)))[1]
+
+
+class Gammas:
+    """The same draws as `gammas`, in a kernel, at `count` places: `place` gives the row and the column of each.
+
+    What first attempts need is made ahead, in short loops whose rounds a processor can overlap.
+    """
+
+    def __init__(
+        self, code: Code, key: Sequence[Value], most: int, count: Index, place: Callable[[Value], tuple[Index, Index]]
+    ) -> None:
+        self._code, self._key, self._place = code, key, place
+        words, self._first = code.private(UINT, most, 2), code.private(np.float32, most, 2)
+        for index in code.loop(count):
+            words[index, 0], words[index, 1] = self._words(index, 0)
+        for half, source in enumerate(_SOURCES):
+            for index in code.loop(count):
+                self._first[index, half] = inline(source, words[index, half])
+
+    def draw(self, index: Index, shape: Value) -> Gamma:
+        code, index = self._code, self._code.index(index)
+        factor, power = map(code.variable, inline(_attempt, self._first[index, 0], self._first[index, 1], shape))
+        number = code.variable(1, UINT, width=1)
+        with code.repeat_while(lambda: factor.value < 0):
+            numbers = (inline(*each).rounded() for each in zip(_SOURCES, self._words(index, number.value), strict=True))
+            drawn, wanted = inline(_attempt, *numbers, shape), factor.value < 0
+            factor.value, power.value = (
+                where(wanted, drawn.factor, factor.value),
+                where(wanted, drawn.power, power.value),
+            )
+            number.value += 1
+        return Gamma(factor.value, power.value)
+
+    def _words(self, index: Value, attempt: Index) -> tuple[Value, Value]:
+        row, column = (self._code.index(each).astype(UINT) for each in self._place(index))
+        return threefry(self._key, row, column * _ATTEMPTS + attempt)
+
+
+_SOURCES = elementary.normal_quantile, _exponential

@@ -22,10 +22,10 @@ TRAP = ej.envs.contextual_bandit(2, 2, 4, spread=0.25, trap=True, reward_noise="
 
 
 class Slow(ej.agents.Bernstein):
-    """Bernstein's interval with a further H sqrt(L) / n^0.4."""
+    """Bernstein's interval with a further sqrt(L) / (4 n^0.4)."""
 
     def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
-        return super().lower_order(visits, log, horizon) + horizon * jnp.sqrt(log) * jnp.exp(-0.4 * jnp.log(visits))
+        return super().lower_order(visits, log, horizon) + jnp.sqrt(log) / 4 * jnp.exp(-0.4 * jnp.log(visits))
 
 
 SLOW, WIDE = ej.agents.Euler(interval=Slow()), ej.agents.Euler(interval="hoeffding", bonus_scale=8)

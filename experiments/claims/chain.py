@@ -44,7 +44,6 @@ CONTESTED = scaling.Family(
     model=lambda length, gap: ej.envs.chain(length, left_reward=even_reward(length) + gap / length),
     term="variance",
     episodes=10**14,
-    seeds=64,
     widest=lambda length: 2**-12,
     narrowest=lambda episodes: 2 / math.sqrt(episodes),
 )
@@ -131,7 +130,9 @@ EXPERIMENT = Experiment(
     "excludes every power of N up to the ninth over this range.",
     control="EULER with its bonus multiplied by N^0.2; and EULER's own wait, which must not look exponential.",
     limits="Equation 17's 1 / N holds as it stands only over reachable states; over all, it needs a constant. The "
-    "paper does not say where a failed move leads. Here it goes back one state.",
+    "paper does not say where a failed move leads. Here it goes back one state. In the pilots the slope of regret was "
+    "about at its limit, and fell with N; the rule was left as it was. A miss of 5% in the search for the worst gap "
+    "moves that slope by 0.035, which its interval leaves out.",
     run=run,
     judge=judge,
     draw=draw,

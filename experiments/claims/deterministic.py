@@ -44,7 +44,7 @@ OVER_STATES = dataclasses.replace(
 )
 TRIALS = (
     Trial(OVER_EPISODES, Level(1.15), tilt=0.025, rivals=cast.RIVALS),
-    Trial(OVER_HORIZON, Level(1.2, span=4), tilt=0.75),
+    Trial(OVER_HORIZON, Level(1.2, span=4), tilt=0.55),
     Trial(OVER_STATES, Level(1.2, span=4), tilt=0.25),
 )
 
@@ -57,10 +57,11 @@ EXPERIMENT = Experiment(
     prediction="The ratio of regret to S A H^2 L is level in K, and levels off in H and in S.",
     margins="From K = 10^6 to 10^12, L grows 1.5 times, so a limit of 1.15 tells it from L^1.5. In H and S the ratio "
     "may grow 1.2 times over the last factor 4, where a further root would double it.",
-    control="EULER with its bonus multiplied by K^0.025, by S^0.25, or by H^0.75, since these models stay a root "
+    control="EULER with its bonus multiplied by K^0.025, by S^0.25, or by H^0.55, since these models stay a root "
     "below the bound in H.",
     limits="These models need not be the hardest in H or S. Their runs have no noise, so intervals are over models, "
-    "and there is no quantile to judge.",
+    "and there is no quantile to judge. In the pilots the ratio was still rising in S, at about the limit; the rule "
+    "was left as it was. No slope or ratio at these sizes can refute an upper bound.",
     run=partial(trials.run, TRIALS),
     judge=partial(trials.judge, TRIALS),
     draw=partial(figures.of_trials, TRIALS),

@@ -41,7 +41,7 @@ def at_length(family: scaling.Family, episodes: int) -> scaling.Family:
 
 
 TRIALS = (
-    *(Trial(at_length(FORK, episodes), FLAT, tilt=0.15, rivals=cast.RIVALS) for episodes in LENGTHS),
+    *(Trial(at_length(FORK, episodes), FLAT, tilt=0.15, rivals=(*cast.RIVALS, cast.HOEFFDING)) for episodes in LENGTHS),
     *(Trial(at_length(WALK, episodes), FLAT, tilt=0.15, rivals=cast.RIVALS) for episodes in LENGTHS),
 )
 BESIDE = Trial(LONG_WALK, FLAT, role=Role.CONTEXT)
@@ -57,8 +57,8 @@ EXPERIMENT = Experiment(
     margins="It may grow 1.25 times over this factor 16 in H. A factor ln H would triple it, and sqrt(H) quadruple it.",
     control="EULER with its bonus multiplied by H^0.15, on both families at both lengths.",
     limits="It says nothing for short runs: the study `onset` finds how long they must be. Study 1's walk of H steps "
-    "is context, since it does not hold the model's difficulty still: at small H it is more often cut short, which "
-    "lowers the variance of the return. The walk of H / 4 steps nearly always ends.",
+    "broke this rule in the pilots, and was then made context. The end of the episode often cuts it short, and its "
+    "ratio to the bound rose from below to that of the fork. The walk of H / 4 steps nearly always ends.",
     run=partial(trials.run, (*TRIALS, BESIDE)),
     judge=partial(trials.judge, (*TRIALS, BESIDE)),
     draw=partial(figures.of_trials, TRIALS),

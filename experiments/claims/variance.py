@@ -35,7 +35,10 @@ ARMS = dataclasses.replace(
     about="One state with four Bernoulli arms of mean q and H = 2, so that all of Q* comes from the rewards",
     model=lambda variance, gap: models.bandit(chance(variance) + np.array([[0, 0, 0, gap]]), np.ones(1), 2),
 )
-TRIALS = tuple(Trial(family, Rate(0.5, 0.05), tilt=-0.1, rivals=cast.RIVALS) for family in (FORK, ARMS))
+TRIALS = tuple(
+    Trial(family, Rate(0.5, 0.05), tilt=-0.1, rivals=(*cast.RIVALS, blind))
+    for family, blind in ((FORK, cast.HOEFFDING), (ARMS, cast.HOEFFDING_REWARDS))
+)
 
 EXPERIMENT = Experiment(
     name="variance",
@@ -47,8 +50,9 @@ EXPERIMENT = Experiment(
     prediction="A slope of 0.5 in Q*, whether the variance comes from the transitions or from the rewards.",
     margins="0.05 is a factor 1.5 over a range of 2,500. It leaves room for the lower-order term at the least Q*.",
     control="EULER with its bonus multiplied by Q*^-0.1, on each family.",
-    limits="The axis has Q* at a gap of 0. Both rivals bound a reward by its range, which sets a floor under their "
-    "regret even where rewards have no noise. For UCBVI, whose paper takes rewards as known, that is our choice.",
+    limits="The axis has Q* at a gap of 0. UCBVI and ORLC bound a reward by its range, which sets a floor under "
+    "their regret even where rewards have no noise. For UCBVI, whose paper takes rewards as known, that is our choice. "
+    "Each Hoeffding bonus is EULER without the variance in that one term.",
     run=partial(trials.run, TRIALS),
     judge=partial(trials.judge, TRIALS),
     draw=partial(figures.of_trials, TRIALS),

@@ -61,4 +61,5 @@ EPSILON_GREEDY = Player("epsilon-greedy", ej.agents.EpsilonGreedy(), ej.plots.st
 HOEFFDING = Player("Hoeffding bonus", ej.agents.Euler(interval="hoeffding"), look("#999933", (3, 1, 1, 1), "<"))
 UNIT_RANGE = Player("range bonus", ej.agents.Euler(interval=UnitRange()), look("#AA4499", (1, 1.5), ">"))
 PRINTED_CAP = Player("printed cap", PrintedCap(), look("#882255", (2, 2), "x"))
+HOEFFDING_REWARDS = HOEFFDING._replace(label="Hoeffding reward bonus", agent=ej.agents.Euler(reward_bonus="hoeffding"))
 RIVALS = (UNCORRECTED, UCBVI, ORLC)

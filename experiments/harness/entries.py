@@ -75,4 +75,5 @@ def _check(check: Check) -> dict[str, Any]:
     """JSON has no NaN and no infinity, so those are null."""
     measured = {part: value if math.isfinite(value) else None for part, value in check.estimate._asdict().items()}
     rule = None if check.rule is None else str(check.rule)
-    return {"what": check.what, "role": check.role, **measured, "rule": rule, "outcome": check.outcome, "large": None}
+    named = {"what": check.what, "role": check.role, "agent": check.agent}
+    return {**named, **measured, "rule": rule, "outcome": check.outcome, "large": None}

@@ -92,7 +92,7 @@ def trial(ax: Axes, each: trials.Trial, data: Data) -> None:
     else:
         ends = target.ends(own["x"].values.tolist())
         limit = target.growth * trials.ratio(own.sel(x=list(ends)))[0, 0]
-        ax.plot(ends, [limit] * 2, label=f"limit: growth {target.growth:g}", **GUIDE)
+        ax.plot(ends, [limit] * 2, label=f"limit for the first: growth {target.growth:g}", **GUIDE)
     quantity = {0.5: r"$\sqrt{L}$", 1: "L"}[family.logarithms] if is_rate else "bound"
     label(ax, family.name, DIALS.get(family.dial, family.dial), f"worst-case regret / {quantity}")
     ticks(ax, own["x"])

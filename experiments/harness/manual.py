@@ -19,7 +19,9 @@ not the pages.
 
 ## Verdicts
 """
-_STUDIES = f"""## Explore, freeze, confirm
+_STUDIES = f"""# The method
+
+## Explore, freeze, confirm
 
 A study chooses its families, ranges and rules on pilot seeds, commits them, and then runs once on seeds that nothing
 has used. The pilots' results were known when the rules were set, so the confirmation guards against luck in the seeds,
@@ -28,19 +30,33 @@ and not against a kind choice of families. A rule changed afterwards makes a new
 
 {study.EARLIER}
 """
+_READING = """## What a pass means
+
+- **It is no proof.** The theorems are upper bounds that hide constants. A pass is a rate seen, or a ratio that levels
+  off, on the models and sizes tried, beside a near miss that fails. [The method](paper/method.md) has the rules.
+- **The rules were set with the pilots' results in view.** Fresh seeds guard against luck, and not against a kind choice
+  of families. One family that failed in the pilots was made context: see [the horizon](paper/horizon_free.md).
+- **A rule that "no correction" passes says nothing of EULER's correction.** It credits the variance in the bonus.
+- **A rival is judged at EULER's K,** and only by the rules that the page lists. One that fails may pass in longer runs.
+- **With one best choice, the roots in S and A are not seen directly.** They are inferred from
+  [an ideal index](paper/worst_case.md).
+"""
 _RUNNING = """## Running it
 
 ```sh
 python scripts/reproduce_paper.py                       # everything, into results/paper
 python scripts/reproduce_paper.py --quick               # every claim at small sizes, into results/paper-quick
 python scripts/reproduce_paper.py horizon_free chain    # only these; --list names them all
-python scripts/reproduce_paper.py --first-seed 5000000 --out results/again   # a replication on other seeds
+python scripts/reproduce_paper.py --first-seed 20000000 --out results/again  # a replication on other seeds
 python scripts/reproduce_paper.py --seed-factor 32 --out results/many        # 32 times the seeds
 ```
 
 It runs in a clone, with the package installed. TIMES
 [EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
 and the ties are [measured here](paper/departures.md).
+[The method](paper/method.md#the-output-folder) describes the output folder.
+"""
+_FILES = """## The output folder
 
 | In the folder | Contents |
 | --- | --- |
@@ -53,7 +69,7 @@ and the ties are [measured here](paper/departures.md).
 | --- | --- |
 | `kind` | `"rate"`, `"bound"`, `"probability"` or `"identity"`; null for a study |
 | `verdict` | `"supported"`, `"contradicted"`, `"too noisy to say"` (no verdict, for any reason), `"crashed"`, or null |
-| `reason`, `conclusion` | Why there is no verdict, or null; and the verdict in this page's words |
+| `reason`, `conclusion` | Why there is no verdict, or null; and the verdict in the pages' words |
 | `control` | `what` it was and its `outcome`, which is `"breaks"` if it failed as it must; null for an identity |
 | `rivals` | Each rival's outcome: `"holds"`, `"breaks"` or `"unclear"` |
 | `corollary_of`, `study` | The claim that it restates, or null; and the study whose rules judged it |
@@ -64,7 +80,7 @@ A folder whose report was made with other settings or code is refused, unless `-
 crashes is named in the report and the others go on. The exit status is then 1; it is 2 for bad input and 130 after
 Ctrl-C. A claim that fails is a finding, and leaves it 0.
 """
-_FOOT = "See [all the verdicts](../paper.md#verdicts), and [how one is reached](../paper.md#how-a-verdict-is-reached)."
+_FOOT = "See [all the verdicts](../paper.md#verdicts), and [how one is reached](method.md#how-a-verdict-is-reached)."
 
 
 def publish(
@@ -80,7 +96,8 @@ def publish(
         section = report.section(entry, [f"../{each}" for each in figures])
         folder.write_text(docs / _page_of(entry), report.page([section.removeprefix("#"), _FOOT]))
     verdicts = [_HEAD, report.provenance(settings), *report.findings(entries, _page_of)]
-    folder.write_text(docs / "paper.md", report.page([*verdicts, _STUDIES, report.METHOD, _RUNNING]))
+    folder.write_text(docs / "paper.md", report.page([*verdicts, _READING, _RUNNING]))
+    folder.write_text(docs / "paper" / "method.md", report.page([_STUDIES, report.METHOD, _FILES]))
 
 
 def _page_of(entry: Entry) -> str:

@@ -44,4 +44,4 @@ def bandit(
 ) -> ej.MDP:
     """Bernoulli arms in contexts that come with the given probabilities, whatever is played."""
     transitions = np.broadcast_to(shares, (*means.shape, len(shares)))
-    return ej.MDP.from_arrays(transitions, means, horizon, start=shares, reward_noise="bernoulli")
+    return ej.MDP.from_arrays(transitions, means, horizon, start=shares, reward_noise="bernoulli", layout="SAS")

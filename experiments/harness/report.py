@@ -116,8 +116,12 @@ def counts(entries: Sequence[Entry]) -> str:
 
 
 def _rivals(entry: Entry) -> str:
-    said = {Outcome.HOLDS: "{}", Outcome.UNCLEAR: "perhaps {}"}
-    passing = [said[outcome].format(name) for name, outcome in entry["rivals"].items() if outcome in said]
+    """Those that pass any rule, and how many if not all."""
+    passing = []
+    for name in entry["rivals"]:
+        held = [each["outcome"] == Outcome.HOLDS for each in entry["checks"] if each["agent"] == name]
+        if any(held):
+            passing.append(name if all(held) else f"{name} ({sum(held)} of {len(held)})")
     return ", ".join(passing) or ("none" if entry["rivals"] else "")
 
 

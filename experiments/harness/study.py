@@ -6,8 +6,8 @@ that nothing has used. To change any of those is to begin another: raise `NUMBER
 """
 
 NUMBER = 2
-PILOT_SEEDS = 10**6
-FIRST_SEED = 10**6
+PILOT_SEEDS = 10**7
+FIRST_SEED = 10**7
 RULES_COMMIT: str | None = None  # filled in by the commit after it, since none can hold its own hash
 
 EARLIER = """**Study 1** (commit 020f68d) was exploratory: its rules were one-sided, and its ranges were changed after

@@ -58,7 +58,7 @@ class Rule(NamedTuple):
 
     def __str__(self) -> str:
         limits = ("at least", self.least), ("at most", self.most)
-        return " and ".join(f"{words} {limit:.3g}" for words, limit in limits if math.isfinite(limit))
+        return " and ".join(f"{words} {limit:.4g}" for words, limit in limits if math.isfinite(limit))
 
 
 class Role(StrEnum):

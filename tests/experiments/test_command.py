@@ -119,6 +119,13 @@ def test_kinds_are_counted_apart_and_each_control_is_reported(command, tmp_path)
         variant("e", kind=Kind.BOUND)
 
 
+def test_the_verdicts_say_how_many_rules_each_rival_passes(command, tmp_path):
+    met = {"always": (0, 0), "once": (0, 2), "never": (2, 2)}
+    checks = [Check("x", Estimate.exact(x), Rule(most=1), Role.RIVAL, name) for name in met for x in met[name]]
+    assert command(claims=[variant("a", run=lambda lab: {}, judge=lambda data: checks, draw=lambda data: [])]) == 0
+    assert "| measured | always, once (1 of 2) |" in (tmp_path / "out/report.md").read_text()
+
+
 def test_a_half_done_report_of_the_first_release_is_carried_on_and_a_copy_kept(tmp_path):
     """The file is what commit 020f68d wrote for `--quick square_root total_variance`."""
     stored = Path(shutil.copy(Path(__file__).with_name("claims_v1.json"), tmp_path / "claims.json")).read_text()
@@ -241,4 +248,4 @@ def test_the_script_and_the_manual_name_every_experiment(tmp_path):
     assert [line.split()[0] for line in listed.splitlines()] == names
     assert {path.stem for path in (ROOT / "experiments/claims").glob("[a-z]*.py")} == set(names[:16])
     assert all(f"| `{name}` |" in (ROOT / "docs/paper.md").read_text() for name in names)
-    assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == set(names)
+    assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == {*names, "method"}

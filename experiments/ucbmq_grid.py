@@ -5,7 +5,8 @@ backs up the goal's next value as usual. Regret is the sum of 1 less the return,
 
 `simulate` cannot stop an episode behind an agent's back, but it can play on in a goal that keeps paying. That only adds
 visits to the goal, which change nothing for an agent whose values are at most the steps left: the goal is always worth
-just that. UCBVI's values go up to H, and those visits would wear down its bonus, so it plays in a `Learner`.
+just that. UCBVI's values go up to H, and those visits would wear down its bonus, so it plays in a `Learner`, which
+takes minutes for each seed where the others take seconds.
 """
 
 from collections.abc import Iterator
@@ -60,14 +61,14 @@ def unpaid_in_simulate(agent: ej.agents.Agent, grid: ej.MDP, seeds: int, stops: 
     return stops - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(["state", "action"]).values
 
 
-def untold(grid: ej.MDP, seeds: int, stops: np.ndarray) -> xr.Dataset:
-    """Their regret, on a grid whose goal keeps the agent."""
+def untold(grid: ej.MDP, seeds: int, learner_seeds: int, stops: np.ndarray) -> xr.Dataset:
+    """Their regret, on a grid whose goal keeps the agent. It is NaN for a seed that an agent did not play."""
 
     def regret(agent: ej.agents.Agent) -> ArrayLike:
         if agent.options.get("cap") != "horizon":
             return unpaid_in_simulate(agent, grid, seeds, stops)
-        runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, stops) for seed in range(seeds))
-        return np.array(joblib.Parallel(n_jobs=-1)(runs))
+        runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, stops) for seed in range(learner_seeds))
+        return joblib.Parallel(n_jobs=-1)(runs) + [np.full(len(stops), np.nan)] * (seeds - learner_seeds)
 
     curves = np.array([regret(agent) for agent in AGENTS.values()], float)
     labels = {"agent": list(AGENTS), "episode": stops, "instance": "open_grid, ending at the goal"}
@@ -80,6 +81,7 @@ def main(
     horizon: int = 100,
     episodes: Annotated[int, typer.Option(min=1)] = 50_000,
     seeds: Annotated[int, typer.Option(min=1)] = 8,
+    learner_seeds: Annotated[int | None, typer.Option(min=1, help="Fewer seeds for UCBVI in a Learner.")] = None,
     at_goal: Annotated[str, typer.Option(help="untold, as in their code; or end, stay or continue.")] = "untold",
     figure: Path | None = None,
 ) -> None:
@@ -89,18 +91,22 @@ def main(
     shown = sorted({min(_TABLE_AT, episodes), episodes})
     stops = np.union1d(np.linspace(1, episodes, 50, dtype=int), shown)
     if at_goal == "untold":
-        result = untold(ej.envs.open_grid(rows, columns, horizon, at_goal="stay"), seeds, stops)
+        fewer = min(seeds, learner_seeds or seeds)
+        result = untold(ej.envs.open_grid(rows, columns, horizon, at_goal="stay"), seeds, fewer, stops)
     else:
         grid = ej.envs.open_grid(rows, columns, horizon, at_goal=at_goal)
         result = ej.simulate(AGENTS, grid, episodes, seeds, checkpoints=stops).isel(instance=0)
-    band = ej.stats.confidence_band(result["regret"])
-    print("| agent |", *(f"mean regret at {stop:,} | 95% interval |" for stop in shown))
-    print("|", *["--- |"] * (1 + 2 * len(shown)))
+    print("| agent | seeds |", *(f"mean regret at {stop:,} | 95% interval |" for stop in shown))
+    print("|", *["--- |"] * (2 + 2 * len(shown)))
     for label in AGENTS:
-        cells = (band.sel(agent=label, episode=stop).to_dataarray().values for stop in shown)
-        print(f"| {label} |", *(f"{mean:,.0f} | {low:,.0f} to {high:,.0f} |" for mean, low, high in cells))
+        runs = result["regret"].sel(agent=label, episode=shown).dropna("seed")
+        cells = [
+            f"{mean:,.0f} | " + ("|" if np.isnan(low) else f"{low:,.0f} to {high:,.0f} |")
+            for mean, low, high in ej.stats.confidence_band(runs).to_dataarray().values.T
+        ]
+        print(f"| {label} | {runs.sizes['seed']} |", *cells)
     if figure is not None:
-        ej.plots.regret(result).figure.savefig(figure)  # type: ignore[union-attr]
+        ej.plots.regret(result.dropna("seed", subset=["regret"])).figure.savefig(figure)  # type: ignore[union-attr]
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class EQO(OptimisticPlanner):
 
     Args:
         delta, bonus_scale, tie_break: As for `Euler`.
-        cap: Values are at most the "horizon", as in the paper, or the "steps_left".
+        cap: Values are at most the "horizon", as the paper is recalled to have it, or the "steps_left".
     """
 
     cap: str = "horizon"

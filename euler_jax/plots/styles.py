@@ -19,10 +19,11 @@ _SPARE_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#8C510A", "#AA449
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
 _STYLES = len(_MARKERS) * len(_DASHES)
-# The agents that leap are often drawn together, so they have a colour each.
+# The first eight all leap and are often drawn together, so they have a colour each. A new kind goes last.
 _KINDS = (
     *("euler", "ucbvi", "orlc", "epsilon_greedy", "ucrl2", "ubev", "ubev_s", "strong_euler"),
     *("euler_gp", "monotone_ucbvi", "q_learning", "ucbmq", "greedy_ucbvi", "mvp", "psrl", "rlsvi", "policy_gradient"),
+    *("rand_ql", "opsrl", "eqo", "ucb_advantage"),
 )
 
 

@@ -68,7 +68,7 @@ def _attempt(normal: Array, exponential: Array, shape: Array) -> Gamma:
     rest = jnp.where(
         square < 2.0**-10,
         square * square * (y / 5 - 1 / 4),
-        elementary.log1p(y) - y * elementary.polynomial(y, [1, -1 / 2, 1 / 3]),
+        elementary.log1p(jnp.maximum(y, -1)) - y * elementary.polynomial(y, [1, -1 / 2, 1 / 3]),
     )
     margin = 3 * d * rest + exponential
     factor = jnp.where((y <= -1) | (margin < 0), -1, d * (1 + y) ** 3)

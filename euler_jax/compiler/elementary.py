@@ -47,7 +47,7 @@ def exp(x: Array) -> Array:
     held = jnp.clip(x, -87, 88)
     twos = jnp.floor(held / math.log(2) + 0.5)
     rest = held - twos * _SHORT_LOG_2 - twos * (math.log(2) - _SHORT_LOG_2)
-    exponent = lax.bitcast_convert_type(twos + (2.0**23 + 127), jnp.int32) << 23
+    exponent = lax.bitcast_convert_type(twos + (2.0**23 + 127), jnp.uint32) << 23
     series = _in_halves(rest, [1 / math.factorial(k) for k in range(8)])
     return jnp.where(x < -87, 0, series * lax.bitcast_convert_type(exponent, jnp.float32))
 

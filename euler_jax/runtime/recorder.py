@@ -19,7 +19,7 @@ class Recorder:
         self.variables = variables_of(job.record, leaps=job.mode.leaps, epsilons=len(job.epsilons))
         for group in groups:
             for name, sizes in group.backend.reports.items():
-                own_sizes = None if isinstance(group.demand.agent, CountAgent) else sizes
+                own_sizes = None if isinstance(job.agents[group.agents[0]], CountAgent) else sizes
                 self.variables = with_report(self.variables, REPORT + name, own_sizes)
         self.needs_state, self._job = bool(job.record), job
         curve = len(job.agents), len(job.mdps), len(job.seeds), len(job.checkpoints)

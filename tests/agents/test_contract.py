@@ -182,7 +182,7 @@ def test_dense_tables_too_large_for_memory_are_refused_with_their_size():
     with pytest.raises(ej.InputError, match=r"ucbmq with 100,000 states needs 6,4\d\d\.\d GB"):
         ej.Learner(agents.UCBMQ(), 100_000, 2, 10, 1000)
     with pytest.raises(ej.InputError, match=r"needs [\d,]{3,}\.\d GB of memory"):
-        ej.simulate(agents.UCBMQ(), ej.envs.chain(20_000, 20), 1, 1)
+        ej.simulate(agents.UCBMQ(), ej.envs.chain(20_000, 20), 1, 1, backend="jax")
 
 
 @pytest.mark.parametrize("name", [name for name, kind in AGENTS.items() if issubclass(kind, agents.GeneralAgent)])
@@ -191,7 +191,8 @@ def test_matrix_products_ask_for_full_precision(name):
 
     def one_episode(setting):
         episode = agents.Episode(jnp.zeros(4, int), steps, 0.0 * steps, steps == 0, jnp.array(False), jnp.zeros(()))
-        return general.propose(agent, agent.update(agent.start(setting), episode, setting), setting, jnp.zeros(2, "u4"))
+        memory = general.updated(agent, agent.start(setting), episode, setting)
+        return general.propose(agent, memory, setting, jnp.zeros(2, "u4"))
 
     text = str(jax.make_jaxpr(one_episode)(contracts._setting(1)))
     assert text.count("dot_general") == text.count("precision=(Precision.HIGHEST, Precision.HIGHEST)")

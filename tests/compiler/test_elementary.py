@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 from euler_jax.compiler import elementary
@@ -24,3 +25,15 @@ def test_the_checked_logarithm_knows_the_ends_of_its_domain():
 def test_cosine_and_sine_are_numpys():
     angle = np.linspace(-np.pi / 4, np.pi / 4, 999, dtype=np.float32)
     assert_allclose(elementary.cos_and_sin(jnp.asarray(angle)), [np.cos(angle), np.sin(angle)], atol=2e-7)
+
+
+def test_the_exponential_is_numpys_down_to_where_it_underflows():
+    x = np.linspace(-87, 88, 9999, dtype=np.float32)
+    assert_allclose(elementary.exp(jnp.asarray(x)), np.exp(x.astype(float)), rtol=3e-7)
+    assert_array_equal(elementary.exp(jnp.array([-np.inf, -200, 0, np.nan])), [0, 0, 1, np.nan])
+
+
+def test_normal_quantiles_are_scipys_out_to_the_last_word():
+    top = np.r_[0:999, 0 : 2**24 : 997, 2**24 - 999 : 2**24]
+    found = elementary.normal_quantile(jnp.asarray(top << 8, jnp.uint32))
+    assert_allclose(found, scipy.stats.norm.ppf((top + 0.5) / 2**24), rtol=1e-6)

@@ -1,12 +1,13 @@
 """What a count-based agent can ask of the engine."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from tests import oracle
-from tests.models import Dithering, H, Simple, deterministic, one_run
+from tests.models import Dithering, H, Simple, deterministic, one_run, small
 
 
 def test_per_step_counts_are_kept_apart():
@@ -77,3 +78,41 @@ def test_an_extra_that_was_not_declared_is_refused_with_the_cure(extra, attribut
 
     with pytest.raises(ej.InputError, match=f"set {attribute} = True"):
         ej.Learner(Asking(), 1, 1, 1, 1).plan()
+
+
+class Expecting(Simple):
+    """`Simple` again, with its moments taken by `expect`, and a bonus for the variance."""
+
+    by_hand: bool = True
+
+    def backup(self, prepared, following):
+        (reward, bonus), expect = prepared, following.extras.expect
+        lower, variance = following.lower_mean, following.upper_variance
+        if self.by_hand:  # one call lies within another, and one reads the pair's own numbers
+            variance = expect(lambda upper, _: (upper - expect(lambda upper, _: upper)) ** 2)
+            lower = expect(lambda _, lower: lower + reward) - jnp.where(bonus < jnp.inf, reward, 0)
+        return ej.agents.Bracket(reward + lower - bonus, reward + following.upper_mean + variance + bonus)
+
+
+@pytest.mark.parametrize("leap", [None, 0.3])
+def test_expect_gives_the_moments_that_the_engine_gives(simulate, leap):
+    both = simulate([Expecting(), Expecting(by_hand=False)], small(), 200, 3, leap=leap)
+    for name in ("regret", "upper", "lower"):
+        assert_allclose(*both[name], rtol=1e-4, atol=1e-5)
+    assert both["lower"][..., -1].min() > 0
+
+
+def test_expect_leaves_out_a_successor_that_was_never_seen(simulate):
+    """State 1 pays 0 and is worth 0, whose logarithm is -inf. Only the chance of 1e-9 leads there."""
+
+    class Geometric(Simple):
+        def backup(self, prepared, following):
+            later = jnp.exp(following.extras.expect(lambda upper, _: jnp.log(upper)))
+            unseen = jnp.where(prepared[1] < jnp.inf, 0, -jnp.inf)
+            return ej.agents.Bracket.up_to(prepared[0] + jnp.where(following.steps_left > 1, later, 0) + unseen)
+
+    mdp = ej.MDP.from_arrays([[[1 - 1e-9, 1e-9]], [[0, 1]]], [[0.25], [0]], 3)
+    assert one_run(simulate(Geometric(), mdp, 2, 1))["upper"][-1] == pytest.approx(0.75)
+    learner = ej.Learner(Geometric(), states=2, actions=1, horizon=3, episodes=2)
+    learner.observe([0, 0, 0, 0], [0, 0, 0], [0.25] * 3)
+    assert learner.plan().upper[0, 0] == pytest.approx(0.75)

@@ -93,7 +93,7 @@ def cases():
         agent = ej.agents.make(name)
         counts, leaps = isinstance(agent, ej.agents.CountAgent), agent.why_not_leap() is None
         yield f"{name} jax exact"
-        yield from [f"{name} fused exact"] * counts
+        yield from [f"{name} fused exact"] * (name != "policy_gradient")
         yield from [f"{name} fused leaping"] * (counts and leaps)
         yield from [f"{name} jax leaping"] * (name in ("euler", "epsilon_greedy"))  # each is slow to compile
 

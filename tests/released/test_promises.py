@@ -60,14 +60,20 @@ def test_a_seed_keeps_its_bits(case):
 
 @pytest.mark.parametrize("name", ["paused_exact_v1", "paused_leaping_v1"])
 def test_a_paused_sweep_goes_on_from_its_snapshots(name, tmp_path, monkeypatch, caplog):
-    """The libraries' versions are set to those of the snapshots, which would otherwise be left aside."""
+    """The libraries' versions are set to those of the snapshots, which would otherwise be left aside.
+
+    The exact sweep's Q-learning began on JAX, where it stays, although "auto" now gives it the kernel.
+    """
     folder = shutil.copytree(FIXTURES / name, tmp_path / "sweep")
     versions = json.loads((folder / "versions.json").read_text(encoding="utf-8"))
     monkeypatch.setattr(results, "versions", lambda: versions)
     assert list(folder.glob("snapshots/*.npz"))
     assert ej.sweep.run(folder / "spec.toml", folder, progress=False).complete and "starts again" not in caplog.text
     ej.sweep.run(folder / "spec.toml", tmp_path / "afresh", progress=False)
-    xr.testing.assert_allclose(ej.load(folder), ej.load(tmp_path / "afresh"), rtol=1e-4)
+    gone_on, afresh = ej.load(folder), ej.load(tmp_path / "afresh")
+    xr.testing.assert_allclose(gone_on.reset_coords(drop=True), afresh.reset_coords(drop=True), rtol=1e-4)
+    assert afresh.attrs["backend"] == "fused"
+    assert gone_on.attrs["backend"] == ("fused, jax" if "exact" in name else "fused")
 
 
 def test_a_general_agents_learner_opens():

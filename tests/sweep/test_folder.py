@@ -302,3 +302,10 @@ def test_an_agent_that_does_not_fit_the_last_model_is_refused_before_any_work(tm
     with pytest.raises(ej.InputError, match="shape"):
         run(spec(agents=[{"name": "euler"}, {"name": "misshapen:Mine"}], envs=[ENV | {"states": [3, 4]}]), "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_general_agent_that_began_on_jax_gets_its_further_seeds_there(tmp_path):
+    """Under "auto" it would otherwise go to the kernel, whose draws for PSRL are others."""
+    run(spec(agents=[{"name": "psrl"}], seeds=2, backend="jax"), tmp_path)
+    run(spec(agents=[{"name": "psrl"}], seeds=4), tmp_path)
+    assert_holds(tmp_path, simulated(4, ej.agents.PSRL(), backend="jax"))

@@ -117,7 +117,7 @@ def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, content, message):
         ({"agents": [GREEDY | {"interval": ej.agents.Hoeffding()}]}, "interval is an object"),
         ({"agents": [GREEDY, GREEDY | {"label": "twin"}]}, r"number 2: it repeats euler\(bonus_scale=0.01\)"),
         ({"agents": [{"name": "psrl"}], "leap": 0.1}, "psrl cannot leap"),
-        ({"agents": [{"name": "psrl"}], "backend": "fused"}, "the fused backend cannot run psrl"),
+        ({"agents": [{"name": "policy_gradient"}], "backend": "fused"}, "the fused backend cannot run policy_gr"),
         ({"envs": [{"name": "riverswim"}]}, "did you mean 'river_swim'"),
         ({"envs": [ENV | {"instance": 3}]}, "did you mean 'instances'"),
         ({"envs": [ENV | {"instances": 0}]}, "instances is 0"),

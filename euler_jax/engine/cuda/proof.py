@@ -27,6 +27,8 @@ def require(card: Any, kernel: Kernel, calls: Calls, batch: Batch, on_cards: Cal
     if (card, kernel) in _passed:
         return
     batch = batch.part(slice(_TILES))
+    keys = batch.constants.keys + np.arange(batch.constants.lanes, dtype=np.uint32)  # so that no lane is a spare one
+    batch = batch._replace(constants=batch.constants._replace(keys=keys))
     if not batch.owner.any():  # or the CPU would copy one model's tables to every lane
         batch = batch._replace(owner=batch.owner[:, :1])
     state = _experienced(calls, batch, calls.blank(batch))

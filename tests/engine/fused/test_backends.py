@@ -35,10 +35,10 @@ def test_auto_chooses_for_each_agent_and_the_result_says_which():
     xr.testing.assert_equal(alone["regret"], both["regret"].isel(agent=[0], seed=[2]).assign_coords(alone.coords))
 
 
-def test_every_count_based_agent_of_the_package_is_fused():
+def test_every_agent_of_the_package_but_policy_gradient_is_fused():
     for agent in map(ej.agents.make, ej.agents.names()):
         chosen = backends.choose("auto", Program(agent, Shape.of(small()), EXACT, "cpu")).name
-        assert (chosen == "fused") == isinstance(agent, ej.agents.CountAgent)
+        assert (chosen == "fused") == (agent.name != "policy_gradient")
 
 
 @pytest.mark.parametrize(

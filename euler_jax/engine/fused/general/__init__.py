@@ -26,7 +26,9 @@ def planner_for(agent: Agent, *, reports: bool) -> type[General]:
     """A planner stands in for its kind's `start`, `plan` and `update`, so a subclass must have left those alone."""
     kind = next((kind for kind in _PLANNERS if isinstance(agent, kind)), None)
     if kind is None:
-        raise UnsupportedError("it is for a CountAgent or a VisitAgent, and this is a general one")
+        raise UnsupportedError(
+            "it is for count-based agents and those that learn at each visit (CountAgent, VisitAgent)"
+        )
     for method in ("start", "plan", "update", *["report"] * reports):
         if getattr(getattr(agent, method), "__func__", None) is not getattr(kind, method):
             raise UnsupportedError(f"it has its own {method}, which only JAX can run")

@@ -281,7 +281,7 @@ class _Tracer:
 
     def _outputs(self, names: Any, values: Any) -> dict[str, Array]:
         named = zip(jax.tree.leaves(names), jax.tree.leaves(values), strict=True)
-        return {name: value.astype(_stored(value.dtype)) for name, value in named}
+        return {name: jnp.asarray(value, _stored(self.leaves[name].dtype)) for name, value in named}
 
     def _watched(self, names: Any, function: Callable[[], Any]) -> dict[str, Array]:
         if is_built_in(self._agent):

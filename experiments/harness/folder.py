@@ -9,7 +9,7 @@ from typing import Any
 
 import euler_jax as ej
 from euler_jax import files
-from experiments.harness import report
+from experiments.harness import method, report
 from experiments.harness.entries import Entry, blank
 from experiments.harness.experiment import Experiment
 
@@ -29,7 +29,7 @@ def earlier_entries(
     if overwrite:
         return {}
     if not (out / "claims.json").exists():
-        if foreign := [name for name in ("report.md", "figures") if (out / name).exists()]:
+        if foreign := [name for name in ("report.md", "figures", report.PAGES) if (out / name).exists()]:
             raise ej.InputError(f"{out / foreign[0]} exists, with no claims.json beside it; {_CURE}")
         return {}
     theirs, entries = _read(out / "claims.json")
@@ -72,7 +72,13 @@ def write(
 ) -> None:
     held = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings, "not_run": not_run}
     write_text(out / "claims.json", json.dumps(held | {"claims": claims, "studies": studies}, indent=1) + "\n")
-    write_text(out / "report.md", report.full(settings, [*claims, *studies], not_run))
+    write_text(out / "report.md", report.summary(settings, [*claims, *studies], not_run))
+    pages = out / report.PAGES
+    write_text(pages / "method.md", report.page(method.BLOCKS))
+    for entry in (*claims, *studies):
+        write_text(pages / f"{entry['name']}.md", report.entry_page(entry, entry["figures"], "report.md"))
+    for name in not_run:  # a report that was overwritten may have had its page
+        (pages / f"{name}.md").unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

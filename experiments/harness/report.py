@@ -2,55 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from experiments.harness import study, wording
 from experiments.harness.entries import CRASHED, Entry
 from experiments.harness.verdicts import Kind, Outcome, Verdict
 
-METHOD = """## How a verdict is reached
-
-The paper proves upper bounds that hide constants and logarithms. An experiment can neither prove nor refute them. It
-can show a rate, or a ratio that levels off, on the models and sizes tried.
-
-Each check puts a 95% interval to a rule. The rule **holds** if the whole interval meets it, **breaks** if none of it
-does, and is otherwise **unclear**. Each claim's page gives the reasons for its limits.
-
-| Kind | What is judged | If every check holds | If one breaks |
-| --- | --- | --- | --- |
-| rate | A slope, less the known logarithm, between two limits | rate seen | misses the rate at these sizes |
-| bound | The ratio of regret to the bound, which must level off | not exceeded | exceeds the rule at these sizes |
-| probability | A share of runs, against delta | holds | fails |
-| identity | An identity or a description: no evidence on regret or the bracket | checked, or measured | fails |
-
-Some claims have checks of two kinds, and are counted under the main one. The theorems hold with probability 1 - delta,
-so regret is judged by its 95% quantile over seeds as well as by its mean. A quantile's slope has 1.5 times the margin,
-since it is noisier, and also moves as the runs draw together.
-
-| Role of a check | What it does to the verdict |
-| --- | --- |
-| claim | If one is unclear and none breaks, there is no verdict: it **straddles the limit**. |
-| control | It must break its rule. Otherwise a pass becomes no verdict: the **control did not fail**. |
-| premise | It must hold. Otherwise there is no verdict: a **premise failed**. |
-| rival | Nothing. It shows whether another agent, or EULER without its correction, passes the same rule. |
-| as printed | A misprinted form of the claim, with a verdict of its own. |
-| context | Nothing. |
-
-Most controls are near misses made on purpose: EULER itself, with its bonus multiplied by a small power of the dial.
-Controls and rivals run only at the two ends of the range that is judged, and are judged by their means. A rival is put
-only to the rules that its page lists, at the same K as EULER, so one that fails may pass in longer runs.
-
-On one model regret flattens, so every rate is a worst case over gaps. Trial seeds search a coarse grid of gaps and then
-one four times as fine, and the worst gap is measured again on fresh seeds. The quantile is taken at that same gap.
-Intervals cover the seeds alone. They leave out the search, which can miss the peak by a few percent, and curvature and
-leaping, for which each page has the slopes between neighbours and the ends repeated at a third of the leap. They are
-not widened for the number of checks. In figures, bands are 95% intervals for the mean, and a sloping grey line has the
-predicted slope at a height that means nothing.
-
-EULER has the constants of Algorithm 1, with delta = 0.05, the cap H - t + 1 and L = ln(28 S A T / delta). On the fork,
-one random step leads to a state that pays or one that does not. On the single goal, a walk of many steps does.
-"""
+PAGES = "pages"
 _MET = {
     Outcome.BREAKS: "It failed, as it must.",
     Outcome.UNCLEAR: "It did not clearly fail.",
@@ -64,11 +23,11 @@ _KINDS = {
 }
 
 
-def full(settings: Mapping[str, Any], entries: Sequence[Entry], not_run: Sequence[str]) -> str:
+def summary(settings: Mapping[str, Any], entries: Sequence[Entry], not_run: Sequence[str]) -> str:
     """report.md."""
-    head = ["# EULER's claims, put to experiment", provenance(settings), *findings(entries, _anchor)]
-    head += [_filled(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
-    return page([*head, METHOD, *(section(entry, entry["figures"]) for entry in entries)])
+    blocks = ["# EULER's claims, put to experiment", provenance(settings), *findings(entries, PAGES)]
+    blocks += [_filled(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
+    return page([*blocks, f"[The method]({PAGES}/method.md) says how a verdict is reached, and what it cannot show."])
 
 
 def page(blocks: Iterable[str]) -> str:
@@ -88,11 +47,11 @@ def provenance(settings: Mapping[str, Any]) -> str:
     )
 
 
-def findings(entries: Sequence[Entry], target: Callable[[Entry], str]) -> list[str]:
-    """The counts, the verdicts and the answers. Each title links to its entry's `target`."""
+def findings(entries: Sequence[Entry], pages: str) -> list[str]:
+    """The counts, the verdicts and the answers. Each title links to its page in the folder `pages`."""
 
     def link(entry: Entry) -> str:
-        return f"[{_text(entry['title'])}]({target(entry)})"
+        return f"[{_text(entry['title'])}]({pages}/{entry['name']}.md)"
 
     def row(entry: Entry) -> list[str]:
         kind = f"corollary of `{entry['corollary_of']}`" if entry["corollary_of"] else entry["kind"] or "study"
@@ -129,15 +88,17 @@ def verdict_of(entry: Entry) -> str:
     return entry["conclusion"] + (f"; as printed, {entry['as_printed']}" if entry["as_printed"] else "")
 
 
-def section(entry: Entry, figures: Sequence[str]) -> str:
-    blocks = [f"## {_text(entry['title'])}", _filled(f"**{_text(entry['place'])}.** {_text(entry['statement'])}")]
+def entry_page(entry: Entry, figures: Sequence[str], verdicts: str) -> str:
+    """The paths of its figures, and of the page of verdicts, are from the folder above its own."""
+    foot = f"See [all the verdicts](../{verdicts}), and [how one is reached](method.md#how-a-verdict-is-reached)."
+    blocks = [f"# {_text(entry['title'])}", _filled(f"**{_text(entry['place'])}.** {_text(entry['statement'])}")]
     if entry["verdict"] == CRASHED:
-        return page([*blocks, f"**Verdict: {CRASHED}.** {_text(entry['error'])}"])
+        return page([*blocks, f"**Verdict: {CRASHED}.** {_text(entry['error'])}", foot])
     if entry["answer"]:
         blocks += [_filled(f"**Answer.** {_text(entry['answer'])}")]
     if entry["kind"] or entry["verdict"]:
         blocks += [f"**Verdict: {verdict_of(entry)}.**"]
-    blocks += [f"![{_text(entry['title'])}]({figure})" for figure in figures]
+    blocks += [f"![{_text(entry['title'])}](../{figure})" for figure in figures]
     control = (
         entry["control"] and f"{entry['control']['what']} {_MET.get(entry['control']['outcome'], 'It was not run.')}"
     )
@@ -150,7 +111,7 @@ def section(entry: Entry, figures: Sequence[str]) -> str:
     for table in entry["tables"]:
         cells = [map(_text, row) for row in (table["columns"], *table["rows"])]
         blocks += [f"{_text(table['title'])}:", _table(list(cells[0]), cells[1:])]
-    return page(blocks)
+    return page([*blocks, foot])
 
 
 def _check(check: Mapping[str, Any]) -> list[str]:
@@ -171,7 +132,3 @@ def _filled(paragraph: str, indent: str = "") -> str:
     """No line may begin with a sign or a number's full stop, which would start a list."""
     tied = re.sub(r" (?=[-+>=] |\d+[.)] )", "\0", paragraph)
     return textwrap.fill(tied, 120, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")
-
-
-def _anchor(entry: Entry) -> str:
-    return "#" + re.sub(r"[^\w\- ]", "", entry["title"].lower()).replace(" ", "-")

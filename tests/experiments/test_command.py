@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -73,11 +74,23 @@ def mean_regret(first_seed):
 def test_the_same_command_writes_the_same_bytes(tmp_path):
     for out in "ab":
         assert main([TOY], [], ["--out", str(tmp_path / out)]) == 0
-    for name in ("report.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
+    for name in ("report.md", "pages/toy.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
     held = json.loads((tmp_path / "a/claims.json").read_text())
     mean = mean_regret(study.FIRST_SEED)
     assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
+
+
+def test_the_report_is_a_page_of_verdicts_whose_links_all_lead_to_files(command, tmp_path):
+    out, claims = tmp_path / "out", [TOY, variant("other")]
+    assert command(claims=claims) == command("toy", "--overwrite", claims=claims) == 0
+    links = {
+        (page.parent / target).resolve().relative_to(out.resolve()).as_posix()
+        for page in out.rglob("*.md")
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text())
+    }
+    assert links == {"report.md", "pages/toy.md", "pages/method.md", "figures/toy.png"}
+    assert all((out / link).exists() for link in links) and "Setting:" not in (out / "report.md").read_text()
 
 
 def test_the_first_seed_moves_every_run_and_the_report_says_whether_pilots_used_it(command, tmp_path):
@@ -143,7 +156,7 @@ def test_a_crash_loses_no_other_claim_and_is_named_as_text(command, verdicts, tm
     failing = variant("failing", judge=lambda data: [Check("x", Estimate.exact(2), Rule(most=1))])
     assert command(claims=[variant("broken", draw=raising(ValueError("<b>*x*|\n# y"))), failing, TOY]) == 1
     assert verdicts() == {"broken": "crashed", "failing": "contradicted", "toy": "supported"}
-    assert r"**Verdict: crashed.** ValueError: \<b>\*x\*\| # y" in (tmp_path / "out/report.md").read_text()
+    assert r"**Verdict: crashed.** ValueError: \<b>\*x\*\| # y" in (tmp_path / "out/pages/broken.md").read_text()
     assert "error: broken crashed" in capsys.readouterr().err
     assert command(claims=[failing]) == 0
 
@@ -162,7 +175,8 @@ def test_other_settings_neither_replace_a_report_unasked_nor_reuse_its_runs(comm
     before = (tmp_path / "out/report.md").read_text()
     assert command(*other) == 2 and "holds a report made with" in capsys.readouterr().err
     assert (tmp_path / "out/report.md").read_text() == before
-    assert command(*other, "--overwrite") == 0 and f"Setting: {seeds} seeds" in (tmp_path / "out/report.md").read_text()
+    assert command(*other, "--overwrite") == 0
+    assert f"Setting: {seeds} seeds" in (tmp_path / "out/pages/toy.md").read_text()
 
 
 def test_a_run_is_kept_under_everything_that_it_depends_on(tmp_path, simulations, monkeypatch):

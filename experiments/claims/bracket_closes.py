@@ -16,7 +16,7 @@ from experiments.harness.resampling import resampled, slope
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
 INEQUALITY, CLOSES = Rule(most=symbols.DELTA), Rule.about(-0.5, 0.05)
-EPISODES, SETTLED = 10**12, 10**8
+EPISODES, SETTLED, MEDIAN = 10**12, 10**8, 0.5
 RIVER = ej.envs.river_swim()
 TRAP = ej.envs.contextual_bandit(2, 2, 4, spread=0.25, trap=True, reward_noise="none")
 
@@ -76,7 +76,7 @@ def run(lab: Lab) -> Data:
 
 
 def judge(data: Data) -> list[Check]:
-    def closing(name: str, part: str = "start", quantile: float | None = None) -> Estimate:
+    def closing(name: str, part: str = "start", quantile: float = MEDIAN) -> Estimate:
         settled = data[name][part].sel(episode=slice(SETTLED, None))
         return Estimate.of_resamples(slope(settled["episode"].values, resampled(settled, quantile)))
 
@@ -86,7 +86,7 @@ def judge(data: Data) -> list[Check]:
     checks, rival = [], cast.UNCORRECTED.label
     for name, model in (("river", "RiverSwim"), ("trap", "bandit")):
         checks += [
-            Check(f"{model}: slope of the width at the start, in k from 10^8", closing(name), CLOSES),
+            Check(f"{model}: slope of the median width at the start, in k from 10^8", closing(name), CLOSES),
             Check(f"the same for the {trials.QUANTILE:.0%} quantile", closing(name, quantile=trials.QUANTILE), CLOSES),
             Check(f"{model}: share of runs in which some width exceeds the allowed", exceeding(name), INEQUALITY),
         ]
@@ -115,14 +115,15 @@ def draw(data: Data) -> list[Figure]:
         (share, "wide", "share", "bandit, 8 x Hoeffding", cast.HOEFFDING.style),
     ]
     for ax, model, part, name, style in curves:
-        band = ej.stats.confidence_band(data[model][part])
+        band = figures.band_of(resampled(data[model][part], MEDIAN))
         figures.curve(ax, data[model]["episode"], band, name, style, markevery=2)
-    settled = data["trap"]["start"].sel(episode=slice(SETTLED, None)).mean("seed")
+    settled = data["trap"]["start"].sel(episode=slice(SETTLED, None)).median("seed")
     figures.guide(width, settled["episode"], settled, -0.5)
     share.axhline(1, label="the proposition's limit", **figures.GUIDE)
     for ax, quantity in ((width, "upper - lower, at the start"), (share, "largest width / allowed, over (s, t)")):
-        figures.label(ax, "EULER", figures.LONG_RUN, quantity)
-        figures.legend(ax)
+        figures.label(ax, "EULER: medians over runs", figures.LONG_RUN, quantity)
+    figures.legend(width)
+    figures.legend(share, loc="center right", bbox_to_anchor=(1, 0.25))
     return [figure]
 
 
@@ -138,7 +139,8 @@ EXPERIMENT = Experiment(
     margins="0.05 in the slope is a factor 1.6 over this range. The inequality may fail in a share delta of runs.",
     control="A bonus that falls like n^-0.4, for the slope; and 8 times the Hoeffding bonus, for the inequality.",
     limits="The proposition hides a constant, which is taken from its proof and leaves much room. Any bonus in "
-    "1 / sqrt(n) has this slope. Only the plans at checkpoints are seen.",
+    "1 / sqrt(n) has this slope. Only the plans at checkpoints are seen. The slope is the median's and not the "
+    "mean's, because in a pilot one plan that tried a worse arm, whose bracket is wide, left the mean's unclear.",
     run=run,
     judge=judge,
     draw=draw,

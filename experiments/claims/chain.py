@@ -131,7 +131,7 @@ EXPERIMENT = Experiment(
     control="EULER with its bonus multiplied by N^0.2; and EULER's own wait, which must not look exponential.",
     limits="Equation 17's 1 / N holds as it stands only over reachable states; over all, it needs a constant. The "
     "paper does not say where a failed move leads. Here it goes back one state. In the pilots the slope of regret was "
-    "about at its limit, and fell with N; the rule was left as it was. A miss of 5% in the search for the worst gap "
+    "above 0.5 and near its limit; the rule was left as it was. A miss of 5% in the search for the worst gap "
     "moves that slope by 0.035, which its interval leaves out.",
     run=run,
     judge=judge,

@@ -92,7 +92,7 @@ def trial(ax: Axes, each: trials.Trial, data: Data) -> None:
     else:
         ends = target.ends(own["x"].values.tolist())
         limit = target.growth * trials.ratio(own.sel(x=list(ends)))[0, 0]
-        ax.plot(ends, [limit] * 2, label=f"limit for the first: growth {target.growth:g}", **GUIDE)
+        ax.plot(ends, [limit] * 2, label=f"limit for {own.attrs['label']}: growth {target.growth:g}", **GUIDE)
     quantity = {0.5: r"$\sqrt{L}$", 1: "L"}[family.logarithms] if is_rate else "bound"
     label(ax, family.name, DIALS.get(family.dial, family.dial), f"worst-case regret / {quantity}")
     ticks(ax, own["x"])
@@ -114,8 +114,9 @@ def plain(ax: Axes) -> None:
     if high < 30 * low:
         more = max(2 * low / high, 1) ** 0.5
         ax.set_ylim(low / more, high * more)
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high < 5 * low else (1, 2, 5)))
-        ax.yaxis.set_major_formatter("{x:g}")
+        steps = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8) if high < 3 * low else (1, 1.5, 2, 3, 5, 7)
+        ax.yaxis.set_major_locator(LogLocator(subs=steps if high < 5 * low else (1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:,.10g}")
         ax.yaxis.set_minor_locator(NullLocator())
 
 

@@ -6,7 +6,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +42,7 @@ class Lab:
     workers: int | None = None
     after_each: Callable[[], object] = lambda: None  # called when a simulation has been run and kept
     first_seed: int = 0
+    _identities: dict[Any, list[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
@@ -110,11 +111,18 @@ class Lab:
 
         return self._kept(run, agents, mdps, [part.__name__, episodes, repr(seeds), options])
 
+    def _known_as(self, agent: ej.agents.Agent, mdps: Sequence[ej.MDP]) -> list[Any]:
+        """Tracing an agent of one's own can take longer than its run."""
+        key = agent, frozenset(map(Shape.of, mdps))
+        if key not in self._identities:
+            self._identities[key] = _identity(agent, mdps)
+        return self._identities[key]
+
     def _kept(
         self, run: Callable[[], xr.Dataset], agents: Mapping[str, ej.agents.Agent], mdps: Sequence[ej.MDP], how: Any
     ) -> xr.Dataset:
         request = {
-            "agents": [(label, _identity(agent, mdps)) for label, agent in agents.items()],
+            "agents": [(label, self._known_as(agent, mdps)) for label, agent in agents.items()],
             "mdps": [(mdp.label, mdp.fingerprint) for mdp in mdps],
             "runs": how,
             **_software(),

@@ -42,8 +42,9 @@ since it is noisier, and also moves as the runs draw together.
 | context | Nothing. |
 
 Most controls are near misses made on purpose: EULER itself, with its bonus multiplied by a small power of the dial.
-Controls and rivals run only at the two ends of the range that is judged, and are judged by their means. A rival is put
-only to the rules that its page lists, at the same K as EULER, so one that fails may pass in longer runs.
+Controls and rivals run only at the two ends of the range that is judged, and are judged by their means. A rival has
+half the seeds. It is put only to the rules that its page lists, at the same K as EULER, so one that fails may pass in
+longer runs.
 
 On one model regret flattens, so every rate is a worst case over gaps. Trial seeds search a coarse grid of gaps and then
 one four times as fine, and the worst gap is measured again on fresh seeds. The quantile is taken at that same gap.

@@ -58,6 +58,10 @@ class Family:
     def only(self, *values: float) -> "Family":
         return dataclasses.replace(self, values=values, quick=values)
 
+    def halved(self) -> "Family":
+        """With half the seeds, for runs on which no verdict rests."""
+        return dataclasses.replace(self, seeds=self.seeds // 2)
+
     def runs(self, lab: Lab) -> int:
         return lab.seeds(self.seeds, 32)
 

@@ -67,7 +67,7 @@ class Trial:
     Attributes:
         tilt: For a control that is the player with its bonus multiplied by this power of the dial.
         controls: Any others.
-        rivals: Agents whose outcome is reported and not judged. A quick run leaves them out.
+        rivals: Agents whose outcome is reported and not judged, on half the seeds. A quick run leaves them out.
         role: That of the player's own checks.
     """
 
@@ -94,12 +94,13 @@ class Trial:
             own = scaling.with_finer_ends(lab, self.player, self.family, own)
         ends = self.target.ends(self.family.settings(lab))
         tilted = [self.player.tilted(self.family.dial, self.tilt, ends[self.tilt < 0])] if self.tilt else []
-        others = {Role.CONTROL: [*tilted, *self.controls], Role.RIVAL: lab.size(self.rivals, ())}
+        others = (
+            (Role.CONTROL, self.family.only(*ends), [*tilted, *self.controls]),
+            (Role.RIVAL, self.family.only(*ends).halved(), lab.size(self.rivals, ())),
+        )
         return {self.key(): own} | {
-            self.key(each.label): scaling.worst_regret(lab, each, self.family.only(*ends)).assign_attrs(
-                role=role, setting=""
-            )
-            for role, players in others.items()
+            self.key(each.label): scaling.worst_regret(lab, each, family).assign_attrs(role=role, setting="")
+            for role, family, players in others
             for each in players
         }
 

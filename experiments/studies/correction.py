@@ -55,7 +55,7 @@ def breaks(result: xr.Dataset) -> xr.DataArray:
 def searched(lab: Lab, horizon: int) -> xr.Dataset:
     """At the full bonus no run of a search breaks, which leaves it nothing to climb. So it climbs at a smaller one."""
     sizes, agent = {"states": 3, "actions": 2, "horizon": horizon}, cast.UNCORRECTED.agent
-    effort = {"generations": lab.size(24, 2), "population": 32, "search_seeds": lab.size(8, 1)}
+    effort = {"generations": lab.size(16, 2), "population": 32, "search_seeds": lab.size(8, 1)}
     weak = dataclasses.replace(agent, bonus_scale=SEARCH_SCALE)
     mdp = lab.search(
         weak, partial(every_table, **sizes), 24, episodes=SEARCH_EPISODES, leap=None, score=breaks, **effort
@@ -126,7 +126,7 @@ def answer(data: Data) -> str:
         if beyond.size
         else "Its exact floor there is below every delta tried."
     )
-    searches = xr.concat(_searches(data), "seed")
+    searches = xr.concat([runs.reset_coords(drop=True) for runs in _searches(data)], "seed")
     return (
         "On the models that the search found, EULER without its correction broke its bracket in "
         f"{broke(searches, 'whole')} of {searches.sizes['seed']:,} runs. On a model built for it, with a rare prize, "
@@ -160,9 +160,9 @@ EXPERIMENT = Experiment(
     place="Beyond the paper",
     statement="Without its correction, EULER takes a variance of 0 at face value until it has seen a rare outcome. "
     "Only H L / 3 (n - 1) and the reward's bonus are then left to cover what it has not seen.",
-    prediction="A prize with chance p goes unseen for long enough with probability about exp(-L / 3), which falls "
-    "like the cube root of delta, and so passes delta when that is small. With the correction the exponent is over "
-    "5 L / 3.",
+    prediction="A prize with chance p goes unseen for long enough with probability about exp(-c L), where c is a "
+    "little over 1/3. That falls like a root of delta, and so passes delta when that is small. With the correction c "
+    "is over 5/3.",
     limits="The model was built from that argument, and not found by the search. It needs the correction's term in "
     "1 / n; no model here needs its term in upper - lower. At the default delta the breaks are far rarer than the "
     "guarantee allows.",

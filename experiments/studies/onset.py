@@ -17,7 +17,7 @@ from experiments.harness.resampling import resampled
 from experiments.harness.verdicts import Estimate
 
 LENGTHS = tuple(10**power for power in range(6, 15))
-FAMILIES = (horizon_free.FORK, horizon_free.WALK.only(4, 64))
+FAMILIES = (horizon_free.FORK.halved(), horizon_free.WALK.only(4, 64).halved())
 PLAYERS = (cast.EULER, *cast.RIVALS)
 LIMIT = horizon_free.FLAT.growth
 

@@ -58,7 +58,7 @@ def simulate(
             was above each, and `certified_at`, the first episode with `upper - lower` at most that.
         leap: None plans before every episode. A tolerance such as 0.01 plays each plan until some count is expected
             to have grown by that share, which reaches 10^12 episodes in thousands of plans, at a small bias.
-        backend: "jax" runs every agent on every device. "fused" is a faster kernel for count-based agents on a CPU,
+        backend: "jax" runs every agent on every device. "fused" is a faster kernel for most agents on a CPU,
             and "auto" takes that for each agent to which it applies. "cuda" is that kernel on NVIDIA cards.
         workers: How many cores or accelerators to use. By default all. It changes no result.
         progress: Whether to draw a bar on a terminal; or a function to call with a `Progress`.

@@ -9,7 +9,7 @@ from benchmarks import exact, features, large, leaps, limit, peer, rivals, start
 
 _USUAL = (
     *(exact.speed, limit.limit, exact.latency, exact.instances, exact.scaling, exact.memory),
-    *(large.taxi, large.sparse, rivals.agents, leaps.leaping, leaps.bias, sweeps.sweeps),
+    *(large.taxi, large.sparse, rivals.agents, rivals.seeds, leaps.leaping, leaps.bias, sweeps.sweeps),
     *(features.records, features.stages, features.pure, startup.startup),
 )
 PARTS = {part.__name__: part for part in (*_USUAL, peer.rlberry)}

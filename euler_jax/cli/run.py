@@ -48,7 +48,7 @@ def run(
         ),
     ] = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="auto; jax; or for count-based agents fused (CPU) or cuda.")
+        str, typer.Option(metavar="NAME", help="auto; jax; or the kernel: fused (CPU) or cuda (NVIDIA GPU).")
     ] = "auto",
     workers: flags.Workers = None,
     out: flags.Out = None,

@@ -37,9 +37,7 @@ def worst(
     population: Annotated[int, typer.Option(metavar="N", help="Models in a batch.")] = 64,
     search_seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each of those models.")] = 1,
     seeds: Annotated[str, typer.Option(metavar="N", help="Fresh runs that measure the model found.")] = "256",
-    backend: Annotated[
-        str, typer.Option(metavar="NAME", help="jax; fused, for count-based agents on a CPU; or auto.")
-    ] = "auto",
+    backend: Annotated[str, typer.Option(metavar="NAME", help="auto; jax; or fused, the kernel for a CPU.")] = "auto",
     workers: flags.Workers = None,
     out: flags.Out = None,
     overwrite: flags.Overwrite = False,

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import euler_jax as ej
 
@@ -57,6 +59,13 @@ def rate(run: Callable[[int], object], duration: float, runs: int = RUNS) -> flo
     """Episodes a second over all runs: the best of three timings of about that duration."""
     episodes = episodes_for(run, duration)
     return runs * episodes / seconds(run, episodes, repeats=3)
+
+
+def ratios(runs: Sequence[Callable[[int], object]], duration: float) -> list[str]:
+    """Each one's time against the first's, for the same episodes. They take turns, and each has its best of five."""
+    episodes = episodes_for(runs[0], duration)
+    base, *others = np.min([[seconds(run, episodes) for run in runs] for _ in range(5)], axis=0)
+    return [f"{each / base:.2f}" for each in others]
 
 
 def alone(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:

@@ -65,6 +65,7 @@ def snapshot_once(given, folder):
         (greedy(), "fused", None, "all"),
         (greedy(), "fused", 0.2, ()),
         (Hoarder(), "jax", None, ()),
+        (ej.agents.RandQL(copies=2), "fused", None, ()),
     ],
 )
 def test_a_shard_that_is_saved_and_restored_after_every_call_ends_the_same(agent, backend, leap, record):

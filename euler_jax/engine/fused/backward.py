@@ -86,8 +86,8 @@ class Planner:
             self._watch(now["floor"], now["cap"])
             if self._formulas.graph.uses("noise"):
                 self._draw_noise(episode, step)
-            for self._at_zero in self._forms(lowers.value):
-                lowers.value = 0
+            for at_zero in self._forms(lowers.value):
+                self._at_zero, lowers.value = at_zero, 0
                 for state in code.across(self._states):
                     row = self._state(now, episode, (step, state), steps_left, summary, moving)
                     self._rows.store(step, state, row)

@@ -1,6 +1,5 @@
 """General agents in the kernel, against the JAX backend. Each is a planner of its own there."""
 
-import numpy as np
 import pytest
 import scipy.stats
 import xarray as xr

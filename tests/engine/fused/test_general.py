@@ -49,7 +49,7 @@ def test_psrl_draws_other_numbers_from_the_same_distribution(mdp):
     """The test has the power to tell a prior of three times the weight."""
 
     def regrets(agent, backend):
-        return ej.simulate(agent, mdp, 60, 2048, checkpoints=[3, 60], backend=backend)["regret"].squeeze()
+        return ej.simulate(agent, mdp, 30, 8192, checkpoints=[3, 30], backend=backend)["regret"].squeeze()
 
     def chance(agent):
         return scipy.stats.ttest_ind(regrets(agent, "fused"), on_jax).pvalue.min()

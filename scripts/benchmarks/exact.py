@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 import euler_jax as ej
 from benchmarks import yardstick
 from benchmarks.measure import (
@@ -14,20 +16,28 @@ from benchmarks.measure import (
     first_result,
     header,
     rate,
+    rates,
     river_swim,
     row,
     seconds,
 )
 
+_SMALL_BONUS = 0.001
+_OURS = "fused", "fused with a small bonus", "JAX"
+
 
 def speed(duration: float) -> None:
-    """Episodes a second on the four cases, beside C."""
-    header("episodes a second", "fused", "JAX", "vector C", "scalar C", "fused / vector C", "JAX / vector C")
+    """Episodes a second on the four cases, beside C. With a small bonus the lower bounds rise, and cost more."""
+    bold = partial(ej.simulate, ej.agents.Euler(bonus_scale=_SMALL_BONUS), seeds=RUNS, progress=False)
+    lanes, table = yardstick.vector_lanes(), []
+    header("episodes a second", "fused", "JAX", "vector C", "scalar C", *(f"{each} / vector C" for each in _OURS))
     for name, build in CASES.items():
         mdp = build()
-        ours = [rate(partial(euler, mdp, backend=backend), duration) for backend in BACKENDS]
-        vector, scalar = (rate(yardstick.build(mdp, lanes, RUNS), duration) for lanes in (yardstick.vector_lanes(), 1))
-        row(name, *(f"{each:,.0f}" for each in (*ours, vector, scalar)), *(f"{each / vector:.2f}" for each in ours))
+        ours = partial(euler, mdp, backend="fused"), partial(bold, mdp), partial(euler, mdp, backend="jax")
+        *found, vector, scalar = rates([*ours, *(yardstick.build(mdp, each, RUNS) for each in (lanes, 1))], duration)
+        table.append(np.divide(found, vector))
+        row(name, *(f"{each:,.0f}" for each in (*found[::2], vector, scalar)), *(f"{each:.2f}" for each in table[-1]))
+    row("geometric mean", *[""] * 4, *(f"{each:.2f}" for each in np.exp(np.log(table).mean(axis=0))))
 
 
 def latency(duration: float) -> None:

@@ -55,10 +55,15 @@ def episodes_for(run: Callable[[int], object], duration: float) -> int:
     return max(4, round(episodes * duration / taken))
 
 
+def rates(each: Sequence[Callable[[int], object]], duration: float, runs: int = RUNS) -> list[float]:
+    """Episodes a second over all runs: the best of three timings of about that duration, taken in turns."""
+    lengths = [episodes_for(run, duration) for run in each]
+    best = np.min([list(map(seconds, each, lengths)) for _ in range(3)], axis=0)
+    return list(runs * np.array(lengths) / best)
+
+
 def rate(run: Callable[[int], object], duration: float, runs: int = RUNS) -> float:
-    """Episodes a second over all runs: the best of three timings of about that duration."""
-    episodes = episodes_for(run, duration)
-    return runs * episodes / seconds(run, episodes, repeats=3)
+    return rates([run], duration, runs)[0]
 
 
 def ratios(runs: Sequence[Callable[[int], object]], duration: float) -> list[str]:

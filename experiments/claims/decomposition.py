@@ -137,8 +137,8 @@ EXPERIMENT = Experiment(
     prediction="The sum is at least the regret in every episode, which fails without a bonus. The first three terms "
     "fall at least like 1 / sqrt(k), and the last like 1 / k.",
     limits="The optimism term is taken as what is left of the upper value, since the clip acts on the whole. So the "
-    "sum is an identity, and that it bounds the regret only repeats optimism. Episodes are sampled, so sums over all of "
-    "them are estimates. The lemmas hide constants and logarithms, so a ratio above 1 breaks nothing.",
+    "sum is an identity, and that it bounds the regret only repeats optimism. Episodes are sampled, so sums over all "
+    "of them are estimates. The lemmas hide constants and logarithms, so a ratio above 1 breaks nothing.",
     run=run,
     judge=judge,
     draw=draw,

@@ -57,7 +57,9 @@ def publish(
         for source, target in zip(entry["figures"], figures, strict=False):
             with Image.open(out / source) as image, files.atomic(docs / target, overwrite=True) as scratch:
                 image.convert("RGB").quantize(_COLOURS, Image.Quantize.MAXCOVERAGE).save(scratch, optimize=True)
-        folder.write_text(docs / "paper" / f"{entry['name']}.md", report.entry_page(entry, figures, "paper.md#verdicts"))
+        folder.write_text(
+            docs / "paper" / f"{entry['name']}.md", report.entry_page(entry, figures, "paper.md#verdicts")
+        )
     verdicts = [_HEAD, report.provenance(settings), *report.findings(entries, "paper")]
     folder.write_text(docs / "paper.md", report.page([*verdicts, _READING, _RUNNING]))
     folder.write_text(docs / "paper" / "method.md", report.page(method.BLOCKS))

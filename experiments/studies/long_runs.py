@@ -14,7 +14,7 @@ AGENTS = {name: agent for name in ej.agents.names() if (agent := ej.agents.make(
 
 
 def run(lab: Lab) -> Data:
-    seeds, options = lab.seeds(32, 8), {"checkpoints": [10**power for power in range(1, 11)], "leap": lab.leap}
+    seeds, options = lab.seeds(16, 8), {"checkpoints": [10**power for power in range(1, 11)], "leap": lab.leap}
     setting = f"10^10 episodes and {seeds} seeds; leaping at {lab.leap:g}."
     return {
         title: lab.simulate(AGENTS, [mdp], EPISODES, range(seeds), **options)

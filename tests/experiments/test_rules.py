@@ -17,7 +17,7 @@ EXPERIMENTS = {experiment.name: experiment for experiment in (*CLAIMS, *STUDIES)
 
 
 def wild(agent, mdp, episodes):
-    """Too steep in every size, in 1 / delta and in an interval's width, and falling with the variance and the return."""
+    """Too steep in every size, in 1 / delta and in an interval's width; and falling with variance and return."""
     if agent == contextual_bandit.KNOWS.agent:
         return 1.0
     slack, hard = getattr(getattr(agent, "interval", None), "slack", 1), ej.hardness(mdp)

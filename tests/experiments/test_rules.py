@@ -1,6 +1,7 @@
 """Every rule of every claim is shown data that it must reject."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,13 +26,13 @@ def wild(agent, mdp, episodes):
     return episodes * sizes / getattr(agent, "delta", 1) / (1e-9 + hard.q_star * hard.max_return) ** 0.5
 
 
-def theorem(agent, mdp, episodes):
+def theorem(agent, mdp, episodes, terms_used=("variance", "return")):
     """EULER follows Theorem 1 with its logarithm and its bonus scale, and other agents do not."""
     if not isinstance(agent, ej.agents.Euler):
         return episodes ** (2 / 3)
     terms = ej.hardness(mdp).terms(episodes)
     log = math.log(28 * mdp.states * mdp.actions * mdp.horizon * episodes / agent.delta)
-    leading = min(terms["variance"], terms["return"]) * log**0.5
+    leading = min(terms[name] for name in terms_used) * log**0.5
     return agent.bonus_scale * (terms["deterministic"] * log if "deterministic" in terms else leading)
 
 
@@ -81,7 +82,9 @@ def test_regret_that_ignores_the_bound_contradicts_it(name, monkeypatch):
 
 @pytest.mark.parametrize("name", SCALING)
 def test_regret_that_follows_the_bound_passes_and_each_near_miss_fails(name):
-    assert finding(checks_of(name, imagined(theorem, worst=-2))) == ("supported", None)
+    """Corollary 1.2 follows from equation 3 alone."""
+    law = partial(theorem, terms_used=["variance"]) if name == "successor_range" else theorem
+    assert finding(checks_of(name, imagined(law, worst=-2))) == ("supported", None)
 
 
 ROOT = trials.Trial(square_root.FORK, trials.Rate(0.5, 0.03), tilt=0.06, rivals=[cast.ORLC])

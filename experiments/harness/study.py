@@ -8,7 +8,7 @@ that nothing has used. To change any of those is to begin another: raise `NUMBER
 NUMBER = 2
 PILOT_SEEDS = 10**7
 FIRST_SEED = 10**7
-RULES_COMMIT: str | None = None  # filled in by the commit after it, since none can hold its own hash
+RULES_COMMIT: str | None = "fef4338"  # filled in by the commit after it, since none can hold its own hash
 
 EARLIER = """**Study 1** (commit 020f68d) was exploratory: its rules were one-sided, and its ranges were changed after
 results were seen, on the seeds that it reported. It called 13 of the 16 claims supported, `deterministic` contradicted

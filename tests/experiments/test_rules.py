@@ -135,10 +135,9 @@ def test_the_reason_is_named_if_the_control_does_as_well_or_the_grid_falls_short
 
 def test_sample_complexity_is_contradicted_by_a_slower_rate_that_grows_with_every_size():
     def slow(agent, mdp, episodes):
-        return 3e-3 * mdp.horizon**0.15 * (mdp.states * mdp.actions) ** 0.05 * episodes**0.75 / 1.5
+        return 0.13 * mdp.horizon**0.15 * (mdp.states * mdp.actions) ** 0.05 * episodes**0.6
 
-    checks = checks_of("sample_complexity", imagined(lambda *run: slow(*run) * 0.7))
-    assert_every_rule_breaks(checks)
+    assert_every_rule_breaks(checks_of("sample_complexity", imagined(slow)))
 
 
 def _with_every_run_broken(data):

@@ -11,7 +11,7 @@ import scipy  # which imports its slow `stats` on first use
 import xarray as xr
 
 from euler_jax import checks
-from euler_jax.agents import Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
+from euler_jax.agents import PSRL, Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.devices import pinned_settings
@@ -70,7 +70,11 @@ def _episode(path: tuple[np.ndarray, ...], rewards: np.ndarray) -> Episode:
 
 
 def _run(agent: Agent, mdp: MDP, seeds: Any) -> xr.Dataset:
-    result = simulate(agent, mdp, _EPISODES, seeds, checkpoints=range(1, _EPISODES + 1), record="all", progress=False)
+    backend = (
+        "jax" if isinstance(agent, PSRL) else "auto"
+    )  # the replay is on JAX, and the kernel's PSRL draws otherwise
+    every = range(1, _EPISODES + 1)
+    result = simulate(agent, mdp, _EPISODES, seeds, checkpoints=every, record="all", backend=backend, progress=False)
     return result.isel(agent=0, instance=0).sel(seed=_SEED)
 
 

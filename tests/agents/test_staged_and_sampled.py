@@ -14,17 +14,18 @@ from euler_jax.engine import noise
 from tests import oracle
 from tests.agents import staged_and_sampled as oracles
 from tests.agents import test_real_models as real
-from tests.agents.test_formulas import K
 from tests.cli.test_run import command  # noqa: F401
 from tests.models import H, one_run, stochastic
 
+K = 20_000
 CASES = {
     "EQO": {"bonus_scale": 0.05, "delta": 0.2},
     "UCBAdvantage": {"bonus_scale": 0.2, "delta": 0.9, "reference_visits": 40},
     "OPSRL": {"samples": 3, "prior_visits": 0.6},
     "RandQL": {"copies": 3, "inflation": 1.5, "prior_visits": 0.7},
 }
-EPISODES = {"EQO": 200, "UCBAdvantage": 1500, "OPSRL": 200, "RandQL": 200}  # only long stages favour the advantage
+EPISODES = {"EQO": 200, "UCBAdvantage": 500, "OPSRL": 200, "RandQL": 200}
+LONG = 8000  # only long stages favour the advantage
 P, R = stochastic(1)[0], np.random.default_rng(2).random((3, 2, 3))
 MODEL = ej.MDP.from_arrays(P, R, H)
 GAMMAS = jax.jit(draws.gammas)
@@ -72,7 +73,7 @@ def shares(logs):
 
 def assert_same_plan(agent, policy, upper, reference):
     Q, expected, _ = reference.plan()
-    assert (np.take_along_axis(Q, policy[..., None], -1)[..., 0] > Q.max(axis=-1) - 1e-5).all()
+    assert (np.take_along_axis(Q, policy[..., None], -1)[..., 0] >= Q.max(axis=-1) - 1e-5).all()
     if getattr(agent, "has_upper", False):
         assert abs(upper[:H] - expected[:H]).max() < 1e-5
     else:
@@ -80,11 +81,12 @@ def assert_same_plan(agent, policy, upper, reference):
 
 
 def assert_nothing_was_idle(reference):
-    """The clips were left, and each of UCB-Advantage's three targets was at some time the least."""
+    """The clips were left, and each of UCB-Advantage's targets was at some time the least: the third, in a long run."""
     values = reference.plan()[1]
     assert values is None or values[0].min() < H - 0.2
     if isinstance(reference, oracles.UCBAdvantage):
-        assert min(reference.winners) >= 3 and (reference.W[1:H, : reference.S] < H).sum() >= 4
+        assert min(reference.winners[: 2 + (reference.k >= LONG)]) >= 3
+        assert (reference.W[1:H, : reference.S] < H).sum() >= 4
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -94,7 +96,7 @@ def test_a_learner_plans_as_the_oracle_does(name):
     reference = getattr(oracles, name)(3, 2, H, K, draws=SameDraws([0, 0], 5), **CASES[name])
     for _ in range(50):
         assert_same_plan(agent, learner.plan().policy, learner.plan().upper, reference)
-        policies = rng.integers(2, size=(EPISODES[name] // 50, H, 3))
+        policies = rng.integers(2, size=((LONG if name == "UCBAdvantage" else EPISODES[name]) // 50, H, 3))
         episodes = [oracle.play(P, R, policy, 0, rng) for policy in policies]
         learner.observe(*zip(*episodes, strict=True))
         for episode in episodes:
@@ -104,15 +106,17 @@ def test_a_learner_plans_as_the_oracle_does(name):
         assert_allclose(learner._knowledge._memory.q, reference.Q, atol=1e-5)
 
 
-def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, **model):
+def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, episodes=None, **model):
     """The oracle is shown the run's own episodes, which are played again from the environment's draws.
 
     P and R are [H, S, A, S], in the units that the agent sees.
     """
-    options, every, same = CASES[name], range(1, EPISODES[name] + 1), SameDraws(noise.instance_key(mdp))
+    options, every, same = CASES[name], range(1, (episodes or EPISODES[name]) + 1), SameDraws(noise.instance_key(mdp))
     agent = (ShownRandQL if (name, backend) == ("RandQL", "fused") else getattr(agents, name))(**options)
     record = ["policy", "upper_values", "visits"]
-    run = one_run(ej.simulate(agent, mdp, K, 1, checkpoints=every, record=record, backend=backend))
+    run = one_run(
+        ej.simulate(agent, mdp, every[-1], 1, planned_episodes=K, checkpoints=every, record=record, backend=backend)
+    )
     (_, S, A, _), (low, high) = P.shape, mdp.reward_range
     reference, visits = getattr(oracles, name)(S, A, H, K, draws=same, **options, **model), np.zeros((S, A))
     uppers = (run["upper_values"].values - low * np.arange(H, 0, -1)[:, None]) / (high - low)
@@ -135,7 +139,10 @@ def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, **model):
 @pytest.mark.parametrize("backend", ["jax", "fused"])
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
-    assert_run_is_the_oracles(backend, name, MODEL, np.tile(P, (H, 1, 1, 1)), np.tile(R, (H, 1, 1, 1)))
+    episodes = LONG if (name, backend) == ("UCBAdvantage", "fused") else None
+    assert_run_is_the_oracles(
+        backend, name, MODEL, *(np.tile(each, (H, 1, 1, 1)) for each in (P, R)), episodes=episodes
+    )
 
 
 @pytest.mark.parametrize("name", ["UCBAdvantage", "OPSRL", "RandQL"])

@@ -75,17 +75,21 @@ def value_ranges(lab: Lab) -> xr.Dataset:
     )
 
 
+def beside(theirs: xr.Dataset, sweep: xr.Dataset) -> xr.Dataset:
+    """The sweep, with their regret at its settings and on its seeds as its bound."""
+    return sweep.assign(bound=theirs["regret"].sel(x=sweep["x"]).isel(seed=slice(sweep.sizes["seed"])))
+
+
 def run(lab: Lab) -> Data:
     """Each agent has its own worst gap."""
     data = {}
     for trial in TRIALS:
         theirs = scaling.worst_regret(lab, KNOWS, trial.family).assign_attrs(setting="")
-        data |= {key: sweep.assign(bound=theirs["regret"].sel(x=sweep["x"])) for key, sweep in trial.run(lab).items()}
+        data |= {key: beside(theirs, sweep) for key, sweep in trial.run(lab).items()}
         data[f"{KNOWS.label}, {trial.family.dial}"] = theirs
     first = TRIALS[0].family.only(TRIALS[0].family.values[0])
     told = scaling.worst_regret(lab, cast.UNIT_RANGE, first).assign_attrs(setting="")
-    told["bound"] = data[f"{KNOWS.label}, {first.dial}"]["regret"].sel(x=told["x"])
-    return data | {"range bonus": told, "ranges": value_ranges(lab)}
+    return data | {"range bonus": beside(data[f"{KNOWS.label}, {first.dial}"], told), "ranges": value_ranges(lab)}
 
 
 def judge(data: Data) -> list[Check]:

@@ -40,8 +40,8 @@ def imagined(law, worst=1, noise=lambda episodes, seeds: 1 + 1e-3 * (seeds % 3),
     """A lab in which regret follows a law at the narrowest gap offered, and is worst at one place in any list."""
 
     class Imagined(Lab):
-        def seeds(self, full=None, quick=None):
-            return 4
+        def seeds(self, full=64, quick=None):
+            return self.size(max(4, full // 16), 4)
 
         def final_regret(self, agent, mdps, episodes, seeds, leap):
             if seeds[0] > 0:
@@ -123,6 +123,17 @@ def test_a_full_run_has_rivals_slopes_between_neighbours_and_finer_ends():
     assert (rival.agent, rival.outcome) == ("ORLC", "breaks")
     (table,) = trials.tabulate([ROOT], data).values()
     assert table.values[0, -2:].tolist() == ["0.50; 0.50; 0.50; 0.50", "0.968; 0.968"]
+
+
+def test_a_rival_on_half_the_seeds_is_set_beside_the_bandit_agent_on_the_same_ones(monkeypatch):
+    def law(agent, mdp, episodes):
+        return 1.0 if agent == contextual_bandit.KNOWS.agent else 3.0
+
+    monkeypatch.setattr(contextual_bandit, "TRIALS", contextual_bandit.TRIALS[:1])
+    monkeypatch.setattr(contextual_bandit, "value_ranges", lambda lab: None)
+    data = contextual_bandit.run(imagined(law, noise=lambda episodes, seeds: 1 + seeds, quick=False))
+    rival = data[contextual_bandit.TRIALS[0].key(cast.ORLC.label)]
+    assert rival.sizes["seed"] == 4 and trials.ratio(rival) == pytest.approx(3)
 
 
 def test_the_reason_is_named_if_the_control_does_as_well_or_the_grid_falls_short():

@@ -137,7 +137,7 @@ EXPERIMENT = Experiment(
     margins="The limit is delta itself.",
     control=f"EULER with {CONTROL:g} times its bonus, on the short fork.",
     limits="The models are small, so that the bounds leave their clips within the run. They do not need the "
-    "correction; the study `correction` has one that does. Intervals are Clopper-Pearson.",
+    "correction; the study of the correction has one that does. Intervals are Clopper-Pearson.",
     run=run,
     judge=judge,
     draw=draw,

@@ -56,7 +56,7 @@ EXPERIMENT = Experiment(
     "with many.",
     margins="It may grow 1.25 times over this factor 16 in H. A factor ln H would triple it, and sqrt(H) quadruple it.",
     control="EULER with its bonus multiplied by H^0.15, on both families at both lengths.",
-    limits="It says nothing for short runs: the study `onset` finds how long they must be. Study 1's walk of H steps "
+    limits="It says nothing for short runs: the study of onset finds how long they must be. Study 1's walk of H steps "
     "broke this rule in the pilots, and was then made context. The end of the episode often cuts it short, and its "
     "ratio to the bound rose from below to that of the fork. The walk of H / 4 steps nearly always ends.",
     run=partial(trials.run, (*TRIALS, BESIDE)),

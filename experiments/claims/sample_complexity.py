@@ -101,7 +101,7 @@ EXPERIMENT = Experiment(
     prediction="For eps / sqrt(L) from 2e-06 to 2e-07, slopes of 2 in 1 / eps, 0 in H, and 1 in S and in A.",
     margins="Twice those on regret, since the episodes needed go like its square: 0.1 in 1 / eps, and 0.2 in a size.",
     control="EULER with its bonus multiplied by K^0.05, which has slope 2.22 in 1 / eps.",
-    limits="It inverts regret curves on the families of `horizon_free` and `worst_case`, some of them the same runs, "
+    limits="It inverts regret curves on the families of horizon_free and worst_case, some of them the same runs, "
     "so it is no new evidence. The episodes needed are interpolated, on logarithmic axes, between runs planned for the "
     "lengths given. This is an average over episodes, and no PAC guarantee.",
     run=run,

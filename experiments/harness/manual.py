@@ -28,7 +28,11 @@ _READING = """## What a pass means
 - **A rule that "no correction" passes says nothing of EULER's correction.** It credits the variance in the bonus.
 - **A rival is judged at EULER's K,** and only by the rules that the page lists. One that fails may pass in longer runs.
 - **With one best choice, the roots in S and A are not seen directly.** They are inferred from
-  [an ideal index](paper/worst_case.md).
+  [an ideal index](paper/worst_case.md). There regret is still climbing towards the paper's bound, and "not exceeded"
+  refers to the ratio to that index.
+- **Two passes are narrow,** as they were in the pilots. On [the chain](paper/chain.md) the slope in N is within its
+  margin, but clearly above 0.5. On [deterministic models](paper/deterministic.md) the ratio is still rising in S.
+  Other seeds, or `--quick`, may give either another verdict.
 """
 _RUNNING = """## Running it
 
@@ -40,7 +44,8 @@ python scripts/reproduce_paper.py --first-seed 20000000 --out results/again  # a
 python scripts/reproduce_paper.py --seed-factor 32 --out results/many        # 32 times the seeds
 ```
 
-It runs in a clone, with the package installed. TIMES
+It runs in a clone, with the package installed. On two cores of an Intel Xeon (Emerald Rapids), with no kernel compiled
+before, everything takes about 18 minutes.
 [EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
 and the ties are [measured here](paper/departures.md).
 [The method](paper/method.md#the-output-folder) describes the output folder.

@@ -122,7 +122,7 @@ def answer(data: Data) -> str:
     prize, floor = data["prize"], data["floors"]["floor"].sel(agent=cast.UNCORRECTED.label)
     beyond = floor["delta"].values[floor > floor["delta"]]
     promise = (
-        f"Its exact probability there is above delta at delta = {beyond.max():g}, so the guarantee fails without it."
+        f"At delta = {beyond.max():g} the exact probability without it exceeds delta, so the guarantee needs it."
         if beyond.size
         else "Its exact floor there is below every delta tried."
     )
@@ -149,8 +149,8 @@ def draw(data: Data) -> list[Figure]:
     ax.errorbar(DELTAS[0], mean, [[mean - low], [high - mean]], fmt="ko", markersize=3, label="no correction: measured")
     ax.plot(DELTAS, DELTAS, label=r"the promise, $\delta$", **figures.GUIDE)
     figures.label(ax, "a rare prize", r"$\delta$", "probability that the bracket breaks")
-    ax.set_ylim(1e-30, 1)
-    figures.legend(ax, loc="lower right")
+    ax.set_ylim(1e-42, 1)
+    figures.legend(ax, loc="lower left")
     return [figure]
 
 

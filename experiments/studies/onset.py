@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from experiments.claims import horizon_free
 from experiments.harness import cast, figures, scaling, wording
@@ -113,7 +114,7 @@ def draw(data: Data) -> list[Figure]:
         figures.label(
             ax, f"{name}: an episode pays at most 1", figures.DIALS["K"], "" if ax is not axes[0] else quantity
         )
-    axes[0].set_yticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    axes[0].yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
     figures.legend(axes[0], loc="upper right")
     return [figure]
 
@@ -123,7 +124,7 @@ EXPERIMENT = Experiment(
     title="When each agent becomes horizon-free",
     place="Beyond the paper",
     statement="Every bound has a lower-order term that grows with H, so an agent is horizon-free only from some K on.",
-    prediction="None.",
+    prediction="None. The bounds hide the constants that decide it.",
     limits="Regret is divided by EULER's sqrt(L) for every agent. The K is interpolated between powers of ten, and "
     "depends on the limit chosen. Leaping cannot pass 10^14 episodes at H = 64. On the single goal both rivals pay a "
     "bonus for the reward's range at each of the walk's steps, which is a leading term that grows like sqrt(H). For "

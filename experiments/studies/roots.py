@@ -113,7 +113,7 @@ EXPERIMENT = Experiment(
     name="roots",
     title="A search for worse models in S and A",
     place="Beyond the paper",
-    statement="The worst case in S and A is measured on models with one best choice. Here `worst_mdp` sets the best "
+    statement="The worst case in S and A is measured on models with one best choice. Here worst_mdp sets the best "
     "choice's chance and the gaps of all the others, on the same trees and forks, in 16 generations of 32 models.",
     prediction="If those models are the worst of their form, the search matches their regret and does not pass it.",
     limits="What a search finds is a floor. Its gaps follow a profile with four knots, and it does not change the "

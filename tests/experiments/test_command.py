@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +12,10 @@ from PIL import Image
 
 import euler_jax as ej
 from experiments.claims import CLAIMS
-from experiments.harness import cast, figures, lab
+from experiments.harness import cast, figures, lab, study
 from experiments.harness.command import main
 from experiments.harness.experiment import Experiment
-from experiments.harness.verdicts import Check, Estimate, Rule
+from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 from experiments.studies import STUDIES
 from tests.models import small
 
@@ -63,21 +65,98 @@ def simulations(monkeypatch):
     return calls
 
 
+def mean_regret(first_seed):
+    return (
+        ej.simulate(cast.EULER.agent, small(), 20, range(first_seed, first_seed + 4))["regret"].isel(episode=-1).mean()
+    )
+
+
 def test_the_same_command_writes_the_same_bytes(tmp_path):
     for out in "ab":
         assert main([TOY], [], ["--out", str(tmp_path / out)]) == 0
-    for name in ("report.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
+    for name in ("report.md", "pages/toy.md", "claims.json", "figures/toy.png", "figures/toy.pdf"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
     held = json.loads((tmp_path / "a/claims.json").read_text())
-    mean = ej.simulate(cast.EULER.agent, small(), 20, 4)["regret"].isel(episode=-1).mean()
+    mean = mean_regret(study.FIRST_SEED)
     assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
+
+
+def test_the_report_is_a_page_of_verdicts_whose_links_all_lead_to_files(command, tmp_path):
+    out, claims = tmp_path / "out", [TOY, variant("other")]
+    assert command(claims=claims) == command("toy", "--overwrite", claims=claims) == 0
+    links = {
+        (page.parent / target).resolve().relative_to(out.resolve()).as_posix()
+        for page in out.rglob("*.md")
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text())
+    }
+    assert links == {"report.md", "pages/toy.md", "pages/method.md", "figures/toy.png"}
+    assert all((out / link).exists() for link in links) and "Setting:" not in (out / "report.md").read_text()
+
+
+def test_the_first_seed_moves_every_run_and_the_report_says_whether_pilots_used_it(command, tmp_path):
+    assert command("--first-seed", 7) == 0
+    held = json.loads((tmp_path / "out/claims.json").read_text())
+    assert held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean_regret(7)) != mean_regret(0)
+    assert "seeds from 7, which its pilots used too" in " ".join((tmp_path / "out/report.md").read_text().split())
+
+
+def test_kinds_are_counted_apart_and_each_control_is_reported(command, tmp_path):
+    def claim(name, kind, control, **more):
+        checks = [
+            Check("x", Estimate.exact(0), Rule(most=1)),
+            Check("y", Estimate.exact(control), Rule(most=1), Role.CONTROL),
+        ]
+        return variant(
+            name,
+            kind=kind,
+            control="A near miss.",
+            run=lambda lab: {},
+            judge=lambda data: checks,
+            draw=lambda data: [],
+            **more,
+        )
+
+    claims = [
+        claim("a", Kind.RATE, 2),
+        claim("b", Kind.RATE, 0),
+        claim("c", Kind.RATE, 2, corollary_of="a"),
+        claim("d", Kind.BOUND, 2),
+    ]
+    assert command(claims=claims) == 0
+    first, second, *_ = json.loads((tmp_path / "out/claims.json").read_text())["claims"]
+    assert (first["kind"], first["control"]) == ("rate", {"what": "A near miss.", "outcome": "breaks"})
+    assert (second["control"]["outcome"], second["reason"]) == ("holds", "control did not fail")
+    report = (tmp_path / "out/report.md").read_text()
+    assert "| Rates | 2 | 1 | 0 | 1 |\n| Upper bounds | 1 | 1 | 0 | 0 |\n| Probabilities | 0 | 0 | 0 | 0 |" in report
+    with pytest.raises(ValueError, match="names its control"):
+        variant("e", kind=Kind.BOUND)
+
+
+def test_the_verdicts_say_how_many_rules_each_rival_passes(command, tmp_path):
+    met = {"always": (0, 0), "once": (0, 2), "never": (2, 2)}
+    checks = [Check("x", Estimate.exact(x), Rule(most=1), Role.RIVAL, name) for name in met for x in met[name]]
+    assert command(claims=[variant("a", run=lambda lab: {}, judge=lambda data: checks, draw=lambda data: [])]) == 0
+    assert "| measured | always, once (1 of 2) |" in (tmp_path / "out/report.md").read_text()
+
+
+def test_a_half_done_report_of_the_first_release_is_carried_on_and_a_copy_kept(tmp_path):
+    """The file is what commit 020f68d wrote for `--quick square_root total_variance`."""
+    stored = Path(shutil.copy(Path(__file__).with_name("claims_v1.json"), tmp_path / "claims.json")).read_text()
+    assert main(CLAIMS, STUDIES, ["total_variance", "--out", str(tmp_path)]) == 2
+    assert main(CLAIMS, STUDIES, ["total_variance", "--quick", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "study-1/claims.json").read_text() == stored
+    before, after = (json.loads(text)["claims"] for text in (stored, (tmp_path / "claims.json").read_text()))
+    assert before[0].items() <= after[0].items() and [entry["study"] for entry in after] == [1, study.NUMBER]
+    assert before[1].keys() <= after[1].keys() and before[1]["checks"][0].keys() <= after[1]["checks"][0].keys()
+    report = (tmp_path / "report.md").read_text()
+    assert "supported, by the rules of study 1" in report and "| Rates | 0 | 0 | 0 | 0 |" in report
 
 
 def test_a_crash_loses_no_other_claim_and_is_named_as_text(command, verdicts, tmp_path, capsys):
     failing = variant("failing", judge=lambda data: [Check("x", Estimate.exact(2), Rule(most=1))])
     assert command(claims=[variant("broken", draw=raising(ValueError("<b>*x*|\n# y"))), failing, TOY]) == 1
     assert verdicts() == {"broken": "crashed", "failing": "contradicted", "toy": "supported"}
-    assert r"**Verdict: crashed.** ValueError: \<b>\*x\*\| # y" in (tmp_path / "out/report.md").read_text()
+    assert r"**Verdict: crashed.** ValueError: \<b>\*x\*\| # y" in (tmp_path / "out/pages/broken.md").read_text()
     assert "error: broken crashed" in capsys.readouterr().err
     assert command(claims=[failing]) == 0
 
@@ -90,13 +169,14 @@ def test_a_stopped_run_resumes_and_a_named_one_adds_to_the_report(command, verdi
     assert "Not run yet: last." in (tmp_path / "out/report.md").read_text()
 
 
-@pytest.mark.parametrize(("other", "seeds"), [(["--quick"], 2), (["--seed-factor", 3], 12)])
+@pytest.mark.parametrize(("other", "seeds"), [(["--quick"], 2), (["--seed-factor", 3], 12), (["--first-seed", 3], 4)])
 def test_other_settings_neither_replace_a_report_unasked_nor_reuse_its_runs(command, tmp_path, capsys, other, seeds):
     command()
     before = (tmp_path / "out/report.md").read_text()
     assert command(*other) == 2 and "holds a report made with" in capsys.readouterr().err
     assert (tmp_path / "out/report.md").read_text() == before
-    assert command(*other, "--overwrite") == 0 and f"Setting: {seeds} seeds" in (tmp_path / "out/report.md").read_text()
+    assert command(*other, "--overwrite") == 0
+    assert f"Setting: {seeds} seeds" in (tmp_path / "out/pages/toy.md").read_text()
 
 
 def test_a_run_is_kept_under_everything_that_it_depends_on(tmp_path, simulations, monkeypatch):
@@ -150,6 +230,7 @@ def test_files_of_another_making_are_left_alone(command, tmp_path, capsys, name,
     [
         (["tyo"], "did you mean 'toy'"),
         (["--seed-factor", 0], "--seed-factor is 0"),
+        (["--first-seed", -1], "--first-seed is -1"),
         (["--workers", 0], "--workers is 0"),
         (["--quick", "--docs", "."], "needs the full run"),
         (["--docs", "no such folder"], "not a folder"),
@@ -166,7 +247,7 @@ def test_the_manual_gets_a_page_a_claim_with_the_featured_figures_and_never_a_cr
     assert not (tmp_path / "paper.md").exists()
     assert command("--docs", tmp_path, claims=[TOY, variant("minor", featured=False)]) == 0
     verdicts, toy = ((tmp_path / name).read_text() for name in ("paper.md", "paper/toy.md"))
-    assert "| [minor](paper/minor.md) | `minor` | toy | supported |" in verdicts and "Setting:" not in verdicts
+    assert "| [minor](paper/minor.md) | `minor` | toy | study | supported |" in verdicts and "Setting:" not in verdicts
     assert toy.startswith("# toy\n") and "**Verdict: supported.**\n\n![toy](../figures/paper_toy.png)" in toy
     assert "![" not in (tmp_path / "paper/minor.md").read_text()
     (figure,) = (tmp_path / "figures").iterdir()
@@ -181,4 +262,4 @@ def test_the_script_and_the_manual_name_every_experiment(tmp_path):
     assert [line.split()[0] for line in listed.splitlines()] == names
     assert {path.stem for path in (ROOT / "experiments/claims").glob("[a-z]*.py")} == set(names[:16])
     assert all(f"| `{name}` |" in (ROOT / "docs/paper.md").read_text() for name in names)
-    assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == set(names)
+    assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == {*names, "method"}

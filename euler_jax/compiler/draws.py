@@ -91,35 +91,43 @@ def gammas(key: Array, row: Array, column: Array, shape: Array) -> Gamma:
 
 
 class Gammas:
-    """The same draws as `gammas`, in a kernel, at `count` places: `place` gives the row and the column of each.
+    """The same draws as `gammas`, in a kernel, at `count` places. `place` gives the row and the column of each.
 
-    What first attempts need is made ahead, in short loops whose rounds a processor can overlap.
+    First attempts are made in short loops without branches, whose rounds a processor can overlap.
     """
 
     def __init__(
-        self, code: Code, key: Sequence[Value], most: int, count: Index, place: Callable[[Value], tuple[Index, Index]]
+        self,
+        code: Code,
+        key: Sequence[Value],
+        most: int,
+        count: Index,
+        place: Callable[[Value], tuple[Index, Index]],
+        shape: Callable[[Value], Value],
     ) -> None:
         self._code, self._key, self._place = code, key, place
-        words, self._first = code.private(UINT, most, 2), code.private(np.float32, most, 2)
+        words, self._found = code.private(UINT, most, 2), code.private(np.float32, most, 2)
         for index in code.loop(count):
             words[index, 0], words[index, 1] = self._words(index, 0)
         for half, source in enumerate(_SOURCES):
             for index in code.loop(count):
-                self._first[index, half] = inline(source, words[index, half])
+                self._found[index, half] = inline(source, words[index, half])
+        for index in code.loop(count):
+            self._found[index, 0], self._found[index, 1] = inline(_attempt, *self[index], shape(index))
+        for index in code.loop(count):
+            self._retry(index, shape)
 
-    def draw(self, index: Index, shape: Value) -> Gamma:
-        code, index = self._code, self._code.index(index)
-        factor, power = map(code.variable, inline(_attempt, self._first[index, 0], self._first[index, 1], shape))
-        number = code.variable(1, UINT, width=1)
-        with code.repeat_while(lambda: factor.value < 0):
+    def __getitem__(self, index: Index) -> Gamma:
+        return Gamma(self._found[index, 0], self._found[index, 1])
+
+    def _retry(self, index: Value, shape: Callable[[Value], Value]) -> None:
+        number = self._code.variable(1, UINT, width=1)
+        with self._code.repeat_while(lambda: self[index].factor < 0):
             numbers = (inline(*each).rounded() for each in zip(_SOURCES, self._words(index, number.value), strict=True))
-            drawn, wanted = inline(_attempt, *numbers, shape), factor.value < 0
-            factor.value, power.value = (
-                where(wanted, drawn.factor, factor.value),
-                where(wanted, drawn.power, power.value),
-            )
+            drawn, before = inline(_attempt, *numbers, shape(index)), self[index]
+            for half in (0, 1):
+                self._found[index, half] = where(before.factor < 0, drawn[half], before[half])
             number.value += 1
-        return Gamma(factor.value, power.value)
 
     def _words(self, index: Value, attempt: Index) -> tuple[Value, Value]:
         row, column = (self._code.index(each).astype(UINT) for each in self._place(index))

@@ -49,6 +49,11 @@ class Scope:
             self._written[index] = self._write(self._graph.nodes[index])
         return self._written[index]
 
+    def arguments(self, name: str) -> list[Callable[..., Value]]:
+        """What the function for an input would get. The graph must have that input only once."""
+        (node,) = (node for node in self._graph.nodes if (node.operation, node.detail) == ("given", name))
+        return [functools.partial(self._argument, index) for index in node.arguments]
+
     def _write(self, node: Node) -> Value:
         if node.operation == "constant":
             return self._code.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)

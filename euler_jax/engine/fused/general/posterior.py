@@ -34,7 +34,7 @@ class _Sampling(General):
         super().__init__(code, formulas, tile, runs)
         models = (self._horizon if formulas.per_step else 1, self._states, self._actions, formulas.copies)
         self._chances, self._reward = code.scratch(self._floats, *models, columns), code.scratch(self._floats, *models)
-        self._shapes, self._powers = code.private(self._floats, columns), code.private(self._floats, columns)
+        self._shapes = code.private(self._floats, columns + 2)  # of a model's successors, and at most two more
 
     @abstractmethod
     def _draw_models(self, scope: Scope, pair: _Pair) -> None: ...
@@ -48,9 +48,13 @@ class _Sampling(General):
         return self._code.index(((pair[0] * self._states + pair[1]) * self._actions + pair[2]) * self._samples + sample)
 
     def _gammas(self, row: Value, count: Index, column: Callable[[Value], Value]) -> draws.Gammas:
-        """Of a model's successors, and at most two more."""
         return draws.Gammas(
-            self._code, self._keys[Use.PLAN], self._shapes.shape[0] + 2, count, lambda i: (row, column(i))
+            self._code,
+            self._keys[Use.PLAN],
+            *self._shapes.shape,
+            count,
+            lambda i: (row, column(i)),
+            self._shapes.__getitem__,
         )
 
     def _dirichlet(self, chances: Buffer, length: Index, gammas: draws.Gammas) -> None:
@@ -58,11 +62,9 @@ class _Sampling(General):
         code = self._code
         least, total = code.variable(math.inf, self._floats), code.variable(0, self._floats)
         for column in code.loop(length):
-            chances[column], self._powers[column] = gammas.draw(column, self._shapes[column])
-            least.value = minimum(least.value, self._powers[column])
+            least.value = minimum(least.value, gammas[column].power)
         for column in code.loop(length):
-            drawn = draws.Gamma(chances[column], self._powers[column])
-            chances[column] = inline(draws.Gamma.times_exp, drawn, least.value)
+            chances[column] = inline(draws.Gamma.times_exp, gammas[column], least.value)
             total.value += chances[column]
         for column in code.loop(length):
             chances[column] /= total.value
@@ -110,10 +112,12 @@ class Posterior(_Sampling):
             shapes[successor] += count.astype(self._floats)
         for column in code.loop(states):
             shapes[column] += scope["prior"]
-        gammas = self._gammas(row, shapes.shape[0] + 1, lambda index: index)
-        self._dirichlet(self._chances.part(*pair, 0), shapes.shape[0], gammas)
+        columns = self._chances.shape[-1]
+        shapes[columns] = scope["precision"]
+        gammas = self._gammas(row, columns + 1, lambda index: index)
+        self._dirichlet(self._chances.part(*pair, 0), columns, gammas)
         word, _ = draws.threefry(self._keys[Use.UPDATE], row.astype(UINT), code.constant(0, UINT))  # a key to spare
-        precision = gammas.draw(shapes.shape[0], scope["precision"]).factor
+        precision = gammas[columns].factor
         self._reward[*pair, 0] = scope.given(normal=inline(elementary.normal_quantile, word), gamma=precision)["reward"]
 
     def _backup(
@@ -139,7 +143,7 @@ class OptimisticPosterior(_Sampling):
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs, tile.tables.successor.shape[-1] + 1)
-        self._columns = code.private(INT, self._shapes.shape[0] + 2)
+        self._columns = code.private(INT, *self._shapes.shape)
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
         code, length = self._code, self.estimates.length(pair[0], pair[1:])
@@ -148,11 +152,12 @@ class OptimisticPosterior(_Sampling):
         self._shapes[0], self._columns[0] = prior, self._states + 1
         for slot in code.loop(length):
             self._columns[slot + 1], self._shapes[slot + 1] = self._merged(pair, slot, length)
-        self._columns[length + 1], self._columns[length + 2] = self._states + 2, self._states + 3
+        for half in (0, 1):
+            self._columns[length + 1 + half], self._shapes[length + 1 + half] = self._states + 2 + half, odds[half]
         for sample in code.loop(self._samples):
             gammas = self._gammas(self._row(pair, sample), length + 3, self._columns.__getitem__)
             self._dirichlet(self._chances.part(*pair, sample), length + 1, gammas)
-            self._reward[*pair, sample] = inline(draws.beta, *(gammas.draw(length + 1 + i, odds[i]) for i in (0, 1)))
+            self._reward[*pair, sample] = inline(draws.beta, gammas[length + 1], gammas[length + 2])
 
     def _merged(self, pair: _Pair, slot: Value, length: Value) -> tuple[Value, Value]:
         """Outcomes with one successor are one to the agent, and the first of them has all their count."""

@@ -131,16 +131,19 @@ class Visits(General):
                 most.value = inline(jnp.maximum, function(known, **inputs("copy", copy)), most.value)
             return most.value
 
-        def beta(column: int) -> Callable[..., Value]:
-            gammas = [
-                draws.Gammas(code, key, copies, copies, lambda copy, i=i: (step * copies + copy, column + i))
-                for i in (0, 1)
-            ]
-            return lambda a, b, copy: inline(draws.beta, gammas[0].draw(copy(), a()), gammas[1].draw(copy(), b()))
+        def gammas(name: str, half: int) -> draws.Gammas:
+            shape, column = scope.arguments(name)[half], 2 * int(name.split()[1]) + half
+            return draws.Gammas(
+                code, key, copies, copies, lambda i: (step * copies + i, column), lambda i: shape(**inputs("copy", i))
+            )
+
+        def beta(first: draws.Gammas, second: draws.Gammas) -> Callable[..., Value]:
+            return lambda a, b, copy: inline(draws.beta, first[copy()], second[copy()])
 
         finished, copies = list[str](), max(self._formulas.copies, 1)
-        betas = {name: beta(2 * int(name.split()[1])) for name in graph.inputs("beta") if graph.uses(name)}
-        scope = scope.given(**betas, reached=reached, highest=highest)
+        scope = scope.given(reached=reached, highest=highest)
+        for name in filter(graph.uses, graph.inputs("beta")):
+            scope = scope.given(**{name: beta(gammas(name, 0), gammas(name, 1))})
         for kind in ("successor", "copy"):
             names = [name for name in new if _kind(name) == kind]
             for index in code.loop(*new[names[0]].shape) if names else ():

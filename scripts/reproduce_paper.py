@@ -10,4 +10,4 @@ from experiments.harness.command import main
 from experiments.studies import STUDIES
 
 if __name__ == "__main__":
-    sys.exit(main(CLAIMS, STUDIES))
+    sys.exit(main(CLAIMS, STUDIES, processes=2))

@@ -42,6 +42,7 @@ class Lab:
     workers: int | None = None
     after_each: Callable[[], object] = lambda: None  # called when a simulation has been run and kept
     first_seed: int = 0
+    progress: bool = True
     _identities: dict[Any, list[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def size(self, full: Size, quick: Size) -> Size:
@@ -91,7 +92,8 @@ class Lab:
 
         def find() -> xr.Dataset:
             ours = {"family": family, "parameters": parameters, "seed": self.first_seed, "workers": self.workers}
-            return xr.Dataset({"vector": ("parameter", ej.worst_mdp(agent, seeds=8, **ours, **options).vector)})
+            found = ej.worst_mdp(agent, seeds=8, progress=self.progress, **ours, **options)
+            return xr.Dataset({"vector": ("parameter", found.vector)})
 
         return family(self._kept(find, {"agent": agent}, probes, ["search", self.first_seed, told])["vector"].values)
 
@@ -107,7 +109,9 @@ class Lab:
         seeds = range(self.first_seed + seeds.start, self.first_seed + seeds.stop, seeds.step)
 
         def run() -> xr.Dataset:
-            return part(ej.simulate(agents, mdps, episodes, seeds, workers=self.workers, **options))
+            return part(
+                ej.simulate(agents, mdps, episodes, seeds, workers=self.workers, progress=self.progress, **options)
+            )
 
         return self._kept(run, agents, mdps, [part.__name__, episodes, repr(seeds), options])
 

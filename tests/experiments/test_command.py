@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import pytest
 import xarray as xr
 from PIL import Image
@@ -79,6 +80,16 @@ def test_the_same_command_writes_the_same_bytes(tmp_path):
     held = json.loads((tmp_path / "a/claims.json").read_text())
     mean = mean_regret(study.FIRST_SEED)
     assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
+
+
+def test_experiments_that_run_side_by_side_write_the_same_report(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    claims = [TOY, variant("broken", judge=raising(ValueError("no"))), variant("other")]
+    for processes in (1, 2):
+        assert main(claims, [], ["--out", str(tmp_path / str(processes))], processes=processes) == 1
+        assert f"{processes} at a time" in capsys.readouterr().err
+    for name in ("claims.json", "figures/other.png"):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
 def test_the_report_is_a_page_of_verdicts_whose_links_all_lead_to_files(command, tmp_path):

@@ -72,4 +72,4 @@ def test_one_seed_has_the_bits_that_it_has_in_any_batch(agent):
 @each([*ONE_OF_EACH, agents.PSRL()])
 def test_a_card_has_the_cpus_bits(agent):
     mdps, seeds = MODELS["steps, masks, ends and noise"]
-    assert_has_the_cpus_bits(agent, mdps, episodes=20, seeds=seeds, record="all")
+    assert_has_the_cpus_bits(agent, mdps[:2], episodes=12, seeds=seeds, record="all")

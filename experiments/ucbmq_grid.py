@@ -68,7 +68,8 @@ def untold(grid: ej.MDP, seeds: int, learner_seeds: int, stops: np.ndarray) -> x
         if agent.options.get("cap") != "horizon":
             return unpaid_in_simulate(agent, grid, seeds, stops)
         runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, stops) for seed in range(learner_seeds))
-        return joblib.Parallel(n_jobs=-1)(runs) + [np.full(len(stops), np.nan)] * (seeds - learner_seeds)
+        unplayed = np.full((seeds - learner_seeds, len(stops)), np.nan)
+        return np.vstack([np.array(joblib.Parallel(n_jobs=-1)(runs)), unplayed])
 
     curves = np.array([regret(agent) for agent in AGENTS.values()], float)
     labels = {"agent": list(AGENTS), "episode": stops, "instance": "open_grid, ending at the goal"}

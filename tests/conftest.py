@@ -1,3 +1,4 @@
+import collections
 import functools
 import gc
 import os
@@ -12,6 +13,27 @@ import euler_jax as ej
 
 matplotlib.use("agg")
 gc.set_threshold(50_000, 20, 20)  # or the collector keeps visiting the many objects that tracing makes
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case of the tests that are marked sampled")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Multiples of the golden ratio spread a sample over the cases, in step with no axis of their grid."""
+    if config.getoption("exhaustive") or config.getoption("keyword") or any("::" in each for each in config.args):
+        return
+    cases = collections.defaultdict(list)
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            cases[item.function, mark.args[0]].append(item)
+    left_out = [
+        each[place]
+        for (_, count), each in cases.items()
+        for place in sorted(range(len(each)), key=lambda place: place * 0.618034 % 1)[count:]
+    ]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import euler_jax as ej
+from euler_jax.plots import styles
 from experiments.harness import cast, figures, symbols, wording
 from experiments.harness.experiment import Data, Experiment
 from experiments.harness.lab import Lab
@@ -45,7 +46,7 @@ def margins(lab: Lab, player: cast.Player, mdp: ej.MDP, episodes: int, seeds: ra
 
 
 def run(lab: Lab) -> Data:
-    episodes, seeds = lab.size(50_000, 5000), range(lab.seeds(256, 80))
+    episodes, seeds = lab.size(50_000, 25_000), range(lab.seeds(256, 80))
     names = lab.size(list(MODELS), list(MODELS)[:2])
     mdps = [MODELS[name] for name in names]
 
@@ -115,7 +116,7 @@ def draw(data: Data) -> list[Figure]:
         ],
         "scale",
     )
-    for name, style in zip(shares["instance"].values, ej.plots.styles.spare_styles(len(MODELS)), strict=False):
+    for name, style in zip(shares["instance"].values, styles.spare_styles(len(MODELS)), strict=False):
         figures.curve(ax, SCALES, shares.sel(instance=name), name, style)
     ax.axhline(symbols.DELTA, label=r"$\delta$", **figures.GUIDE)
     figures.label(

@@ -82,9 +82,8 @@ def run(lab: Lab) -> Data:
 
 def judge(data: Data) -> list[Check]:
     exact, waits = data["variances"], (data["greedy_wait"], data["wait"])
-    greedy, ours = (
-        Estimate.of_resamples(gradient(each["x"].values, resampled(np.log(each["wait"])))) for each in waits
-    )  # type: ignore[arg-type]
+    rises = (gradient(each["x"].values, resampled(xr.ufuncs.log(each["wait"]))) for each in waits)
+    greedy, ours = map(Estimate.of_resamples, rises)
     cut_off = Estimate.exact(sum(int(each["cut_off"]) for each in waits))
     return [
         Check(

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import joblib
@@ -118,7 +119,7 @@ def _reproduce(
     write()  # so that figures never lie there without a claims.json
     print(f"Running {len(names)} of {len(known)} experiments, {at_once} at a time", file=sys.stderr, flush=True)
     warnings.filterwarnings("ignore", "A worker stopped")  # joblib renews one that has grown, and loses nothing
-    pool = joblib.Parallel(at_once, return_as="generator_unordered", batch_size=1)
+    pool: Any = joblib.Parallel(at_once, return_as="generator_unordered", batch_size=1)  # type: ignore[arg-type]
     for number, (entry, seconds) in enumerate(pool(joblib.delayed(_timed)(known[name], lab, out) for name in names), 1):
         entries[entry["name"]] = entry
         write()

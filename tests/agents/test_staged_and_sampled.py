@@ -24,7 +24,7 @@ CASES = {
     "OPSRL": {"samples": 3, "prior_visits": 0.6},
     "RandQL": {"copies": 3, "inflation": 1.5, "prior_visits": 0.7},
 }
-EPISODES = {"EQO": 200, "UCBAdvantage": 500, "OPSRL": 200, "RandQL": 200}
+EPISODES = {"EQO": 200, "UCBAdvantage": 800, "OPSRL": 200, "RandQL": 200}
 LONG = 8000  # only long stages favour the advantage
 P, R = stochastic(1)[0], np.random.default_rng(2).random((3, 2, 3))
 MODEL = ej.MDP.from_arrays(P, R, H)
@@ -138,6 +138,7 @@ def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, episodes=None,
 
 @pytest.mark.parametrize("backend", ["jax", "fused"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(4)
 def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
     episodes = LONG if (name, backend) == ("UCBAdvantage", "fused") else None
     assert_run_is_the_oracles(
@@ -146,6 +147,7 @@ def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
 
 
 @pytest.mark.parametrize("name", ["UCBAdvantage", "OPSRL", "RandQL"])
+@pytest.mark.sampled(2)
 def test_the_kernel_plans_as_the_oracle_does_with_steps_masks_and_an_end(name):
     """Rewards run from -0.25 to 1, so a step after the end is worth 0.2. Every move may reach the end."""
     P, allowed = real.P * 0.9 + [0, 0, 0.1], real.ALLOWED

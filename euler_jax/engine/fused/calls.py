@@ -39,7 +39,7 @@ class Calls:
         form = {"is_random": self.formulas.is_random, "per_step": self.formulas.per_step}
         state = blank_state(batch, self.shape, self.mode, self._wanted, self.reports, **form)
         memory = {name: batch.zeros(dtype, *shape) for name, dtype, shape in self.formulas.memory}
-        return state._replace(runs=state.runs._replace(memory=memory))
+        return state._replace(runs=state.runs._replace(memory=memory or None))
 
     def constants(self, tiles: Tile) -> Tile:
         planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))

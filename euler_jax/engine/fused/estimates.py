@@ -121,7 +121,8 @@ class Estimates:
 
     def each_pair(self, layers: int | None = None) -> Iterator[tuple[Index, Index, Index]]:
         code, (_, states, actions) = self._code, self._pairs
-        steps = code.loop(layers) if (layers := layers or self._pairs[0]) > 1 else [0]
+        count = layers or self._pairs[0]
+        steps = code.loop(count) if count > 1 else [0]
         return (
             (step, state, action) for step in steps for state in code.across(states) for action in code.within(actions)
         )

@@ -29,7 +29,7 @@ class General(Planner, ABC):
         self._told, (horizon, states, _) = tile.tables.told, tile.tables.gaps.shape
         tables = tile.tables._replace(successor=_as_seen(code, tile.tables)) if self._told else tile.tables
         super().__init__(code, formulas, tile._replace(tables=tables), runs, states + bool(self._told))
-        self._memory, self._idle = runs.memory, code.variable(0, self._floats)
+        self._memory, self._idle = runs.memory or {}, code.variable(0, self._floats)
         for state in code.loop(states) if self._told else ():
             self._idle.value = inline(jnp.fmax, self._idle.value, self._told[horizon - 1, state])
         self._path = code.scratch(INT, horizon, 3)  # each step's state, action and slot

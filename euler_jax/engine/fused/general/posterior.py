@@ -48,14 +48,8 @@ class _Sampling(General):
         return self._code.index(((pair[0] * self._states + pair[1]) * self._actions + pair[2]) * self._samples + sample)
 
     def _gammas(self, row: Value, count: Index, column: Callable[[Value], Value]) -> draws.Gammas:
-        return draws.Gammas(
-            self._code,
-            self._keys[Use.PLAN],
-            *self._shapes.shape,
-            count,
-            lambda i: (row, column(i)),
-            self._shapes.__getitem__,
-        )
+        key, shapes = self._keys[Use.PLAN], self._shapes
+        return draws.Gammas(self._code, key, shapes.shape[0], count, lambda i: (row, column(i)), shapes.__getitem__)
 
     def _dirichlet(self, chances: Buffer, length: Index, gammas: draws.Gammas) -> None:
         """Of the first `length` shapes."""

@@ -62,13 +62,13 @@ class Visits(General):
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs)
-        self._updates = _Updates(*(Scope(code, graph).given(**self._options).hoisted() for graph in formulas.updates))
+        self._first, *self._updates = (Scope(code, each).given(**self._options).hoisted() for each in formulas.updates)
         self._values = code.scratch(self._floats, self._horizon, self._states)
         self._wrapped = code.scratch(bool, self._horizon)
 
     def start(self) -> None:
         for place, steps_left in self._each_state():
-            first = self._updates.first.given(steps_left=steps_left).hoisted()
+            first = self._first.given(steps_left=steps_left).hoisted()
             for name, table in self._memory.items():
                 for rest in self._code.grid(*table.shape[2:]):
                     table[*place, *rest] = first[name]
@@ -91,7 +91,7 @@ class Visits(General):
     def learn(self, episode: Value) -> None:
         """All pairs first, since they read what the next step's state kept before this episode."""
         code, key = self._code, self._fresh_key(episode, Use.UPDATE)
-        for_pairs, for_states = (scope.given(episode=episode).hoisted() for scope in self._updates[1:])
+        for_pairs, for_states = (scope.given(episode=episode).hoisted() for scope in self._updates)
         for step in code.across(self._horizon):
             self._update_pair(for_pairs, step, key)
         for step in code.across(self._horizon) if self._tables_of("state") else ():

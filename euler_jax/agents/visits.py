@@ -142,7 +142,7 @@ class VisitAgent(GeneralAgent):
 
     def _values(self, memory: Any, setting: Setting) -> Float[Array, "horizon states"]:
         entries, kept = _split(memory)
-        each = jax.vmap(jax.vmap(lambda *given: self.state_value(*given, alone(setting)), (0, 0, None)))
+        each = jax.vmap(jax.vmap(lambda q, own, left: self.state_value(q, own, left, alone(setting)), (0, 0, None)))
         return each(entries.q.max(axis=-1), kept, steps_left_of(setting))
 
 

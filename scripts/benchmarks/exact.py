@@ -11,6 +11,7 @@ from benchmarks.measure import (
     CASES,
     RUNS,
     alone,
+    bold,
     episodes_for,
     euler,
     first_result,
@@ -22,13 +23,11 @@ from benchmarks.measure import (
     seconds,
 )
 
-_SMALL_BONUS = 0.001
 _OURS = "fused", "fused with a small bonus", "JAX"
 
 
 def speed(duration: float) -> None:
-    """Episodes a second on the four cases, beside C. With a small bonus the lower bounds rise, and cost more."""
-    bold = partial(ej.simulate, ej.agents.Euler(bonus_scale=_SMALL_BONUS), seeds=RUNS, progress=False)
+    """Episodes a second on the four cases, beside C."""
     lanes, table = yardstick.vector_lanes(), []
     header("episodes a second", "fused", "JAX", "vector C", "scalar C", *(f"{each} / vector C" for each in _OURS))
     for name, build in CASES.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 import euler_jax as ej
 from benchmarks import yardstick
-from benchmarks.measure import CASES, euler, header, rate, row, seconds
+from benchmarks.measure import CASES, bold, header, rate, row, seconds
 from euler_jax.compiler.code import Buffer, Code
 from euler_jax.compiler.targets import cpu
 from euler_jax.compiler.values import Value, sqrt
@@ -23,7 +23,7 @@ def limit(duration: float) -> None:
     header("one episode", "multiplies", "square roots", "least time", "measured", "share of the limit")
     for name, build in CASES.items():
         mdp = build()
-        run = partial(euler, mdp, seeds=_RUNS, workers=1, backend="fused")
+        run = partial(bold, mdp, seeds=_RUNS, workers=1, backend="fused")
         counts, measured = _operations(mdp), 1 / rate(run, duration, _RUNS)
         least = max(counts[0] / multiplies, counts[1] / roots)
         times = (f"{each * 1e9:,.0f} ns" for each in (least, measured))

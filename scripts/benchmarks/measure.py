@@ -35,6 +35,11 @@ def euler(mdps: Any, episodes: int, seeds: int = RUNS, **options: Any) -> Any:
     return ej.simulate(ej.agents.Euler(), mdps, episodes, seeds, progress=False, **options)
 
 
+def bold(mdps: Any, episodes: int, seeds: int = RUNS, **options: Any) -> Any:
+    """With a small bonus the lower bounds soon leave 0, so the kernel can skip none of their sums."""
+    return ej.simulate(ej.agents.Euler(bonus_scale=0.001), mdps, episodes, seeds, progress=False, **options)
+
+
 def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> float:
     """The best of some timings."""
 

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +78,7 @@ print(len(used))
     xr.testing.assert_identical(ej.load(tmp_path / "eight.nc"), expected)
 
 
+@pytest.mark.sampled(0)
 def test_the_accelerator_check_passes_without_the_libraries_for_files_and_sweeps(python):
     code = f"""
 import runpy, sys

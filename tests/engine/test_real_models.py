@@ -98,6 +98,7 @@ class Hopeless(Simple):
 
 
 @pytest.mark.parametrize("agent", [Dithering(), *(Hopeless(tie_break=rule) for rule in ("first", "random", "shared"))])
+@pytest.mark.sampled(4)
 def test_no_tie_or_exploration_picks_an_action_that_a_state_lacks(simulate, agent):
     by_step = np.stack([ALLOWED, ALLOWED[::-1], ALLOWED[:, ::-1], ALLOWED])
     mdp = staged(available=by_step) if isinstance(agent, Dithering) else stationary(available=ALLOWED)
@@ -214,10 +215,12 @@ def test_the_tallies_of_many_normal_draws_are_a_normal_and_an_independent_chi_sq
     ],
     ids=["many instances", "arrivals", "pooled tallies", "shared ties"],
 )
+@pytest.mark.sampled(2)
 def test_the_backends_play_the_same_episodes(agent, mdps, seeds):
     assert_agree(agent, mdps, range(1, 101), seeds=seeds, tolerance=1e-4)
 
 
+@pytest.mark.sampled(0)
 def test_the_backends_make_the_same_leaps():
     assert_agree(Dithering(), everything(), [10**power for power in range(7)], seeds=8, leap=0.3, tolerance=1e-5)
 

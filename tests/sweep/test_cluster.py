@@ -87,6 +87,7 @@ def take_turns(client, monkeypatch, on_restriction=lambda workers: None):
     monkeypatch.setattr(client, "submit", in_turn)
 
 
+@pytest.mark.sampled(0)
 def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, monkeypatch, caplog):
     client, _ = dask
     restrictions = []

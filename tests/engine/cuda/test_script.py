@@ -11,6 +11,7 @@ import euler_jax as ej
 from tests.engine.cuda.emulator import cards
 
 
+@pytest.mark.sampled(0)
 def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
     """ptxas may fuse a product and a sum that have no rounding mode. The other two words mean an inexact result."""
     assert assembler.write_ptx(tmp_path)

@@ -94,7 +94,7 @@ class Tightening(General):
     @classmethod
     def formulas(cls, agent: Greedy, shape: Shape) -> Formulas:
         memory = tuple(Table(name, _FLOAT, (shape.horizon, shape.states)) for name in Bracket._fields)
-        flags = {"per_step": shape.staged or agent._per_step, "has_lower": agent._has_lower}
+        flags: dict[str, Any] = {"per_step": shape.staged or agent._per_step, "has_lower": agent._has_lower}
         return Formulas(_graph(agent, shape, None), **flags, planner=cls, memory=memory, reads_path=True)
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:

@@ -118,7 +118,7 @@ class Posterior(_Sampling):
         self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
     ) -> tuple[Value, Value, Value]:
         chances, after = self._chances.part(*place, 0), successors.step + 1
-        later = self._code.total(*chances.shape, lambda s: chances[s] * self._rows.load(after, s).upper, self._floats)
+        later = self._code.total(chances.shape[0], lambda s: chances[s] * self._rows.load(after, s).upper, self._floats)
         return self._reward[*place, 0] + later, self._code.constant(0, self._floats), successors.regret()
 
 

@@ -46,7 +46,6 @@ def latency(duration: float) -> None:
         call = f"ej.simulate(ej.agents.Euler(), ej.envs.river_swim(), 1, 1, backend={backend!r}, leap={{}})"
         waits = (f"{each:.1f} s" for leap in (None, 0.01) for each in first_result(call.format(leap)))
         row(backend, f"{rate(partial(euler, river_swim(), seeds=1, backend=backend), duration, 1):,.0f}", *waits)
-    row("importing alone", "", *(f"{each:.1f} s" for each in first_result("")), "", "")
 
 
 def instances(duration: float) -> None:

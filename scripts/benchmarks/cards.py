@@ -33,7 +33,8 @@ def kernels() -> Iterator[tuple[str, Kernel]]:
     yield "sparse", _kernel(euler, [sparse()])
     yield "dense", _kernel(euler, [dense()])
     yield "many_instances", _kernel(euler, list(garnets))
-    yield "ubev", _kernel(ej.agents.UBEV(), [river_swim()])
+    for rival in ("ubev", "q_learning", "psrl"):
+        yield rival, _kernel(ej.agents.make(rival), [river_swim()])
     yield "leaping", _kernel(euler, [river_swim()], leap=0.01)
 
 

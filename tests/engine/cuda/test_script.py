@@ -11,19 +11,18 @@ import euler_jax as ej
 from tests.engine.cuda.emulator import cards
 
 
-@pytest.mark.sampled(0)
 def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
     """ptxas may fuse a product and a sum that have no rounding mode. The other two words mean an inexact result."""
     assert assembler.write_ptx(tmp_path)
     texts = [path.read_text() for path in tmp_path.glob("*.ptx")]
-    assert len(set(texts)) == 6
+    assert len(set(texts)) == 8
     for text in texts:
         assert "fma.rn.f" in text and not re.search(
             r"\b(add|sub|mul|div)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", text
         )
     if "no ptxas" in (printed := capsys.readouterr().out):
         pytest.skip("ptxas is not installed")
-    assert len(re.findall(r"\| \d+, \d+ B", printed)) == 6 * 3
+    assert len(re.findall(r"\| \d+, \d+ B", printed)) == 8 * 3
     (broken := tmp_path / "broken.ptx").write_text(texts[0].replace("fma.rn", "fma.no"))
     assert assembler._assembled(assembler._program("ptxas"), broken, "sm_90").startswith("FAILED")
 

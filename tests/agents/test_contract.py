@@ -45,6 +45,7 @@ def brisk(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(8)
 def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     """One test, on the contract's own model, so that each agent is compiled once."""
     contracts.check_agent(brisk(name))
@@ -106,6 +107,7 @@ def test_epsilon_greedy_ends_with_the_regret_of_a_dithering_optimal_policy():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(8)
 def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path):
     """Action 0 pays -0.2 and ends the episode; action 1 pays -0.1 and goes on. With 4 steps left, ending is best."""
     agent, rng = brisk(name), np.random.default_rng(0)

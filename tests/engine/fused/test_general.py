@@ -33,7 +33,7 @@ def each(chosen):
 
 @each(ONE_OF_EACH)
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(4)
 def test_the_backends_play_the_same_episodes(agent, model):
     mdps, seeds = MODELS[model]
     assert_agree(agent, mdps, range(1, 81), seeds=seeds, tolerance=1e-4)

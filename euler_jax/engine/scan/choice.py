@@ -33,8 +33,9 @@ def choose(
         score, rank = jnp.where(mask, score, -jnp.inf), jnp.where(mask, rank, _LAST)
 
     def better(one: Arrays, other: Arrays) -> Arrays:
-        wins = rules.beats(other[0], one[0], other[1], one[1]) | jnp.isnan(other[0])  # so that a NaN is noticed
-        return tuple(lax.select(wins, b, a) for a, b in zip(one, other, strict=True))
+        wins = rules.beats(other[0], one[0], other[1], one[1])
+        # `max` keeps a NaN. A test for one would make the loop over 4 to 6 actions too long for LLVM to vectorise.
+        return lax.max(one[0], other[0]), lax.select(wins, other[1], one[1]), lax.select(wins, other[2], one[2])
 
     score, rank, lower = fold(better, (-jnp.inf, _LAST, 0), (score, rank, values.lower))
     action = rank % actions if tie_break == "random" else rank

@@ -45,8 +45,8 @@ python scripts/reproduce_paper.py --seed-factor 32 --out results/many        # 3
 ```
 
 It runs in a clone, with the package installed. On a CPU two experiments run at once, unless `--workers` is given. On
-two cores of an Intel Xeon (Emerald Rapids), with no kernel compiled before, `--quick` takes 2.8 minutes.
-Everything took about 18 minutes there with one experiment at a time.
+two cores, with no kernel compiled before, everything takes 12.4 minutes (AMD EPYC, Zen 3) and `--quick` 2.8 (Intel
+Xeon, Emerald Rapids).
 [EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
 and the ties are [measured here](paper/departures.md).
 [The method](paper/method.md#the-output-folder) describes the output folder.

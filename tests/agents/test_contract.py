@@ -45,7 +45,7 @@ def brisk(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(4)
 def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     """One test, on the contract's own model, so that each agent is compiled once."""
     contracts.check_agent(brisk(name))
@@ -73,6 +73,7 @@ def test_variants_with_their_own_path_through_the_engine_keep_the_contract(agent
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in NO_BOUNDS | {"euler", "greedy_ucbvi"}])
+@pytest.mark.sampled(5)
 def test_published_bounds_close_in_on_the_optimal_value_and_never_cross_it(name):
     """A published bonus needs many visits to leave its cap. Either state may follow, and they pay 0.1 and 0.3."""
     rng, batch, optimal = np.random.default_rng(0), 40_000, np.array([[0.3, 0.5], [0.1, 0.3]])

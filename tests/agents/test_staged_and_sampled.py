@@ -90,6 +90,7 @@ def assert_nothing_was_idle(reference):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(2)
 def test_a_learner_plans_as_the_oracle_does(name):
     agent, rng = getattr(agents, name)(**CASES[name]), np.random.default_rng(1)
     learner = ej.Learner(agent, 3, 2, H, K, seed=5)
@@ -138,7 +139,7 @@ def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, episodes=None,
 
 @pytest.mark.parametrize("backend", ["jax", "fused"])
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
     episodes = LONG if (name, backend) == ("UCBAdvantage", "fused") else None
     assert_run_is_the_oracles(

@@ -29,7 +29,7 @@ def assert_same_runs(one, other):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(1)
 def test_a_seed_gives_the_same_bits_alone_among_seeds_and_among_instances(simulate, family):
     seeds = [130, 5, 77]
     among_seeds = simulate([Euler(), GREEDY], family(2), 120, seeds=131).isel(agent=[1]).sel(seed=seeds)

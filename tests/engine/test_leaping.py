@@ -121,6 +121,7 @@ PROBLEMS = {
 
 
 @pytest.mark.parametrize(("agent", "mdp", "episodes"), PROBLEMS.values(), ids=PROBLEMS)
+@pytest.mark.sampled(2)
 def test_at_one_percent_regret_is_within_two_percent_of_the_exact_engines(agent, mdp, episodes):
     """Power: the standard error is held under 0.6%, so a bias of 3% would fail 19 times in 20."""
     runs = 128

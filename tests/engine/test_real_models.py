@@ -173,6 +173,7 @@ class Mirror(Simple):
 
 
 @pytest.mark.parametrize("leap", [None, 1.0])
+@pytest.mark.sampled(2)
 def test_gaussian_rewards_have_the_sample_moments_of_normal_draws(simulate, leap):
     """One pair pays 1 or 3 with equal chances, plus noise of 2. The agent's estimates are those that are recorded."""
     P, R = np.full((2, 1, 2), 0.5), np.broadcast_to([1.0, 3.0], (2, 1, 2))

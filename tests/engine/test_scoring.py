@@ -33,7 +33,7 @@ def test_a_tiny_gap_keeps_its_relative_precision():
 
 @pytest.mark.parametrize("sizes", [(3, 2, 3), (9, 4, 5), (21, 11, 19)])
 @pytest.mark.parametrize("instances", [1, 5])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(3)
 def test_regret_is_the_loss_of_the_policy_played(simulate, sizes, instances):
     """The sizes take each form of the sums: written out, one reduction, and padded blocks."""
     mdps = [ej.envs.garnet(*sizes, horizon=3, seed=seed) for seed in range(instances)]

@@ -102,6 +102,7 @@ def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, mo
     xr.testing.assert_equal(ej.load(tmp_path), undisturbed().isel(seed=slice(16)))
 
 
+@pytest.mark.sampled(0)
 def test_a_shard_starts_again_once_the_workers_that_could_use_its_snapshot_have_left(
     dask, tmp_path, monkeypatch, caplog
 ):

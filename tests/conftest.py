@@ -1,9 +1,9 @@
-import collections
 import functools
 import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import matplotlib
@@ -13,27 +13,6 @@ import euler_jax as ej
 
 matplotlib.use("agg")
 gc.set_threshold(50_000, 20, 20)  # or the collector keeps visiting the many objects that tracing makes
-
-
-def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="run every case of the tests that are marked sampled")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Multiples of the golden ratio spread a sample over the cases, in step with no axis of their grid."""
-    if config.getoption("exhaustive") or config.getoption("keyword") or any("::" in each for each in config.args):
-        return
-    cases = collections.defaultdict(list)
-    for item in items:
-        if mark := item.get_closest_marker("sampled"):
-            cases[item.function, mark.args[0]].append(item)
-    left_out = [
-        each[place]
-        for (_, count), each in cases.items()
-        for place in sorted(range(len(each)), key=lambda place: place * 0.618034 % 1)[count:]
-    ]
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture
@@ -64,9 +43,13 @@ def simulate(request):
 
 @pytest.fixture(autouse=True, scope="session")
 def _caches(tmp_path_factory):
-    """Keeps the tests' kernels out of the user's own cache. Their processes share what each has compiled."""
+    """Keeps the tests' kernels out of the user's own cache. Their processes share what each has compiled.
+
+    Set EULER_JAX_TEST_CACHE to a folder to keep the compiled programs from one test run to the next.
+    """
     home = tmp_path_factory.getbasetemp()
     home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
+    home = Path(os.environ.get("EULER_JAX_TEST_CACHE", home))
     os.environ["EULER_JAX_CACHE"] = str(home / "kernels")
     for name, value in {
         "compilation_cache_dir": str(home / "xla"),

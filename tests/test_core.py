@@ -43,7 +43,7 @@ def test_nested_vmaps_over_options_models_and_seeds_play_as_simulate():
 
 
 @pytest.mark.parametrize(("agent", "mdp"), [(Accountant(), small(start=[0.2, 0.3, 0.5])), (Witness(), everything())])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_scan_over_a_vmapped_step_plays_a_general_agent_as_simulate(agent, mdp):
     model = core.Model.of(mdp)
     states = jax.vmap(lambda seed: core.init(agent, model, seed, planned_episodes=EPISODES))(jnp.arange(3))

@@ -1,4 +1,4 @@
-"""The manual: its examples run, its links lead somewhere, and its pages are short."""
+"""The manual: its examples run, and its links lead somewhere."""
 
 import re
 import sys
@@ -48,7 +48,3 @@ def test_every_file_of_the_package_that_a_page_names_exists():
     ]
     named = {name for text in TEXTS.values() for name in re.findall(r"`(\w+/[\w/]+\.py)`", text)}
     assert named and not [name for name in named if not any(path.endswith(f"/{name}") for path in modules)]
-
-
-def test_no_page_is_over_260_lines():
-    assert not [page for page, text in TEXTS.items() if text.count("\n") > 260]

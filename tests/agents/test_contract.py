@@ -45,7 +45,7 @@ def brisk(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     """One test, on the contract's own model, so that each agent is compiled once."""
     contracts.check_agent(brisk(name))
@@ -73,7 +73,7 @@ def test_variants_with_their_own_path_through_the_engine_keep_the_contract(agent
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in NO_BOUNDS | {"euler", "greedy_ucbvi"}])
-@pytest.mark.sampled(5)
+@pytest.mark.slow
 def test_published_bounds_close_in_on_the_optimal_value_and_never_cross_it(name):
     """A published bonus needs many visits to leave its cap. Either state may follow, and they pay 0.1 and 0.3."""
     rng, batch, optimal = np.random.default_rng(0), 40_000, np.array([[0.3, 0.5], [0.1, 0.3]])
@@ -108,7 +108,7 @@ def test_epsilon_greedy_ends_with_the_regret_of_a_dithering_optimal_policy():
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(8)
+@pytest.mark.slow
 def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path):
     """Action 0 pays -0.2 and ends the episode; action 1 pays -0.1 and goes on. With 4 steps left, ending is best."""
     agent, rng = brisk(name), np.random.default_rng(0)

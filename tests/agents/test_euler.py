@@ -67,7 +67,7 @@ def test_learner_plans_as_the_oracle_does_from_the_same_data(ours, theirs):
 
 
 @pytest.mark.parametrize(("ours", "theirs"), VARIANTS)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_simulation_follows_the_oracle_episode_by_episode_on_a_deterministic_model(simulate, ours, theirs):
     (P, R), episodes, starts = deterministic(3), 400, [0, 2, 1, 1, 3]
     mdp = ej.MDP.from_arrays(P, R, horizon=H, start_sequence=starts)
@@ -82,7 +82,7 @@ def test_simulation_follows_the_oracle_episode_by_episode_on_a_deterministic_mod
     assert_allclose(run["lower"], lower[:, 0, starts].mean(axis=1), atol=1e-5)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_mean_regret_on_river_swim_matches_an_independent_implementation(simulate):
     """The reference, 10,591 with standard error 9, is from a separate prototype."""
     mdp = ej.envs.river_swim(reward_noise="bernoulli")

@@ -150,7 +150,7 @@ def test_policy_gradient_takes_reinforce_steps():
 
 
 @pytest.mark.parametrize(("reward_prior", "prior_visits"), [("normal", 1), ("normal_gamma", 9)])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_psrl_plays_each_action_as_often_as_the_posterior_finds_it_best(reward_prior, prior_visits):
     agent, draws, rng = (
         agents.PSRL(reward_prior=reward_prior, prior_visits=prior_visits),

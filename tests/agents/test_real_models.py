@@ -28,7 +28,7 @@ MODEL = ej.MDP.from_arrays(P, R, layout="HSAS", available=ALLOWED, known_end=Tru
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sampled(8)
+@pytest.mark.slow
 def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
     pair, record = {"published": agents.make(name), "brisk": brisk(name)}, "action_probabilities"
     result = ej.simulate(pair, MODEL, 1000, 4, checkpoints=[1, 2, 30, 1000], record=record).squeeze()

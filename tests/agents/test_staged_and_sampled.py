@@ -90,7 +90,7 @@ def assert_nothing_was_idle(reference):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_a_learner_plans_as_the_oracle_does(name):
     agent, rng = getattr(agents, name)(**CASES[name]), np.random.default_rng(1)
     learner = ej.Learner(agent, 3, 2, H, K, seed=5)
@@ -139,7 +139,7 @@ def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, episodes=None,
 
 @pytest.mark.parametrize("backend", ["jax", "fused"])
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
     episodes = LONG if (name, backend) == ("UCBAdvantage", "fused") else None
     assert_run_is_the_oracles(
@@ -148,7 +148,7 @@ def test_a_run_plans_as_the_oracle_does_in_every_episode(backend, name):
 
 
 @pytest.mark.parametrize("name", ["UCBAdvantage", "OPSRL", "RandQL"])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_the_kernel_plans_as_the_oracle_does_with_steps_masks_and_an_end(name):
     """Rewards run from -0.25 to 1, so a step after the end is worth 0.2. Every move may reach the end."""
     P, allowed = real.P * 0.9 + [0, 0, 0.1], real.ALLOWED

@@ -29,7 +29,7 @@ def assert_same_runs(one, other):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_alone_among_seeds_and_among_instances(simulate, family):
     seeds = [130, 5, 77]
     among_seeds = simulate([Euler(), GREEDY], family(2), 120, seeds=131).isel(agent=[1]).sel(seed=seeds)
@@ -55,7 +55,7 @@ def test_agents_meet_the_same_noise():
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs a way to limit the cores")
 @pytest.mark.parametrize("backend", ["jax", "fused"])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_one_core_all_cores_and_several_devices_give_the_same_bits(python, tmp_path, backend):
     code = """
 import euler_jax as ej

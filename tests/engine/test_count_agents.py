@@ -95,7 +95,7 @@ class Expecting(Simple):
 
 
 @pytest.mark.parametrize("leap", [None, 0.3])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_expect_gives_the_moments_that_the_engine_gives(simulate, leap):
     both = simulate([Expecting(), Expecting(by_hand=False)], small(), 200, 3, leap=leap)
     for name in ("regret", "upper", "lower"):

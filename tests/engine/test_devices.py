@@ -78,7 +78,7 @@ print(len(used))
     xr.testing.assert_identical(ej.load(tmp_path / "eight.nc"), expected)
 
 
-@pytest.mark.sampled(0)
+@pytest.mark.slow
 def test_the_accelerator_check_passes_without_the_libraries_for_files_and_sweeps(python):
     code = f"""
 import runpy, sys

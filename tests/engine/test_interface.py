@@ -49,7 +49,7 @@ def finish(runner, budget):
     return calls
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_the_budget_bounds_a_call_and_changes_no_bit(loaded):
     at_once, by_sevens = loaded.runner(), loaded.runner()
     assert finish(at_once, 1000) == 1

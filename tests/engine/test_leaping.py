@@ -49,7 +49,7 @@ def test_leaps_of_one_episode_are_the_oracles_episodes(simulate):
 
 
 @pytest.mark.parametrize(("noise", "per_step"), [("none", False), ("bernoulli", True)])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_a_leap_draws_what_its_episodes_would(simulate, noise, per_step):
     """The policy is uniform whatever the counts, so the mean and variance of every total are known."""
     rng, (P, _), start, episodes, runs = np.random.default_rng(5), stochastic(5), np.array([0.2, 0.5, 0.3]), 10**9, 512
@@ -80,7 +80,7 @@ def test_a_leap_draws_what_its_episodes_would(simulate, noise, per_step):
     assert_moments(result["regret"], start @ loss, start @ loss**2 - (start @ loss) ** 2)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_seed_leaps_the_same_alone_among_seeds_and_among_instances(simulate):
     others = [small(seed, start=[0.2, 0.5, 0.3], reward_noise="bernoulli") for seed in range(1, 5)]
     among_seeds = simulate(Euler(), NOISY, 10**9, 40, leap=0.1)
@@ -121,7 +121,7 @@ PROBLEMS = {
 
 
 @pytest.mark.parametrize(("agent", "mdp", "episodes"), PROBLEMS.values(), ids=PROBLEMS)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_at_one_percent_regret_is_within_two_percent_of_the_exact_engines(agent, mdp, episodes):
     """Power: the standard error is held under 0.6%, so a bias of 3% would fail 19 times in 20."""
     runs = 128
@@ -138,7 +138,7 @@ RIVALS = [agent for agent in map(ej.agents.make, ej.agents.names()[1:]) if agent
 
 
 @pytest.mark.parametrize("agent", RIVALS, ids=lambda agent: agent.name)
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_every_rival_that_may_leap_stays_close_to_the_exact_engine(agent):
     """Power: with a standard error under 0.8%, a bias of 5% would fail 19 times in 20. The docs have finer figures."""
     seeds = 512 if agent.name == "ubev_s" else 128

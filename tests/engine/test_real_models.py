@@ -98,7 +98,7 @@ class Hopeless(Simple):
 
 
 @pytest.mark.parametrize("agent", [Dithering(), *(Hopeless(tie_break=rule) for rule in ("first", "random", "shared"))])
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_no_tie_or_exploration_picks_an_action_that_a_state_lacks(simulate, agent):
     by_step = np.stack([ALLOWED, ALLOWED[::-1], ALLOWED[:, ::-1], ALLOWED])
     mdp = staged(available=by_step) if isinstance(agent, Dithering) else stationary(available=ALLOWED)
@@ -173,7 +173,7 @@ class Mirror(Simple):
 
 
 @pytest.mark.parametrize("leap", [None, 1.0])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_gaussian_rewards_have_the_sample_moments_of_normal_draws(simulate, leap):
     """One pair pays 1 or 3 with equal chances, plus noise of 2. The agent's estimates are those that are recorded."""
     P, R = np.full((2, 1, 2), 0.5), np.broadcast_to([1.0, 3.0], (2, 1, 2))
@@ -216,12 +216,12 @@ def test_the_tallies_of_many_normal_draws_are_a_normal_and_an_independent_chi_sq
     ],
     ids=["many instances", "arrivals", "pooled tallies", "shared ties"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_the_backends_play_the_same_episodes(agent, mdps, seeds):
     assert_agree(agent, mdps, range(1, 101), seeds=seeds, tolerance=1e-4)
 
 
-@pytest.mark.sampled(0)
+@pytest.mark.slow
 def test_the_backends_make_the_same_leaps():
     assert_agree(Dithering(), everything(), [10**power for power in range(7)], seeds=8, leap=0.3, tolerance=1e-5)
 

@@ -33,7 +33,7 @@ def test_a_tiny_gap_keeps_its_relative_precision():
 
 @pytest.mark.parametrize("sizes", [(3, 2, 3), (9, 4, 5), (21, 11, 19)])
 @pytest.mark.parametrize("instances", [1, 5])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_regret_is_the_loss_of_the_policy_played(simulate, sizes, instances):
     """The sizes take each form of the sums: written out, one reduction, and padded blocks."""
     mdps = [ej.envs.garnet(*sizes, horizon=3, seed=seed) for seed in range(instances)]
@@ -129,7 +129,7 @@ def test_rounding_alone_breaks_no_bound(simulate):
     assert not run["violations"].any()
 
 
-@pytest.mark.sampled(0)
+@pytest.mark.slow
 def test_counts_and_sums_stay_right_past_two_to_the_24_visits():
 
     horizon, episodes = 1000, 17_000

@@ -70,7 +70,7 @@ def assert_binomial(hits, trials, chance):
 
 
 @pytest.mark.parametrize("name", [*envs.names(), "FrozenLake-v1", "CliffWalkingSlippery-v1"])
-@pytest.mark.sampled(6)
+@pytest.mark.slow
 def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
     """Random actions, from the model's own start and then from everywhere."""
     mdp = ej.MDP.from_gymnasium(name, 3) if "-v" in name else envs.make(name)

@@ -169,7 +169,7 @@ SPOIL = {
 
 
 @pytest.mark.parametrize("name", SPOIL)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_real_runs_support_a_claim_and_spoilt_ones_contradict_it(name, tmp_path):
     experiment = EXPERIMENTS[name]
     data = experiment.run(Lab(tmp_path, quick=True, workers=1))

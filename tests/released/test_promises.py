@@ -55,7 +55,7 @@ def test_models_and_sweeps_keep_their_hashes():
 
 
 @pytest.mark.parametrize("case", sorted({key.partition(":")[0] for key in BITS}))
-@pytest.mark.sampled(16)
+@pytest.mark.slow
 def test_a_seed_keeps_its_bits(case):
     """Where no bits were recorded for this processor and version of JAX, rounding may flip a tie in a few runs."""
     played = pins.curves(case)

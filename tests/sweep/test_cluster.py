@@ -87,7 +87,7 @@ def take_turns(client, monkeypatch, on_restriction=lambda workers: None):
     monkeypatch.setattr(client, "submit", in_turn)
 
 
-@pytest.mark.sampled(0)
+@pytest.mark.slow
 def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, monkeypatch, caplog):
     client, _ = dask
     restrictions = []
@@ -102,7 +102,7 @@ def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, mo
     xr.testing.assert_equal(ej.load(tmp_path), undisturbed().isel(seed=slice(16)))
 
 
-@pytest.mark.sampled(0)
+@pytest.mark.slow
 def test_a_shard_starts_again_once_the_workers_that_could_use_its_snapshot_have_left(
     dask, tmp_path, monkeypatch, caplog
 ):

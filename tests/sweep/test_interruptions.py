@@ -68,7 +68,7 @@ def snapshot_once(given, folder):
         (ej.agents.RandQL(copies=2), "fused", None, ()),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_a_shard_that_is_saved_and_restored_after_every_call_ends_the_same(agent, backend, leap, record):
     settings, machine = RunOptions.checked(12, [1, 5, 12], None, record, leap, backend), Machine.local(1)
     seal = sealing.Seal(settings="", box=Box((), (), ((0, 130),)), backend=backend)

@@ -42,7 +42,7 @@ def assert_has_the_cpus_bits(*arguments, machine=None, **options):
 
 
 @pytest.mark.parametrize("agent", [AGENTS[index] for index in (0, 2, 3, 5, 6, 7, 8, 10, 11)], ids=lambda a: a.label)
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_every_kind_of_agent_has_the_cpus_bits(agent):
     """The CPU's kernels for these are those of the test of agreement with JAX."""
     launch = assert_has_the_cpus_bits(agent, seeds=20, record="all")
@@ -59,7 +59,7 @@ def test_every_kind_of_agent_has_the_cpus_bits(agent):
     ],
     ids=["many instances", "start sequences", "long lists", "one state"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_every_kind_of_model_has_the_cpus_bits(mdps, seeds):
     assert_has_the_cpus_bits([EULER, agents.Euler(bonus_scale=0.003)], mdps, seeds=seeds)
 
@@ -86,7 +86,7 @@ def test_a_block_shrinks_to_fit_shared_memory_and_then_uses_global_memory():
     ],
     ids=["euler", "random policy"],
 )
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_leaping_plays_the_cpus_leaps(agent, mdps):
     """The card has its own exp, whose last bit decides a draw about once in 10^15."""
     options = {"episodes": 10**7, "checkpoints": 10 ** np.arange(8), "leap": 0.3}

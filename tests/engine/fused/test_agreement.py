@@ -139,7 +139,7 @@ def test_parting_is_excused_at_a_tie_within_rounding_and_nowhere_else():
 
 
 @pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.label)
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_every_count_based_agent_plays_the_same_episodes(agent):
     assert_agree(agent, ragged(), range(1, 151), seeds=20, tolerance=2e-5)
 
@@ -154,7 +154,7 @@ def test_every_count_based_agent_plays_the_same_episodes(agent):
     ],
     ids=["noisy rewards", "start sequences", "long lists", "many actions"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_every_kind_of_model_gives_the_same_episodes(agent, mdps, seeds):
     assert_agree(agent, mdps, range(1, 151), seeds=seeds, tolerance=2e-5)
 
@@ -168,14 +168,14 @@ def test_every_kind_of_model_gives_the_same_episodes(agent, mdps, seeds):
     ],
     ids=["pooled", "many instances", "random policy"],
 )
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_leaps_are_the_same_draw_for_draw(agent, mdps, seeds):
     assert_agree(agent, mdps, [10**power for power in range(8)], seeds=seeds, leap=0.3, tolerance=1e-9)
 
 
 @pytest.mark.parametrize("leap", [None, 0.2])
 @pytest.mark.parametrize("agent", AGENTS[:1] + AGENTS[3:10] + AGENTS[11:], ids=lambda agent: agent.label)
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_a_run_has_the_same_bits_however_it_is_packed_and_paused(agent, leap):
     """Alone, a pair of one outcome takes a shorter path than in company. Each pause makes the kernel count afresh."""
     mdps, options = [ragged(seed, reward_noise="bernoulli") for seed in range(6)], {"leap": leap, "backend": "fused"}

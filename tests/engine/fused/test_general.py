@@ -33,7 +33,7 @@ def each(chosen):
 
 @each(ONE_OF_EACH)
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_the_backends_play_the_same_episodes(agent, model):
     mdps, seeds = MODELS[model]
     assert_agree(agent, mdps, range(1, 81), seeds=seeds, tolerance=1e-4)
@@ -41,13 +41,13 @@ def test_the_backends_play_the_same_episodes(agent, model):
 
 @each([ONE_OF_EACH[1], ONE_OF_EACH[8]])
 @pytest.mark.parametrize("mdp", [ragged(**WIDE), stationary(known_end=True)], ids=["long lists", "pooled ends"])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_agents_that_keep_a_number_for_each_successor_agree_on_other_lists(agent, mdp):
     assert_agree(agent, mdp, range(1, 61), seeds=8, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("mdp", [ragged(reward_noise="bernoulli"), everything()], ids=MODELS)
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_psrl_draws_other_numbers_from_the_same_distribution(mdp):
     """The test has the power to tell a prior of three times the weight."""
 
@@ -62,7 +62,7 @@ def test_psrl_draws_other_numbers_from_the_same_distribution(mdp):
 
 
 @each([*ONE_OF_EACH, agents.PSRL()])
-@pytest.mark.sampled(5)
+@pytest.mark.slow
 def test_one_seed_has_the_bits_that_it_has_in_any_batch(agent):
     """It runs in a kernel of one lane. In company it is also paused at every checkpoint."""
     mdps = MODELS["steps, masks, ends and noise"][0]
@@ -74,7 +74,7 @@ def test_one_seed_has_the_bits_that_it_has_in_any_batch(agent):
 
 
 @each([*ONE_OF_EACH, agents.PSRL()])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_card_has_the_cpus_bits(agent):
     mdps, seeds = MODELS["steps, masks, ends and noise"]
     assert_has_the_cpus_bits(agent, mdps[:2], episodes=12, seeds=seeds, record="all")

@@ -8,9 +8,8 @@ from typing import Any
 from euler_jax import checks, envs, files
 from euler_jax.checks import InputError
 from euler_jax.envs.maps import MOST_CELLS
+from euler_jax.io import SETTINGS, SUFFIXES
 from euler_jax.mdp import MDP
-from euler_jax.mdp.formats.source import SETTINGS
-from euler_jax.mdp.formats.storage import SUFFIXES
 
 # Those of files and Gymnasium whose value is a list.
 LIST_OPTIONS = ("reward_range", "start", "start_sequence", "terminal_reward", "available", "reward_schedule", "desc")

@@ -1,22 +1,19 @@
 """A finite-horizon, tabular MDP."""
 
 import hashlib
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from euler_jax import checks, files
+from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.mdp import names, played
-from euler_jax.mdp.formats import arrays, gymnasium_table, storage
-from euler_jax.mdp.formats.source import Options, Source, chosen, departures, placed
 from euler_jax.mdp.outcomes import Outcomes
 from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, by_step_if_needed, checked_fields
 from euler_jax.mdp.starts import ByState
@@ -26,6 +23,17 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 __all__ = ["LONGEST_HORIZON", "MDP", "REWARD_NOISES", "assemble", "digest", "require_mdp", "traits"]
+
+
+class Options(TypedDict, total=False):
+    """The less common options that every loader takes. `MDP.from_arrays` describes them."""
+
+    reward_sd: float | None
+    available: ArrayLike | None
+    tolerance: float | None
+    discount: float | None
+    terminal_reward: ByState | None
+    known_end: bool | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,10 +107,22 @@ class MDP:
             terminal_reward: [S] or {state: reward}, paid on the state after the last step and weighed by discount^H.
             known_end: Whether agents are told which states end an episode: see `ends`.
         """
-        given = chosen(cls.from_arrays, options, horizon, start, start_sequence, reward_noise, reward_range)
-        source = arrays.read(P, R, layout, given.get("available"))
-        settings = {"state_names": state_names, "action_names": action_names}
-        return _adopt(source._replace(settings=settings), name, given)
+        from euler_jax import io
+
+        return io.from_arrays(
+            P,
+            R,
+            horizon=horizon,
+            start=start,
+            start_sequence=start_sequence,
+            reward_noise=reward_noise,
+            reward_range=reward_range,
+            name=name,
+            layout=layout,
+            state_names=state_names,
+            action_names=action_names,
+            **options,
+        )
 
     @classmethod
     def from_file(
@@ -133,11 +153,22 @@ class MDP:
             columns: The file's names for ours, as {"state": "from"} or {"P": "T"}. None says that it has no such one.
             rewards: A second table that holds the rewards, by state, by pair or by transition.
         """
-        given = chosen(cls.from_file, options, horizon, start, start_sequence, reward_noise, reward_range)
-        with placed(path):
-            return _adopt(
-                storage.read(files.checked_path("path", path), given, columns, rewards, layout, decimal), name, given
-            )
+        from euler_jax import io
+
+        return io.from_file(
+            path,
+            horizon=horizon,
+            start=start,
+            start_sequence=start_sequence,
+            reward_noise=reward_noise,
+            reward_range=reward_range,
+            name=name,
+            layout=layout,
+            decimal=decimal,
+            columns=columns,
+            rewards=rewards,
+            **options,
+        )
 
     @classmethod
     def from_table(
@@ -156,8 +187,21 @@ class MDP:
         **options: Unpack[Options],
     ) -> "MDP":
         """Read a pandas DataFrame as `from_file` reads a CSV table. Named levels of its index count as columns."""
-        given = chosen(cls.from_table, options, horizon, start, start_sequence, reward_noise, reward_range)
-        return _adopt(storage.read_frame(frame, given, columns, rewards, decimal), name, given)
+        from euler_jax import io
+
+        return io.from_table(
+            frame,
+            horizon=horizon,
+            start=start,
+            start_sequence=start_sequence,
+            reward_noise=reward_noise,
+            reward_range=reward_range,
+            name=name,
+            decimal=decimal,
+            columns=columns,
+            rewards=rewards,
+            **options,
+        )
 
     @classmethod
     def from_gymnasium(
@@ -182,13 +226,24 @@ class MDP:
             start: By default its `initial_state_distrib` or `isd`. This and the rest are as in `from_file`.
             options: The other options of `from_arrays`, and those of `gymnasium.make` when `env` is an id.
         """
-        ours = {key: options.pop(key) for key in Options.__annotations__ if key in options}
-        given = chosen(cls.from_gymnasium, ours, horizon, start, start_sequence, reward_noise, reward_range)
-        return _adopt(gymnasium_table.read(env, options, given), name, given)
+        from euler_jax import io
+
+        return io.from_gymnasium(
+            env,
+            horizon=horizon,
+            start=start,
+            start_sequence=start_sequence,
+            reward_noise=reward_noise,
+            reward_range=reward_range,
+            name=name,
+            **options,
+        )
 
     def to_file(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a .csv, .tsv or .npz file that `from_file` reads back as this model, bit for bit."""
-        storage.write(self, files.checked_path("path", path), overwrite)
+        from euler_jax import io
+
+        io.to_file(self, path, overwrite)
 
     @property
     def states(self) -> int:
@@ -266,7 +321,7 @@ def digest(mdp: MDP, *numbers: ArrayLike) -> bytes:
     sizes = (mdp.states, mdp.actions, mdp.horizon, REWARD_NOISES.index(mdp.reward_noise), len(sequence))
     parts = (sizes, mdp.outcomes.offsets, mdp.outcomes.successor, sequence, *numbers)
     hashed = hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts))
-    for key, value in departures(mdp).items():
+    for key, value in _departures(mdp).items():
         unitless = np.round(value / mdp.reward_range.span, 9) if "reward" in key else value
         hashed.update(key.encode() + np.asarray(unitless, "<f8").tobytes())
     return hashed.digest()
@@ -288,7 +343,14 @@ def assemble(outcomes: Outcomes, recipe: Mapping[str, Any] | None = None, **sett
     return mdp
 
 
-def _adopt(source: Source, name: str | None, given: Mapping[str, Any]) -> MDP:
-    if source.doubt:
-        warnings.warn(source.doubt, stacklevel=3)
-    return assemble(**source.under(name, given))
+def _departures(mdp: MDP) -> dict[str, Any]:
+    """The fields that format 1 lacks, where they are not at their defaults."""
+    every = {
+        "steps": mdp.horizon if mdp.stage_dependent else None,
+        "available": mdp.available,
+        "reward_sd": mdp.reward_sd,
+        "discount": mdp.discount if mdp.discount < 1 else None,
+        "terminal_reward": mdp.terminal_reward,
+        "known_end": mdp.known_end or None,
+    }
+    return {key: value for key, value in every.items() if value is not None}

@@ -9,7 +9,7 @@ import euler_jax as ej
 from euler_jax.cli.arguments import build_envs
 from euler_jax.envs.sources import build_env
 from tests.cli import test_run
-from tests.mdp.test_files import CLEAN, each_line, machine
+from tests.io.test_files import CLEAN, each_line, machine
 
 command = test_run.command
 

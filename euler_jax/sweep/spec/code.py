@@ -18,7 +18,7 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.storage import SUFFIXES
+from euler_jax.io import SUFFIXES
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _LIBRARIES = [

@@ -3,19 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from euler_jax.checks import InputError
+from euler_jax.io import columns, table
+from euler_jax.io.csv_rows import read_rows
+from euler_jax.io.rows import Rows, number, truth
+from euler_jax.io.source import FORMAT, SETTINGS, Source, check_version, listing
 from euler_jax.mdp import names
-from euler_jax.mdp.formats import columns, table
-from euler_jax.mdp.formats.csv_rows import read_rows
-from euler_jax.mdp.formats.rows import Rows, number, truth
-from euler_jax.mdp.formats.source import FORMAT, SETTINGS, Source, check_version, listing
-
-if TYPE_CHECKING:
-    from euler_jax.mdp.model import MDP
+from euler_jax.mdp.model import MDP
 
 MOST_BYTES = 500_000_000
 _ROWS_AT_ONCE = 100_000
@@ -27,7 +25,7 @@ _PROSE = re.compile(r"[^\W\d] [^\W\d]|^//")  # words, or the rest of a URL
 _DISCOUNT = re.compile(r"(discount|gamma|\N{GREEK SMALL LETTER GAMMA})\D{0,20}\d?[.,]\d", re.IGNORECASE)
 
 
-def write(mdp: "MDP", path: Path) -> None:
+def write(mdp: MDP, path: Path) -> None:
     delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
     with path.open("w", encoding="utf-8", newline="") as file:
         file.writelines(delimiter.join(map(str, cells)) + "\n" for cells in _lines(mdp))
@@ -60,7 +58,7 @@ def _check_bytes(path: Path) -> None:
         raise InputError(f"the table takes {size / 1e6:,.0f} MB and the limit is {MOST_BYTES / 1e6:,.0f} MB; use .npz")
 
 
-def _lines(mdp: "MDP") -> Iterator[Sequence[Any]]:
+def _lines(mdp: MDP) -> Iterator[Sequence[Any]]:
     states = list(map(_escaped, mdp.state_names)) if mdp.state_names else range(mdp.states)
     actions = list(map(_escaped, mdp.action_names)) if mdp.action_names else range(mdp.actions)
     version, extra, listed = listing(mdp)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple, TextIO
 
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.rows import Rows
-from euler_jax.mdp.formats.table import ROLES, Reading
+from euler_jax.io.rows import Rows
+from euler_jax.io.table import ROLES, Reading
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_LINES = 100

@@ -9,9 +9,9 @@ import numpy as np
 
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
+from euler_jax.io.labels import Lookalikes
+from euler_jax.io.source import SETTINGS, Source, unmasked
 from euler_jax.mdp import names
-from euler_jax.mdp.formats.labels import Lookalikes
-from euler_jax.mdp.formats.source import SETTINGS, Source, unmasked
 from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import check_size
 from euler_jax.mdp.starts import by_label

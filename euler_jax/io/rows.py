@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from euler_jax.checks import InputError
+from euler_jax.io.labels import Label
 from euler_jax.mdp import names
-from euler_jax.mdp.formats.labels import Label
 from euler_jax.mdp.outcomes import check_size
 
 Cells = Sequence[Any] | NDArray[Any]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import euler_jax as ej
-from euler_jax.mdp.formats import csv_table, npz
+from euler_jax.io import csv_table, npz
 
 HEADER = "state,action,next_state,probability,reward\n"
 ROWS = "good,run,good,0.9,4\ngood,run,worn,0.1,4\ngood,repair,good,1,-2\nworn,run,worn,1,1\nworn,repair,good,1,-2\n"

@@ -4,20 +4,18 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats import arrays, table
-from euler_jax.mdp.formats.columns import COLUMNS, STORED
-from euler_jax.mdp.formats.rows import Rows
-from euler_jax.mdp.formats.source import FORMAT, REPLACEABLE, Source, check_version, listing
+from euler_jax.io import arrays, table
+from euler_jax.io.columns import COLUMNS, STORED
+from euler_jax.io.rows import Rows
+from euler_jax.io.source import FORMAT, REPLACEABLE, Source, check_version, listing
+from euler_jax.mdp.model import MDP
 from euler_jax.mdp.starts import by_label
-
-if TYPE_CHECKING:
-    from euler_jax.mdp.model import MDP
 
 MOST_BYTES = 4_000_000_000
 _WRITTEN = (*REPLACEABLE, "name", "state_names", "action_names")
@@ -25,7 +23,7 @@ _DENSE = ("P", "R", "layout", *STORED)
 _LISTED = tuple(dict.fromkeys((*table.ROLES, *STORED)))
 
 
-def write(mdp: "MDP", path: Path) -> None:
+def write(mdp: MDP, path: Path) -> None:
     version, extra, columns = listing(mdp)
     settings = {key: value for key in _WRITTEN if (value := getattr(mdp, key)) is not None}
     if "start_sequence" in settings:

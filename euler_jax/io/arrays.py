@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.source import Source, checked_mask, unmasked
+from euler_jax.io.source import Source, checked_mask, unmasked
 from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import DUST, TO_FORBID, check_size
 

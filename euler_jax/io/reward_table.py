@@ -7,9 +7,9 @@ import pandas as pd
 from jaxtyping import Int
 
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.labels import Labels, Lookalikes
-from euler_jax.mdp.formats.rows import Rows
-from euler_jax.mdp.formats.source import placed
+from euler_jax.io.labels import Labels, Lookalikes
+from euler_jax.io.rows import Rows
+from euler_jax.io.source import placed
 from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.settings import LONGEST_HORIZON
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats.labels import slips
-from euler_jax.mdp.formats.source import SETTINGS
+from euler_jax.io.labels import slips
+from euler_jax.io.source import SETTINGS
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 OPTIONAL = ("step", "terminated", "available")

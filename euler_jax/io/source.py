@@ -1,37 +1,23 @@
 """What a loader hands over, and how the caller's options replace what came with it."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
+from euler_jax.mdp.model import MDP, Options
 from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import SUM_TOLERANCE
-from euler_jax.mdp.starts import ByState, by_label
-
-if TYPE_CHECKING:
-    from euler_jax.mdp.model import MDP
+from euler_jax.mdp.starts import by_label
 
 FORMAT, FORMAT_VERSIONS = "euler_jax model", (1, 2)
 REPLACEABLE = ("horizon", "start", "start_sequence", "reward_noise", "reward_range")
-
-
-class Options(TypedDict, total=False):
-    """What every loader takes besides `REPLACEABLE` and a name. `MDP.from_arrays` describes them."""
-
-    reward_sd: float | None
-    available: ArrayLike | None
-    tolerance: float | None
-    discount: float | None
-    terminal_reward: ByState | None
-    known_end: bool | None
 
 
 SETTINGS = (*REPLACEABLE, *Options.__annotations__)
@@ -103,15 +89,6 @@ def checked_mask(given: Any, moves: Moves) -> Bool[np.ndarray, "*steps states ac
         raise InputError(f"available has shape {mask.shape}; it must be [S, A] = {states, actions} or {steps}")
     checks.entries("available", mask, (mask == 0) | (mask == 1), "it must be true or false")
     return mask == 1
-
-
-def chosen(loader: Callable[..., Any], options: Mapping[str, Any], *replaceable: Any) -> dict[str, Any]:
-    """The options that a caller has given: those of `REPLACEABLE`, in its order, and then the rest."""
-    if options:
-        named = (key for key, each in inspect.signature(loader).parameters.items() if each.kind is each.KEYWORD_ONLY)
-        checks.options(loader.__name__, options, dict.fromkeys((*SETTINGS, *named)))
-    every = dict(zip(REPLACEABLE, replaceable, strict=True)) | dict(options)
-    return {key: unmasked(key, every[key]) for key in SETTINGS if every.get(key) is not None}
 
 
 def unmasked(name: str, given: Any) -> Any:

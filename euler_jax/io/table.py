@@ -11,12 +11,12 @@ from jaxtyping import Bool, Int
 from numpy.typing import NDArray
 
 from euler_jax.checks import InputError
+from euler_jax.io import reward_table
+from euler_jax.io.columns import COLUMNS, OPTIONAL, Columns, plain
+from euler_jax.io.labels import Labels, Lookalikes
+from euler_jax.io.rows import Rows
+from euler_jax.io.source import Source
 from euler_jax.mdp import names
-from euler_jax.mdp.formats import reward_table
-from euler_jax.mdp.formats.columns import COLUMNS, OPTIONAL, Columns, plain
-from euler_jax.mdp.formats.labels import Labels, Lookalikes
-from euler_jax.mdp.formats.rows import Rows
-from euler_jax.mdp.formats.source import Source
 from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import DUST, check_size
 

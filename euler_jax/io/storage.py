@@ -3,16 +3,14 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from euler_jax import checks, files
 from euler_jax.checks import InputError
-from euler_jax.mdp.formats import csv_table, npz, table
-from euler_jax.mdp.formats.columns import Columns
-from euler_jax.mdp.formats.source import Source, placed
-
-if TYPE_CHECKING:
-    from euler_jax.mdp.model import MDP
+from euler_jax.io import csv_table, npz, table
+from euler_jax.io.columns import Columns
+from euler_jax.io.source import Source, placed
+from euler_jax.mdp.model import MDP
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".npz")
 
@@ -37,7 +35,7 @@ def read_frame(frame: Any, given: Mapping[str, Any], columns: Any, rewards: Any,
     return source._replace(recipe={"options": _recorded(reading, rewards)})
 
 
-def write(mdp: "MDP", path: Path, overwrite: bool) -> None:
+def write(mdp: MDP, path: Path, overwrite: bool) -> None:
     writer = npz.write if _is_archive(path) else csv_table.write
     with files.atomic(path, overwrite=overwrite) as scratch:
         writer(mdp, scratch)

@@ -1,1 +1,0 @@
-"""Models as people hold them: arrays, tables, archives and Gymnasium environments."""

@@ -19,7 +19,8 @@ from experiments.harness.verdicts import Estimate
 
 LENGTHS = tuple(10**power for power in range(6, 15))
 FAMILIES = (horizon_free.FORK.halved(), horizon_free.WALK.only(4, 64).halved())
-PLAYERS = (cast.EULER, *cast.RIVALS)
+# The tight bonus was added after the others' results had been published. Nothing else in the study changed with it.
+PLAYERS = (cast.EULER, cast.UNCORRECTED, cast.UCBVI, cast.ORLC._replace(label="simple ORLC"), cast.TIGHT_ORLC)
 LIMIT = horizon_free.FLAT.growth
 
 

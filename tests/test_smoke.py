@@ -1,4 +1,4 @@
-"""A short pass through everything that leans on a dependency's version. `.ci/smoke` runs it on the newest and oldest."""
+"""A short pass through all that depends on a library's version. `.ci/smoke` runs it on the newest and oldest."""
 
 import sys
 

@@ -15,7 +15,15 @@ def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool 
         path: A file from `save`, or a sweep's folder.
         checkpoints: The episode counts to keep. By default all.
         partial: Whether an incomplete sweep will do. The result then has the coordinate `finished`, and the runs that
-            are missing hold NaN, or -1 in integer arrays.
+            are missing hold NaN (and -1 in `policy`).
+
+    Returns:
+        The Dataset that `simulate` gave or would have given. A file of an earlier release is converted to the present
+        meanings, and is not changed on disk.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.load("chain.nc", checkpoints=[10, 100])["regret"].mean("seed")  # doctest: +SKIP
     """
     path, partial = checked_path("path", path), checks.flag("partial", partial)
     if path.is_dir():

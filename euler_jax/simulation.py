@@ -16,8 +16,7 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
-from euler_jax.results.coordinates import with_options
-from euler_jax.results.dataset import labelled_dataset
+from euler_jax.results.dataset import labelled_dataset, with_options
 from euler_jax.runtime.options import RunOptions, checked_seeds, require_reports
 from euler_jax.runtime.task import Task, threads_for
 
@@ -106,13 +105,16 @@ class Simulation:
             recorder.variables,
             recorder.arrays,
             caveats={label: full_caveat(agent, noises) for label, agent in self._agents.items()},
-            instances=self._mdps,
+            instances=list(self._mdps),
+            sizes=[(mdp.states, mdp.actions, mdp.horizon) for mdp in self._mdps.values()],
             seeds=job.seeds,
             episodes=job.checkpoints,
             epsilons=job.epsilons,
             optimal_value=recorder.optimal_value,
             backend=backend,
             width=width,
+            planned_episodes=self._options.planned_episodes,
+            leap=self._options.leap,
         )
         described = attributes(
             self._options,

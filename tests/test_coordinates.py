@@ -11,7 +11,7 @@ from numpy.testing import assert_equal
 
 import euler_jax as ej
 from euler_jax.agents import EpsilonGreedy, Euler
-from euler_jax.results.coordinates import with_options
+from euler_jax.results.dataset import with_options
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SETTINGS = {"episodes": 3, "seeds": 2, "epsilons": [0.5]}
@@ -28,6 +28,12 @@ def grid():
 def through_a_file(result, folder):
     ej.save(result, folder / "result.nc", overwrite=True)
     return ej.load(folder / "result.nc")
+
+
+def through_an_old_file(result, folder):
+    old = result.drop_vars([*OPTIONS, "planned_episodes", "leap"]).assign_attrs(format_version=1)
+    old.to_netcdf(folder / "old.nc", engine="h5netcdf")
+    return ej.load(folder / "old.nc")
 
 
 def kind(name, **options):
@@ -61,7 +67,7 @@ def test_a_sweep_has_the_coordinates_of_simulate(grid, tmp_path):
 def test_a_file_keeps_its_coordinates_and_one_from_before_them_gets_them(grid, tmp_path, selection):
     part = grid.isel(selection)
     xr.testing.assert_identical(through_a_file(part, tmp_path), part)
-    xr.testing.assert_identical(through_a_file(part.drop_vars(OPTIONS), tmp_path), part)
+    xr.testing.assert_identical(through_an_old_file(part, tmp_path), part)
 
 
 def test_files_of_the_first_release_get_them():
@@ -71,10 +77,10 @@ def test_files_of_the_first_release_get_them():
 
 @pytest.mark.parametrize(("dim", "labels"), [("agent", {}), ("instance", {"instance": ["c", "d"]}), ("trial", {})])
 def test_an_old_file_of_joined_results_does_not_take_the_first_ones_options_for_all(grid, tmp_path, dim, labels):
-    first, second = (grid.drop_vars(OPTIONS).isel(agent=[index]) for index in (0, 1))
+    first, second = (grid.isel(agent=[index]) for index in (0, 1))
     second = second.assign_coords(labels | {"agent": first["agent"].values})
     joined = xr.concat([first, second], dim, data_vars="all", coords="different", compat="equals")
-    assert through_a_file(joined, tmp_path)["bonus_scale"].isnull().all()
+    assert through_an_old_file(joined, tmp_path)["bonus_scale"].isnull().all()
 
 
 def test_coordinates_that_were_dropped_stay_dropped(grid, tmp_path):

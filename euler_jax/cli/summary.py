@@ -7,7 +7,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from euler_jax import stats
-from euler_jax.results.variables import ABSENT
 
 
 def show(runs: xr.Dataset, console: Console) -> None:
@@ -49,7 +48,7 @@ def _agent(runs: xr.Dataset) -> str:
 
 
 def _bounded(runs: xr.Dataset) -> bool:
-    return bool((runs["first_violation"] != ABSENT).all())
+    return bool(runs["first_violation"].notnull().all())
 
 
 def _broken(runs: xr.Dataset) -> str:

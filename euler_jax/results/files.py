@@ -3,10 +3,11 @@
 import errno
 import functools
 import io
+import json
 import os
 from importlib import metadata
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import xarray as xr
@@ -16,31 +17,48 @@ from xarray.backends import H5NetCDFStore
 from euler_jax import checks, files, memory
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.results.migration import completed, migrated
+from euler_jax.results.migration import FORMAT_VERSION, upgraded
 
-FORMAT_VERSION = 1
-_NEWEST = {"learner": 2}  # written only where a file holds what a reader of version 1 does not know
+# The newest format version of each kind of file.
+_VERSIONS = {"result": FORMAT_VERSION, "shard": FORMAT_VERSION, "sweep": 1, "learner": 2}
+_JSON_NAMES = "json_attributes"  # lists the attributes that are stored as JSON, because netCDF has no type for them
 
 
 def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a result as netCDF. The file appears whole or not at all, and replaces another only if asked."""
+    """Write a result as a netCDF file, which appears whole or not at all.
+
+    Args:
+        result: The Dataset from `simulate` or `load`, or a selection from it. Attributes of your own are kept if they
+            are numbers, text, arrays or anything that JSON can hold.
+        path: The file to write. Its folder is made if needed.
+        overwrite: Whether an existing file may be replaced.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.Euler(), ej.envs.chain(), 100, seeds=4)  # doctest: +SKIP
+        >>> ej.save(result.assign_attrs(note="first try"), "chain.nc")  # doctest: +SKIP
+    """
     if not isinstance(result, xr.Dataset):
         raise InputError(f"save got a {type(result).__name__}; it needs the Dataset from simulate, and then the path")
+    result = upgraded(result).copy()  # xarray itself may have opened an old file
+    for holder in (result, *result.variables.values()):
+        holder.attrs = _encoded_attributes(holder.attrs)
     write(result, path, "result", overwrite=overwrite)
 
 
-def stamp(kind: str, version: int = FORMAT_VERSION) -> dict[str, str | int]:
-    """The attributes that say what a file is."""
-    return {"format": f"euler_jax {kind}", "format_version": version}
+def stamp(kind: str, version: int | None = None) -> dict[str, str | int]:
+    """Return the attributes that give a file's kind and its format version, by default the newest."""
+    return {"format": f"euler_jax {kind}", "format_version": version or _VERSIONS[kind]}
 
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """The libraries on which the numbers depend."""
+    """Return the versions of the libraries on which the numbers depend."""
     return {name: metadata.version(name) for name in ("euler-jax", "jax", "jaxlib", "numpy", "scipy", "xarray")}
 
 
-def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool, version: int = FORMAT_VERSION) -> None:
+def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool, version: int | None = None) -> None:
+    """Write a Dataset as a netCDF file of the given kind, atomically."""
     with files.atomic(path, overwrite=overwrite) as scratch, scratch.open("w+b") as file:
         if 2 * dataset.nbytes > memory.free_bytes():
             encode(dataset, file, kind, version=version)
@@ -50,9 +68,9 @@ def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool, ve
 
 
 def encode(
-    dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True, version: int = FORMAT_VERSION
+    dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True, version: int | None = None
 ) -> None:
-    """Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
+    """Write netCDF to an open file. Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
     import h5netcdf  # simulating works without it
 
     encoding = {
@@ -67,6 +85,7 @@ def encode(
 
 
 def read(path: PathLike, kind: str) -> xr.Dataset:
+    """Read a netCDF file of the given kind into memory. An older result is converted."""
     path = files.checked_path("path", path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
@@ -82,16 +101,20 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
     check_version(path, kind, dataset.attrs["format_version"])
-    return (completed(migrated(dataset)) if kind == "result" else dataset).drop_encoding()
+    for holder in (dataset, *dataset.variables.values()):
+        for name in json.loads(holder.attrs.pop(_JSON_NAMES, "[]")):
+            holder.attrs[name] = json.loads(holder.attrs[name])
+    return (upgraded(dataset) if kind == "result" else dataset).drop_encoding()
 
 
 def check_version(path: Path, kind: str, version: int) -> None:
-    if version > (newest := _NEWEST.get(kind, FORMAT_VERSION)):
+    """Refuse a file that a later release wrote in a newer format."""
+    if version > (newest := _VERSIONS[kind]):
         raise InputError(f"{path} has format version {version}, and this is {newest}; upgrade euler-jax")
 
 
 def kept_checkpoints(wanted: ArrayLike, stored: ArrayLike) -> NDArray[np.int64]:
-    """The wanted episode counts in rising order, if all were recorded."""
+    """Return the wanted episode counts in rising order, or refuse one that was not recorded."""
     listed, stored = np.unique(checks.wholes("checkpoints", wanted, least=1, most=2**63 - 1)), np.ravel(stored)
     if not listed.size:
         raise InputError("checkpoints is empty; list one or more episode counts, or leave it out")
@@ -99,3 +122,28 @@ def kept_checkpoints(wanted: ArrayLike, stored: ArrayLike) -> NDArray[np.int64]:
         nearest = stored[np.abs(stored - absent[0]).argmin()]
         raise InputError(f"nothing was recorded at episode {absent[0]:,}; the nearest checkpoint is {nearest:,}")
     return listed
+
+
+def _encoded_attributes(attributes: dict[Any, Any]) -> dict[str, Any]:
+    """Turn the attributes that netCDF has no type for into JSON text, and list their names."""
+    as_json = {}
+    for name, value in attributes.items():
+        if not isinstance(name, str) or not name.isprintable() or not name:
+            raise InputError(f"an attribute is named {name!r}; a file needs printable text for a name")
+        if not _is_native(value):
+            try:
+                as_json[name] = json.dumps(value, default=lambda array: array.tolist())
+            except (AttributeError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"the attribute {name!r} is {value!r:.60}, which a file cannot hold; convert it to text or remove it"
+                ) from error
+    return attributes | as_json | {_JSON_NAMES: json.dumps(list(as_json))} if as_json else attributes
+
+
+def _is_native(value: Any) -> bool:
+    """Tell whether netCDF gives an attribute back as it was: text, a number, or a NumPy vector of numbers."""
+    if isinstance(value, str):
+        return value.isprintable()
+    if not isinstance(value, int | float | np.generic | np.ndarray):
+        return False
+    return np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1

@@ -7,7 +7,7 @@ import numpy as np
 from euler_jax.agents import CountAgent
 from euler_jax.engine.state import Reading, Runs
 from euler_jax.results.dataset import blank_arrays
-from euler_jax.results.variables import ABSENT, REPORT, variables_of, with_report
+from euler_jax.results.variables import REPORT, variables_of, with_report
 from euler_jax.runtime.packing import Group, Job, Packed
 from euler_jax.runtime.standing import Standing
 
@@ -41,10 +41,10 @@ class Recorder:
             "regret": span * (ledger.regret[hit].astype(np.float64) + ledger.regret_error[hit]),
             "upper": span * reading.bounds.upper[hit] + floor,
             "lower": span * reading.bounds.lower[hit] + floor,
-            "violations": np.where(unbounded, ABSENT, ledger.violations[hit]),
+            "violations": np.where(unbounded, np.nan, ledger.violations[hit]),
         }
         final = {
-            "first_violation": np.where(unbounded, ABSENT, ledger.first_violation[hit]),
+            "first_violation": np.where(unbounded, np.nan, ledger.first_violation[hit]),
             "worst_violation": np.where(unbounded, np.nan, span * ledger.worst_violation[hit]),
         }
         if reading.plans is not None:
@@ -52,6 +52,7 @@ class Recorder:
         if reading.thresholds is not None:
             mistakes, certified_at = (np.moveaxis(np.asarray(each), 2, -1)[hit] for each in reading.thresholds)
             curves["mistakes"] = mistakes
+            certified_at = np.where(certified_at == 0, np.inf, certified_at)
             final["certified_at"] = np.where(np.isnan(curves["upper"] - curves["lower"])[:, None], np.nan, certified_at)
         for name, values in curves.items():
             self.arrays[name][*run, first + stop] = values

@@ -27,7 +27,7 @@ def test_each_is_what_the_episodes_one_by_one_say(simulate):
     assert_array_equal(every["mistakes"], (lost[..., None] > EPSILONS).cumsum(axis=1))
     assert_array_equal(every["switches"][:, 1:], (policy[:, 1:] != policy[:, :-1]).any(axis=(2, 3)).cumsum(axis=1))
     close = (every["upper"] - every["lower"]).values[..., None] <= EPSILONS
-    assert_array_equal(every["certified_at"], np.where(close.any(axis=1), close.argmax(axis=1) + 1, 0))
+    assert_array_equal(every["certified_at"], np.where(close.any(axis=1), close.argmax(axis=1) + 1, np.inf))
     assert (
         not every["switches"][:, 0].any()
         and every["certified_at"][:, 0].all()

@@ -24,32 +24,34 @@ def folder(tmp_path_factory):
     def as_released(shard):
         for name in RECORDS:
             shard.task.recorder.arrays[name][...] = 0
+        shard.seal = shard.seal.model_copy(update={"format_version": 1})
         return file(shard)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Shard, "file", as_released)
+        patch.setitem(ej.results.files._VERSIONS, "result", 1)
         run(GRID, out, shard="0/2")
     run(GRID, out)
     return out
 
 
 def assert_only_euler_has_a_record(result):
-    for name, absent in zip(RECORDS, [-1, -1, np.nan], strict=True):
-        assert_array_equal(result[name].sel(agent="epsilon_greedy"), absent)
+    for name in RECORDS:
+        assert_array_equal(result[name].sel(agent="epsilon_greedy"), np.nan)
         assert_array_equal(result[name].sel(agent="euler"), 0)
-    assert result["violations"].dtype == result["first_violation"].dtype == np.int64
 
 
 def test_old_and_new_shards_load_alike(folder):
     stored = [xr.load_dataset(path, engine="h5netcdf") for path in folder.glob("shards/*.nc")]
-    assert sorted(shard["violations"].max().item() for shard in stored) == [-1, 0, 0, 0]
+    assert sum(shard["violations"].isnull().all().item() for shard in stored) == 1
     assert_only_euler_has_a_record(ej.load(folder))
 
 
 @pytest.mark.parametrize("selection", [{}, {"episode": 30, "seed": 0}])
 def test_an_old_result_is_corrected_as_it_is_loaded(folder, tmp_path, selection):
     result = ej.load(folder).sel(selection)
-    ej.save(result.assign({name: xr.zeros_like(result[name]) for name in RECORDS}), tmp_path / "old.nc")
+    old = result.assign({name: xr.zeros_like(result[name]) for name in RECORDS}).assign_attrs(format_version=1)
+    old.to_netcdf(tmp_path / "old.nc", engine="h5netcdf")
     loaded = ej.load(tmp_path / "old.nc")
     assert_only_euler_has_a_record(loaded)
     xr.testing.assert_identical(loaded, result)
@@ -57,7 +59,7 @@ def test_an_old_result_is_corrected_as_it_is_loaded(folder, tmp_path, selection)
 
 def test_a_summary_neither_counts_nor_averages_absent_violations(folder):
     summary = ej.sweep.summary(folder)
-    assert summary["broken"].values.tolist() == [[-1], [0]]
+    assert_array_equal(summary["broken"], [[np.nan], [0]])
     assert_array_equal(summary["violations"].sel(statistic="mean")[:, 0], [[np.nan, np.nan], [0, 0]])
 
 
@@ -65,7 +67,7 @@ def test_an_agent_with_no_finished_run_has_no_clean_record(tmp_path):
     run(GRID | {"agents": [{"name": "euler", "delta": [0.1, 0.2]}], "runs_per_shard": 4}, tmp_path, shard="0/2")
     with pytest.warns(UserWarning, match="incomplete"):
         summary, result = ej.sweep.summary(tmp_path, partial=True), ej.load(tmp_path, partial=True)
-    assert summary["broken"].values.tolist() == [[0], [-1]]
+    assert_array_equal(summary["broken"], [[0], [np.nan]])
     assert_array_equal(ej.stats.tail_probability(result["first_violation"], above=0)["centre"], [[0], [np.nan]])
     assert_array_equal(ej.stats.ranking(result["regret"])["rank"], [1, np.nan])
 

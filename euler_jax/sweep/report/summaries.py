@@ -11,8 +11,8 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.files import PathLike, checked_path
-from euler_jax.results.coordinates import with_options
-from euler_jax.results.variables import ABSENT, CURVE
+from euler_jax.results.dataset import run_coordinates, with_options
+from euler_jax.results.variables import CURVE
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import measured, tail
 from euler_jax.sweep.store import boxes
@@ -54,7 +54,7 @@ def summary(folder: PathLike, *, level: float = 0.95, partial: bool = False) -> 
     Returns:
         `regret`, `upper`, `lower` and the other curves, over (agent, environment, episode, statistic). The statistics
         are "mean", "std", "low" and "high". `over` names the unit, `units` counts them, `runs` counts the finished
-        runs, and `broken` those that ever broke lower <= V* <= upper. It is -1 where no run with bounds is finished.
+        runs, and `broken` those that ever broke lower <= V* <= upper. It is NaN where no run with bounds is finished.
     """
     share, reader = 1 - tail(level), Reader(checked_path("folder", folder), checks.flag("partial", partial))
     tally = _Tally(reader.manifest)
@@ -89,7 +89,7 @@ class _Tally:
         means = np.stack([curve.mean(axis=2) for curve in curves], axis=2)
         squares = np.stack([curve.var(axis=2) * seeds for curve in curves], axis=2)
         first = runs["first_violation"].values
-        bounded, broken = (first != ABSENT).sum(axis=2), (first > 0).sum(axis=2)
+        bounded, broken = np.isfinite(first).sum(axis=2), (first > 0).sum(axis=2)
         for (row, agent), (column, instance) in itertools.product(enumerate(piece.agents), enumerate(piece.instances)):
             moments = _Moments(seeds, means[row, column].copy(), squares[row, column].copy())
             self._open[agent, instance] = moments = moments.merged(self._open.get((agent, instance)))
@@ -114,7 +114,7 @@ class _Tally:
             spread = np.sqrt(squares / (size - 1)) if size > 1 else np.nan * mean
             half = special.stdtrit(size - 1, share) * spread / size**0.5
             table[:, *cell], units[cell] = np.stack([mean, spread, mean - half, mean + half], axis=-1), size
-        pair, broken = ("agent", "environment"), np.where(self._bounded, self._broken, ABSENT)
+        pair, broken = ("agent", "environment"), np.where(self._bounded, self._broken, np.nan)
         recipes = {"agents": {agent.label: agent.recipe for agent in manifest.agents}}
         return xr.Dataset(
             {name: ((*pair, "episode", "statistic"), values) for name, values in zip(self._names, table, strict=True)}
@@ -126,6 +126,7 @@ class _Tally:
                 "statistic": _STATISTICS,
                 "caveat": ("agent", [agent.caveat for agent in manifest.agents]),
                 "over": ("environment", ["instance" if is_sample else "seed" for _, is_sample in self._groups]),
+                **run_coordinates(settings.checkpoints, settings.planned_episodes, settings.leap),
             },
             attrs={"planned_episodes": settings.planned_episodes, "settings": json.dumps(recipes)}
             | {"missing_runs": manifest.box.runs - int(self._runs.sum())}

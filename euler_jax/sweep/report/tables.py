@@ -10,7 +10,7 @@ import xarray as xr
 
 from euler_jax import checks
 from euler_jax.files import checked_path
-from euler_jax.results.variables import ABSENT, CURVE
+from euler_jax.results.variables import CURVE
 from euler_jax.stats import tables
 from euler_jax.sweep.report.summaries import environments
 from euler_jax.sweep.store import boxes
@@ -41,7 +41,7 @@ def write_runs(folder: Path, path: Path, partial: bool) -> None:
             step = max(1, _ROWS_AT_ONCE * runs.sizes["seed"] // runs["regret"].size)
             for start in range(0, runs.sizes["seed"], step):
                 frame = runs.isel(seed=slice(start, start + step)).to_dataframe(CURVE)
-                frame["violations"] = frame["violations"].astype("Int64").mask(frame["violations"] == ABSENT)
+                frame = frame.astype({name: "Int64" for name in ("violations", "plans", "switches") if name in frame})
                 _append(frame.reset_index(), file)
 
 

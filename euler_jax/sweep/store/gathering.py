@@ -9,9 +9,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from euler_jax import results
-from euler_jax.results.coordinates import with_options
-from euler_jax.results.dataset import blank_arrays, labelled_dataset
-from euler_jax.results.variables import ABSENT, CURVE, REPORT, RUN, variables_of, with_report
+from euler_jax.results.dataset import blank_arrays, labelled_dataset, with_options
+from euler_jax.results.variables import CURVE, REPORT, RUN, variables_of, with_report
 from euler_jax.simulation import attributes
 from euler_jax.sweep.store import boxes
 from euler_jax.sweep.store.reading import Reader
@@ -24,7 +23,6 @@ def gather(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.Datas
         settings.checkpoints if checkpoints is None else checkpoints, settings.checkpoints
     )
     variables = variables_of(settings.record, leaps=settings.leap is not None, epsilons=len(settings.epsilons))
-    variables = {name: v._replace(blank=np.nan if np.isnan(v.blank) else ABSENT) for name, v in variables.items()}
     shape = len(manifest.agents), len(manifest.instances), boxes.count(manifest.seeds)
     cure = "load fewer checkpoints, or use sweep.summary, which streams"
     blank = functools.partial(
@@ -53,13 +51,16 @@ def gather(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.Datas
         variables,
         arrays,
         caveats={agent.label: agent.caveat for agent in manifest.agents},
-        instances={instance.label: instance for instance in manifest.instances},
+        instances=[instance.label for instance in manifest.instances],
+        sizes=[(each.states, each.actions, each.horizon) for each in manifest.instances],
         seeds=seeds,
         episodes=episodes,
         epsilons=settings.epsilons,
         optimal_value=optimal_value,
         backend=backend,
         width=width,
+        planned_episodes=settings.planned_episodes,
+        leap=settings.leap,
     )
     described = attributes(
         settings,

@@ -42,7 +42,8 @@ class Seal(BaseModel, frozen=True):
     def layout(self) -> str:
         """The same for shards whose files differ only in their seeds and those seeds' runs."""
         agents, instances, seeds = self.box
-        return key_of(self.settings, agents, instances, count(seeds), self.backend, self.device, self.versions)
+        made_with = self.backend, self.device, self.versions, self.format_version
+        return key_of(self.settings, agents, instances, count(seeds), *made_with)
 
     def after(self, content: bytes | memoryview) -> bytes:
         """The bytes that follow `content` in its file."""

@@ -24,7 +24,7 @@ from euler_jax.engine.scan.backward import at_start
 from euler_jax.engine.scan.flows import subkey
 from euler_jax.engine.scan.lanes import pick
 from euler_jax.engine.scan.rollout import trajectory
-from euler_jax.engine.state import EXACT, Batch, Runs, Tile, Wanted, blank_state
+from euler_jax.engine.state import EXACT, Batch, RecordFlags, Runs, Tile, blank_state
 from euler_jax.engine.tables import Shape, Tables, tabulate
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import require_mdp
@@ -111,7 +111,7 @@ def init(agent: Agent, model: Model, seed: Int[Array, ""] | int, *, planned_epis
         keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words, subkey))
         planned, shape = jnp.asarray(planned_episodes, EXACT.floats), model._shape
         tile = Tile(agent, model._tables, keys[..., None], planned, None)
-        runs = blank_state(Batch(tile, np.zeros((1, 1), int)), shape, EXACT, Wanted(), {}, is_random=False).runs
+        runs = blank_state(Batch(tile, np.zeros((1, 1), int)), shape, EXACT, RecordFlags(), {}, is_random=False).runs
         runs = jax.tree.map(lambda array: jnp.asarray(array[0, ..., 0]), runs)
         if isinstance(agent, GeneralAgent):
             setting = dataclasses.replace(shape.setting(), planned_episodes=planned, mask=_mask(model))

@@ -85,3 +85,10 @@ class Simple(ej.agents.CountAgent):
 
 class Dithering(Simple):
     exploration: float = 0.1
+
+
+def noisy():
+    """Outcome lists of two lengths, Bernoulli rewards and a start distribution."""
+    P = np.array([[[5, 3, 0], [1, 2, 5]], [[0, 8, 0], [6, 0, 2]], [[2, 3, 3], [0, 1, 7]]]) / 8
+    R = [[0.35, 0.15], [0.05, 0.55], [0.95, 0.65]]
+    return ej.MDP.from_arrays(P, R, horizon=4, start=[0.5, 0.25, 0.25], reward_noise="bernoulli")

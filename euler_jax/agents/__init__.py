@@ -21,6 +21,7 @@ from euler_jax.agents.orlc import ORLC
 from euler_jax.agents.policy_gradient import PolicyGradient
 from euler_jax.agents.protocols import (
     Agent,
+    Backup,
     Bracket,
     CountAgent,
     Episode,
@@ -56,6 +57,7 @@ __all__ = [
     "UCBVI",
     "UCRL2",
     "Agent",
+    "Backup",
     "Bernstein",
     "BernsteinReward",
     "Bracket",

@@ -30,6 +30,9 @@ class Setting:
         stage_dependent: Whether the model changes with the step, so that estimates must be kept by step.
         mask: `available`, or None if every state has every action.
         key: In a general agent's `update`, a random key that is fresh for each run and episode.
+        discount: The factor on the next step's value.
+        terminal_value: For a general agent, each state's value after the last step. None stands for zeros.
+        largest_value: `value_range`, or None if that is the horizon.
     """
 
     states: int = dataclasses.field(metadata={"static": True})
@@ -40,6 +43,14 @@ class Setting:
     stage_dependent: bool = dataclasses.field(default=False, metadata={"static": True})
     mask: Array | None = None
     key: PRNGKeyArray | None = None
+    discount: Array | float = 1.0
+    terminal_value: Array | None = None
+    largest_value: Array | None = None
+
+    @property
+    def value_range(self) -> Array | int:
+        """The largest value that any state can have at any step. Without a discount or terminal reward it is H."""
+        return self.horizon if self.largest_value is None else self.largest_value
 
     @property
     def available(self) -> Array:
@@ -105,6 +116,14 @@ class Extras(ABC):
         """p_hat . function(U, W), for an elementwise function. What it gives at a successor never seen is left out."""
         raise NotImplementedError
 
+    def over_successors(self, function: Callable[[Array, Array, Array], Array]) -> Array:
+        """The sum of function(p_hat, U, W) over the successors with p_hat above 0, for an elementwise function."""
+        raise NotImplementedError
+
+    def mean(self, name: str) -> Array:
+        """p_hat . X, where X is the value that the next step's backups carried under this name. See `Backup`."""
+        raise NotImplementedError
+
     @abstractmethod
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         """p_hat . function(N), where N counts the episodes in each state after this step. It needs `per_step`."""
@@ -150,6 +169,23 @@ class Bracket(NamedTuple):
         return cls(jnp.zeros_like(upper), upper)
 
 
+class Backup(NamedTuple):
+    """What `CountAgent.backup` may return in place of a `Bracket`, to say more about a pair.
+
+    Attributes:
+        bounds: The bounds on the pair's value.
+        carried: Further values, by name. A state takes each from the action that it plays, without a clip, and
+            `Extras.mean` gives its mean at the step before. Each is 0 after the last step.
+        best_lower: Whether a state's lower bound is the highest over its actions, and not that of the action played.
+        preference: What the recommended action maximises. None recommends the action played.
+    """
+
+    bounds: Bracket
+    carried: dict[str, Array] = {}  # noqa: RUF012 (it is never changed)
+    best_lower: bool = False
+    preference: Array | None = None
+
+
 class Proposal(NamedTuple):
     """A general agent's plan for one episode: actions or their probabilities, and any bounds on V* that it keeps."""
 
@@ -179,9 +215,16 @@ class Agent(Component):
 
     Attributes:
         assumes_bounded_rewards: Whether results on a model with Gaussian noise carry a caveat for this agent.
+        knows_discount: Whether it reads `Setting.discount` and `Setting.value_range`. Otherwise the engine presents
+            a discounted model in terms that a finite-horizon agent already handles.
     """
 
     assumes_bounded_rewards = True
+    knows_discount = False
+
+    def certificate(self, bounds: Bracket, carried: dict[str, Array], setting: Setting) -> Array:
+        """Return the agent's own bound on the error of its recommendation, from a plan's values at the start."""
+        return bounds.upper - bounds.lower
 
     def caveat(self) -> str | None:
         """Why these settings give up the algorithm's guarantee, if they do. Results and figures repeat it."""
@@ -217,6 +260,7 @@ class CountAgent(Agent):
     has_upper = True
     tracks_visits = False
     perturbs = False
+    known_rewards = False
 
     def limits(self, steps_left: Array, setting: Setting) -> tuple[Array | float, Array | float]:
         """The floor and the cap of a state's values."""
@@ -234,7 +278,7 @@ class CountAgent(Agent):
         """Work out, once an episode, what does not depend on the step. `backup` gets the result."""
 
     @abstractmethod
-    def backup(self, prepared: Any, following: Moments) -> Bracket:
+    def backup(self, prepared: Any, following: Moments) -> Bracket | Backup:
         """Bounds on the pair's value, before the clip. They may be infinite, but never NaN."""
 
     def report(self, prepared: Any, following: Moments) -> dict[str, Array]:

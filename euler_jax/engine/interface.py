@@ -12,7 +12,7 @@ from euler_jax.agents import Agent
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.faults import Failure
 from euler_jax.engine.layout import Demand, Layout, Needs
-from euler_jax.engine.state import Batch, Mode, Reading, State, Wanted
+from euler_jax.engine.state import Batch, Mode, Reading, RecordFlags, State
 from euler_jax.engine.tables import Shape
 
 
@@ -23,7 +23,7 @@ class Program(NamedTuple):
     shape: Shape
     mode: Mode
     platform: str
-    wanted: Wanted = Wanted()
+    wanted: RecordFlags = RecordFlags()
 
 
 class Report(NamedTuple):

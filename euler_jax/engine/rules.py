@@ -4,13 +4,14 @@ A choice by `where` is one instruction in a kernel, and `jnp.maximum` is several
 """
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from euler_jax.agents import Bracket, CountAgent, Moments
-from euler_jax.checks import InputError
+from euler_jax.agents import Agent, Backup, Bracket, CountAgent, Moments
+from euler_jax.checks import InputError, suggest
 from euler_jax.engine import noise
 
 ROUNDINGS = 4  # that a bound may be off by for each step, without counting as broken
@@ -25,11 +26,23 @@ def plays_at_random(agent: CountAgent) -> bool:
     return agent.exploration is not None or agent.tie_break == "shared"
 
 
-def bracket_of(agent: CountAgent, prepared: Any, following: Moments) -> Bracket:
-    values = agent.backup(prepared, following)
-    if not isinstance(values, Bracket):
-        raise InputError(f"{agent.name}'s backup gave a {type(values).__name__}; return a Bracket")
-    return values
+def has_certificate(agent: CountAgent) -> bool:
+    """Tell whether the agent bounds its own error: by a formula of its own, or by the distance between two bounds."""
+    return type(agent).certificate is not Agent.certificate or bool(agent.has_lower and agent.has_upper)
+
+
+def backup_of(agent: CountAgent, prepared: Any, following: Moments) -> Backup:
+    """Call the agent's `backup`, and check the form of what it returns."""
+    result = agent.backup(prepared, following)
+    backup = result if isinstance(result, Backup) else Backup(result)
+    if not isinstance(backup.bounds, Bracket):
+        raise InputError(f"{agent.name}'s backup gave a {type(backup.bounds).__name__}; return a Bracket or a Backup")
+    return backup
+
+
+def uncarried(name: str, carried: Collection[str]) -> InputError:
+    """Return the error for `Extras.mean` of a value that no backup returns."""
+    return InputError(f"extras.mean asks for {name!r}, which the backup does not carry; {suggest(name, carried)}")
 
 
 def report_of(agent: Any, *arguments: Any) -> dict[str, Array]:
@@ -72,9 +85,9 @@ def any_nan(*numbers: Array | float) -> Array:
     return functools.reduce(jnp.logical_or, map(jnp.isnan, numbers))
 
 
-def told_or(bound: Array, told: Array) -> Array:
-    """A state that is known to end the episode has its value for both bounds. `told` is NaN elsewhere."""
-    return jnp.where(jnp.isnan(told), bound, told)
+def apply_end_value(bound: Array, end_value: Array) -> Array:
+    """Replace a bound by the exact value where the state is known to end the episode. `end_value` is NaN elsewhere."""
+    return jnp.where(jnp.isnan(end_value), bound, end_value)
 
 
 def explore(chance: Array, rate: Array | float, actions: Array | int) -> Array:

@@ -64,7 +64,7 @@ class Tile(NamedTuple):
         return self.keys.shape[-1]
 
     def setting(self, episode: Array) -> Setting:
-        """Its mask has an axis of lanes."""
+        """Return what the agents are told. Its arrays that come from the model have an axis of lanes."""
         horizon, states, actions, _ = self.tables.gaps.shape
         return Setting(
             states=states,
@@ -72,7 +72,7 @@ class Tile(NamedTuple):
             horizon=horizon,
             planned_episodes=self.planned_episodes,
             episode=episode,
-            stage_dependent=self.tables.staged,
+            stage_dependent=self.tables.stage_dependent,
             mask=None if self.tables.available is None else self.tables.available > 0,
         )
 
@@ -117,7 +117,7 @@ class Counts(NamedTuple):
         return self.outcomes.ndim == 5
 
 
-class Ledger(NamedTuple):
+class RegretTotals(NamedTuple):
     """Running totals over episodes. Regret is `regret + regret_error`: two floats, for twice the digits."""
 
     regret: Float[Array, " lanes"]
@@ -126,12 +126,12 @@ class Ledger(NamedTuple):
     first_violation: Int[Array, " lanes"]
     worst_violation: Float[Array, " lanes"]
 
-    def add(self, regret: Array, violation: Array, episode: Array, episodes: Array | int = 1) -> "Ledger":
+    def add(self, regret: Array, violation: Array, episode: Array, episodes: Array | int = 1) -> "RegretTotals":
         """Enter a plan that was played in `episodes` episodes, from number `episode` on."""
         rounded, error = _two_sum(self.regret, regret)
         rounded, error = _two_sum(rounded, error + self.regret_error)
         broken = violation > 0
-        return Ledger(
+        return RegretTotals(
             regret=rounded,
             regret_error=error,
             violations=jnp.where(broken, self.violations + episodes, self.violations),
@@ -148,44 +148,72 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 class Thresholds(NamedTuple):
-    """For each epsilon: the episodes that lost more, and the first whose bounds were that close, or 0."""
+    """For each epsilon: how many episodes had more regret, and the first whose certificate was that small (or 0)."""
 
     mistakes: Int[Array, "epsilons lanes"]
     certified_at: Int[Array, "epsilons lanes"]
 
-    def add(self, epsilon: Array, mistakes: Array, bounds: Bracket, episode: Array) -> "Thresholds":
-        certified = (self.certified_at == 0) & (bounds.upper - bounds.lower <= epsilon)
+    def add(self, epsilon: Array, mistakes: Array, certificate: Array, episode: Array) -> "Thresholds":
+        certified = (self.certified_at == 0) & (certificate <= epsilon)
         return Thresholds(self.mistakes + mistakes, jnp.where(certified, episode, self.certified_at))
 
 
 class Records(NamedTuple):
-    """What is kept only to be recorded. `regret` and `policy` are those of the last episode."""
+    """The optional parts of a run's state. Each is None unless `RecordFlags` asks for it.
+
+    Attributes:
+        regret: The regret of the last episode played.
+        policy: The last policy played, with which the next is compared to count `switches`.
+        by_step: The counts at each step. Leaping keeps no tallies here.
+        certificate, simple_regret: Those of the last plan.
+        stopped_in: The episode whose plan met the stopping rule, and which was not played; or 0.
+    """
 
     thresholds: Thresholds | None = None
     regret: Float[Array, " lanes"] | None = None
     switches: Int[Array, " lanes"] | None = None
     policy: Array | None = None
-    visits: Int[Array, "horizon states actions lanes"] | None = None
+    by_step: Counts | None = None
     reports: dict[str, Array] | None = None
+    certificate: Float[Array, " lanes"] | None = None
+    simple_regret: Float[Array, " lanes"] | None = None
+    stopped_in: Int[Array, " lanes"] | None = None
 
 
-class Wanted(NamedTuple):
-    """Which of the optional parts a state has. What is not wanted is not compiled."""
+class RecordFlags(NamedTuple):
+    """Which optional parts a state and its readings have. A part that is not asked for is not compiled.
+
+    Attributes:
+        plan: Whether to keep the bounds and the policy at every step and state.
+        epsilons: The number of accuracies in `Thresholds`.
+        counts: Whether readings hold the agent's counts.
+        stops: Whether runs stop once their certificate is at most `Tables.stop_at`.
+    """
 
     plan: bool = False
     epsilons: int = 0
     episode_regret: bool = False
     switches: bool = False
-    regret_by_pair: bool = False
+    counts_by_step: bool = False
     reports: bool = False
+    counts: bool = False
+    certificate: bool = False
+    simple_regret: bool = False
+    stops: bool = False
 
 
 class Runs(NamedTuple):
-    """The state of a tile. `first` and `plan` are of the last plan played; `plan` is kept only to be recorded."""
+    """The state of a tile of runs.
+
+    Attributes:
+        memory: What the agent keeps beside the counts.
+        first: The last plan's bounds at the first step.
+        plan: The last plan's bounds and policy at every step, if they are recorded.
+    """
 
     counts: Counts
     memory: Any
-    ledger: Ledger
+    totals: RegretTotals
     first: Bracket
     plan: tuple[Bracket, Array] | None
     failure: Failure
@@ -193,38 +221,47 @@ class Runs(NamedTuple):
 
 
 class State(NamedTuple):
-    """Exact runs share one episode counter. Leaping runs have one each, and count their plans.
-
-    Snapshots store the leaves by position. None is no leaf, so a new part must be None unless it is asked for.
-    """
+    """The state of a batch. Exact runs share one episode counter. Leaping runs have one each, and count their plans."""
 
     episode: Array
     runs: Runs
     plans: Int[Array, " lanes"] | None = None
 
     def part(self, tiles: slice) -> "State":
+        """Select some of the tiles."""
         return jax.tree.map(lambda array: array[tiles] if array.ndim else array, self)
 
 
 class Reading(NamedTuple):
-    """A tile's totals after `episode` episodes, and the bounds on the start value from the last plan played."""
+    """Everything that a result needs of a tile after `episode` episodes.
+
+    `bounds` are those on the start value. The other fields are parts of the state, under the same names.
+    """
 
     episode: Int[Array, " lanes"]
-    ledger: Ledger
     bounds: Bracket
     plans: Int[Array, " lanes"] | None
-    thresholds: Thresholds | None
+    totals: RegretTotals
+    counts: Counts | None
+    plan: tuple[Bracket, Array] | None
+    records: Records
+
+
+def observe(runs: Runs, episode: Any, bounds: Bracket, plans: Any, *, counts: bool) -> Reading:
+    """Select the parts of a state that are recorded at a checkpoint. Nothing is copied."""
+    records = runs.records._replace(policy=None)
+    return Reading(episode, bounds, plans, runs.totals, runs.counts if counts else None, runs.plan, records)
 
 
 def counts_per_step(agent: Agent, shape: Shape) -> bool:
-    return shape.staged or (isinstance(agent, CountAgent) and agent.per_step)
+    return shape.stage_dependent or (isinstance(agent, CountAgent) and agent.per_step)
 
 
 def blank_state(
     batch: Batch,
     shape: Shape,
     mode: Mode,
-    wanted: Wanted,
+    wanted: RecordFlags,
     reports: Mapping[str, tuple[int, ...]],
     *,
     is_random: bool,
@@ -232,12 +269,14 @@ def blank_state(
 ) -> State:
     """The state before the first episode, on the host, with no agent's memory yet."""
     floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
-    table = shape.horizon, shape.states
-    pairs = (*table, shape.actions)[not (per_step or counts_per_step(batch.constants.agent, shape)) :]
-    if (size := math.prod(pairs) * shape.outcomes * batch.constants.lanes) >= 2**31:  # they are indexed in int32
-        raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
-    law = LAWS[shape.reward_noise]
-    tallied = (*pairs, shape.outcomes) if law.by_outcome else pairs
+    table, law = (shape.horizon, shape.states), LAWS[shape.reward_noise]
+    lists = getattr(shape, "lists", (shape.states, shape.actions, shape.outcomes))
+
+    def counts(*steps: int, tallies: int = law.tallies) -> Counts:
+        if (size := math.prod((*steps, *lists, batch.constants.lanes))) >= 2**31:  # they are indexed in int32
+            raise checks.InputError(f"a tile needs {size:,} counts, past 2^31; use a smaller model or pooled counts")
+        tallied = lists if law.by_outcome else (shape.states, shape.actions)
+        return Counts(whole(*steps, *lists), tuple(whole(*steps, *tallied) for _ in range(tallies)))
 
     def policy() -> Array:
         return floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
@@ -247,13 +286,16 @@ def blank_state(
         regret=floats() if wanted.episode_regret else None,
         switches=whole() if wanted.switches else None,
         policy=policy() if wanted.switches else None,
-        visits=whole(*table, shape.actions) if wanted.regret_by_pair else None,
+        by_step=counts(shape.horizon, tallies=0 if mode.leaps else law.tallies) if wanted.counts_by_step else None,
         reports={name: floats(*size) for name, size in reports.items()} or None,
+        certificate=floats() if wanted.certificate else None,
+        simple_regret=floats() if wanted.simple_regret else None,
+        stopped_in=whole() if wanted.stops else None,
     )
     runs = Runs(
-        counts=Counts(whole(*pairs, shape.outcomes), tuple(whole(*tallied) for _ in range(law.tallies))),
+        counts=counts(shape.horizon) if per_step or counts_per_step(batch.constants.agent, shape) else counts(),
         memory=None,
-        ledger=Ledger(floats(), floats(), whole(), whole(), floats()),
+        totals=RegretTotals(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),
         plan=(Bracket(floats(*table), floats(*table)), policy()) if wanted.plan else None,
         failure=Failure(batch.zeros(np.int32), whole()),

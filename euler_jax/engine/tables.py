@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     horizon: int
     reward_noise: str
     sequence: int
-    staged: bool
+    stage_dependent: bool
     mask: tuple[int, ...] | None  # the shape of `available`
     known_end: bool
 
@@ -52,7 +52,7 @@ class Shape(NamedTuple):
             horizon=self.horizon,
             planned_episodes=floats(1),
             episode=whole_numbers(1),
-            stage_dependent=self.staged,
+            stage_dependent=self.stage_dependent,
             mask=self.mask and np.ones(self.mask, bool),  # type: ignore[arg-type]
         )
 
@@ -79,7 +79,7 @@ class Shape(NamedTuple):
     @property
     def table_bytes(self) -> int:
         """About the size, in 32 bits, of one instance's `Tables`."""
-        lists = 5 * self.entries * (self.horizon if self.staged else 1)
+        lists = 5 * self.entries * (self.horizon if self.stage_dependent else 1)
         return 4 * (lists + self.horizon * self.states * (self.actions + 1) + self.sequence)
 
 
@@ -92,7 +92,7 @@ class Tables(NamedTuple):
     Attributes:
         parameter: Of the reward's law.
         available: 1 for an action that a state has, and otherwise 0.
-        told: The value of each state that agents know to end the episode, and otherwise NaN.
+        end_value: The value of each state that agents know to end the episode, and otherwise NaN.
     """
 
     successor: Int[Array, "*steps states actions outcomes #lanes"]
@@ -107,11 +107,11 @@ class Tables(NamedTuple):
     sequence: Int[Array, "length #lanes"] | None
     sequence_length: Int[Array, " #lanes"] | None
     available: Int[Array, "*steps states actions #lanes"] | None
-    told: Float[Array, "horizon states #lanes"] | None
+    end_value: Float[Array, "horizon states #lanes"] | None
     epsilons: Float[Array, "epsilons #lanes"] | None
 
     @property
-    def staged(self) -> bool:
+    def stage_dependent(self) -> bool:
         return len(self.successor.shape) > len(self.gaps.shape)
 
     @property
@@ -120,7 +120,7 @@ class Tables(NamedTuple):
 
     def at_step(self, step: Any, row: Callable[[Any, Any], Any] = operator.getitem) -> "Tables":
         """With no axis of steps on the outcome lists or on `available`."""
-        names = ["successor", "probability", "threshold", "reward", "parameter"] * self.staged
+        names = ["successor", "probability", "threshold", "reward", "parameter"] * self.stage_dependent
         names += ["available"] * (self.available is not None and len(self.available.shape) == len(self.gaps.shape))
         return self._replace(
             **{name: jax.tree.map(lambda table: row(table, step), getattr(self, name)) for name in names}
@@ -152,7 +152,7 @@ def tabulate(mdp: MDP, dtype: Any, epsilons: Sequence[float] = (), shape: Shape 
         "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
         "sequence_length": None if sequence is None else np.int32(len(sequence)),
         "available": None if mdp.available is None else mdp.available.astype(np.int32),
-        "told": np.where(mdp.ends, optimal, np.nan).astype(dtype) if mdp.known_end else None,  # type: ignore[arg-type]
+        "end_value": np.where(mdp.ends, optimal, np.nan).astype(dtype) if mdp.known_end else None,  # type: ignore[arg-type]
         "epsilons": np.divide(epsilons, mdp.reward_range.span).astype(dtype) if epsilons else None,
     }
     return Tables(**arrays), float(mdp.reward_range.restore(start_value, mdp.horizon))

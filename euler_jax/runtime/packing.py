@@ -14,7 +14,7 @@ from euler_jax.agents import Agent
 from euler_jax.engine import backends, noise
 from euler_jax.engine.interface import Backend, Program
 from euler_jax.engine.layout import Demand, Layout
-from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, Tile, Wanted
+from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, RecordFlags, Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
 from euler_jax.mdp.played import as_played
@@ -46,9 +46,10 @@ class Job:
         return EXACT if self.leap is None else LEAPING
 
     @property
-    def wanted(self) -> Wanted:
-        named = {name: name in self.record for name in Wanted._fields[2:]}
-        return Wanted(any(name in OF_PLAN for name in self.record), len(self.epsilons), **named)
+    def wanted(self) -> RecordFlags:
+        named = {name: name in self.record for name in ("episode_regret", "switches", "reports")}
+        named["counts_by_step"] = "regret_by_pair" in self.record
+        return RecordFlags(any(name in OF_PLAN for name in self.record), len(self.epsilons), **named)
 
 
 class Packed(NamedTuple):

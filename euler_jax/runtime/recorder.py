@@ -35,22 +35,22 @@ class Recorder:
         self.optimal_value[packed.runs[1]] = packed.optimal_value
         hit = stop, *lane = np.nonzero(np.asarray(reading.episode)[: len(stops)] == stops[:, None, None])
         run = _, instance, _ = tuple(index[*lane] for index in packed.runs)
-        span, floor, ledger = self._span[instance], (self._low * self._horizon)[instance], reading.ledger
+        span, floor, totals = self._span[instance], (self._low * self._horizon)[instance], reading.totals
         unbounded = np.isnan(reading.bounds.upper[hit]) & np.isnan(reading.bounds.lower[hit])
         curves = {
-            "regret": span * (ledger.regret[hit].astype(np.float64) + ledger.regret_error[hit]),
+            "regret": span * (totals.regret[hit].astype(np.float64) + totals.regret_error[hit]),
             "upper": span * reading.bounds.upper[hit] + floor,
             "lower": span * reading.bounds.lower[hit] + floor,
-            "violations": np.where(unbounded, np.nan, ledger.violations[hit]),
+            "violations": np.where(unbounded, np.nan, totals.violations[hit]),
         }
         final = {
-            "first_violation": np.where(unbounded, np.nan, ledger.first_violation[hit]),
-            "worst_violation": np.where(unbounded, np.nan, span * ledger.worst_violation[hit]),
+            "first_violation": np.where(unbounded, np.nan, totals.first_violation[hit]),
+            "worst_violation": np.where(unbounded, np.nan, span * totals.worst_violation[hit]),
         }
         if reading.plans is not None:
             curves["plans"] = reading.plans[hit]
-        if reading.thresholds is not None:
-            mistakes, certified_at = (np.moveaxis(np.asarray(each), 2, -1)[hit] for each in reading.thresholds)
+        if reading.records.thresholds is not None:
+            mistakes, certified_at = (np.moveaxis(np.asarray(each), 2, -1)[hit] for each in reading.records.thresholds)
             curves["mistakes"] = mistakes
             certified_at = np.where(certified_at == 0, np.inf, certified_at)
             final["certified_at"] = np.where(np.isnan(curves["upper"] - curves["lower"])[:, None], np.nan, certified_at)

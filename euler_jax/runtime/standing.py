@@ -70,7 +70,7 @@ class Standing:
 
     def regret_by_pair(self) -> np.ndarray:
         gaps = self._span[..., None, None, None] * self._batch.constants.tables.gaps[self._batch.owner]
-        return gaps * _lanes_first(self._runs.records.visits)
+        return gaps * _lanes_first(self._runs.records.by_step.outcomes).sum(axis=-1)
 
     def reports(self) -> dict[str, np.ndarray]:
         return {REPORT + name: _lanes_first(array) for name, array in (self._runs.records.reports or {}).items()}

@@ -56,7 +56,7 @@ from euler_jax.simulation import Simulation, labelled
 
 used, advance = set(), OnMesh.advance
 def spy(self, batch, state, *rest):
-    used.update(shard.device for shard in state.runs.ledger.regret.addressable_shards if len(shard.data) == 1)
+    used.update(shard.device for shard in state.runs.totals.regret.addressable_shards if len(shard.data) == 1)
     return advance(self, batch, state, *rest)
 OnMesh.advance = spy
 

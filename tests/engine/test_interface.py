@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine, pinned_settings
-from euler_jax.engine.state import Wanted, blank_state
+from euler_jax.engine.state import RecordFlags, blank_state
 from euler_jax.runtime.packing import Job, groups
 from tests.engine.cuda.emulator import cards
-from tests.released.pins import noisy
+from tests.models import noisy
 from tests.sweep.specs import greedy
 
 STOPS, SEEDS = np.array([3, 40, 200]), 5
@@ -72,7 +72,7 @@ def test_a_saved_state_goes_on_and_is_a_copy(loaded):
 def test_the_state_keeps_the_form_that_all_backends_share(loaded):
     runner, demand = loaded.runner(), loaded.group.demand
     runner.advance(STOPS, 2)
-    blank = blank_state(loaded.batch, demand.shape, demand.mode, Wanted(), {}, is_random=False)
+    blank = blank_state(loaded.batch, demand.shape, demand.mode, RecordFlags(), {}, is_random=False)
     chex.assert_trees_all_equal_shapes_and_dtypes(runner.state(), blank)
 
 
@@ -81,6 +81,6 @@ def test_each_stop_is_read_and_the_counts_hold_every_step(loaded):
     readings = runner.advance(STOPS, 1000).readings
     runs = runner.state().runs
     assert (readings.episode[:3] == STOPS[:, None, None]).all()
-    assert_array_equal(readings.ledger.regret[2], runs.ledger.regret)
-    assert (np.diff(readings.ledger.regret[:3], axis=0) >= 0).all()
+    assert_array_equal(readings.totals.regret[2], runs.totals.regret)
+    assert (np.diff(readings.totals.regret[:3], axis=0) >= 0).all()
     assert (runs.counts.outcomes.sum(axis=(1, 2, 3)) == STOPS[-1] * noisy().horizon).all()

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from euler_jax.engine.state import Ledger
+from euler_jax.engine.state import RegretTotals
 from tests import oracle
 from tests.models import Accountant, Fixed, H, deterministic, one_run, small, stochastic
 
@@ -145,11 +145,11 @@ def test_counts_and_sums_stay_right_past_two_to_the_24_visits():
 
 def test_the_ledger_adds_terms_that_float32_alone_would_drop():
     @jax.jit
-    def add(ledger):
-        def one(episode, ledger):
-            return ledger.add(jnp.float32(0.1), jnp.float32(0), episode)
+    def add(totals):
+        def one(episode, totals):
+            return totals.add(jnp.float32(0.1), jnp.float32(0), episode)
 
-        return jax.lax.fori_loop(0, 1_000_000, one, ledger)
+        return jax.lax.fori_loop(0, 1_000_000, one, totals)
 
-    ledger = add(Ledger(*map(jnp.array, ([2.0**25], [0.0], [0], [0], [0.0]))))
-    assert_allclose(ledger.regret.item() + ledger.regret_error.item(), 2**25 + 1e6 * float(np.float32(0.1)), rtol=1e-9)
+    totals = add(RegretTotals(*map(jnp.array, ([2.0**25], [0.0], [0], [0], [0.0]))))
+    assert_allclose(totals.regret.item() + totals.regret_error.item(), 2**25 + 1e6 * float(np.float32(0.1)), rtol=1e-9)

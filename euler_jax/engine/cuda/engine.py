@@ -12,7 +12,7 @@ from euler_jax.engine.cuda import proof
 from euler_jax.engine.cuda.arguments import WINDOW, arguments, kernel_for
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused.calls import Calls, by_stop
-from euler_jax.engine.fused.exact import Changing, Limits
+from euler_jax.engine.fused.exact import KernelOutputs, Limits
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Demand, Layout, share_out
 from euler_jax.engine.state import Batch, State
@@ -84,7 +84,7 @@ class CudaRunner:
     def state(self) -> State:
         return State(self._episode, *self._fetch(lambda changing: (changing.runs, changing.plans)))
 
-    def _fetch(self, wanted: Callable[[Changing], Any]) -> Any:
+    def _fetch(self, wanted: Callable[[KernelOutputs], Any]) -> Any:
         shares = (wanted(part.changing) for part in self.parts)
         return jax.tree.map(lambda *arrays: np.concatenate([array.read() for array in arrays]), *shares)
 

@@ -13,7 +13,7 @@ from euler_jax.compiler.code import MOST_UNROLLED, Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, Value, maximum, minimum, where
 from euler_jax.engine import faults, noise, rules
-from euler_jax.engine.fused.choice import Choice, Worth
+from euler_jax.engine.fused.choice import ActionValue, Choice
 from euler_jax.engine.fused.estimates import Estimates
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.moments import Successors
@@ -42,13 +42,13 @@ class Planner:
         options["planned_episodes"] = tile.planned_episodes.value
         self._constants = Scope(code, formulas.graph).given(**options).hoisted()
         self.estimates = Estimates(code, formulas, tile.tables, runs, self._constants, self._unheard)
-        lists = () if tile.tables.staged else ("successor", "probability")
+        lists = () if tile.tables.stage_dependent else ("successor", "probability")
         own = {name: code.own_rows(getattr(tile.tables, name)) for name in lists}
         self._tables = tile.tables._replace(**own)
         self._rows = Rows.of(code, self._tables.successor, successors or self._states, self._floats)
         self._choice = Choice(code, formulas, self._floats, shape)
         self._at_zero = False
-        self._skips_zeros = formulas.has_lower and not tile.tables.told and formulas.graph.uses("lower_mean")
+        self._skips_zeros = formulas.has_lower and not tile.tables.end_value and formulas.graph.uses("lower_mean")
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
         self.policy, self.regret = self._choice.policy, code.scratch(self._floats, self._states)
 
@@ -134,7 +134,7 @@ class Planner:
             pair = state * self._actions + action
             return noise.tie_draw(self._key, episode, step, pair, self._states * self._actions)
 
-        def worth(action: Index) -> Worth:
+        def worth(action: Index) -> ActionValue:
             inner = scope.given(available=offered(action)) if offered else scope
             found = self._pair(inner, tables, step, (state, action), moving)
             self._watch(where(offered(action) if offered else True, found.upper, 0))
@@ -148,15 +148,17 @@ class Planner:
         summary.add(step, state, best.upper, lower, best.visits)
         return Row(best.upper, lower, distance * distance, best.regret)
 
-    def _settle(self, place: Place, best: Worth, steps_left: Value) -> Worth:
+    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
         """What a state is worth, given its best action."""
-        if not self._tables.told:
+        if not self._tables.end_value:
             return best
-        told = self._tables.told[place]
-        upper, lower = (inline(rules.told_or, bound, told) for bound in best[:2])
-        return Worth(upper, lower, best.regret, where(told == told, math.inf, best.visits))
+        end_value = self._tables.end_value[place]
+        upper, lower = (inline(rules.apply_end_value, bound, end_value) for bound in best[:2])
+        return ActionValue(upper, lower, best.regret, where(end_value == end_value, math.inf, best.visits))
 
-    def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool) -> Worth:
+    def _pair(
+        self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool
+    ) -> ActionValue:
         """A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, slots = self._code, self.estimates, self._tables.successor.shape[-1]
         place, length = (estimates.layer(step), *pair), estimates.length(step, pair)
@@ -172,7 +174,7 @@ class Planner:
         if slots > 1:
             with code.when(length != 1):
                 backup(slots if slots <= MOST_UNROLLED else length)
-        return Worth(upper.value, lower.value, regret.value, estimates.visits[place])
+        return ActionValue(upper.value, lower.value, regret.value, estimates.visits[place])
 
     def _backup(
         self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool

@@ -9,11 +9,11 @@ import numpy as np
 from euler_jax.agents import Bracket, CountAgent
 from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.engine.fused import exact, general, leaping
-from euler_jax.engine.fused.exact import Changing, Limits
+from euler_jax.engine.fused.exact import KernelOutputs, Limits
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.interface import Program
 from euler_jax.engine.layout import Needs
-from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state
+from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe
 
 
 class Calls:
@@ -46,14 +46,13 @@ class Calls:
         tiles = tiles._replace(agent=jax.tree.leaves(tiles.agent), planned_episodes=planned, tolerance=tolerance)
         return jax.tree.map(np.ascontiguousarray, tiles)
 
-    def changing(self, batch: Batch, state: State, window: int) -> Changing:
+    def changing(self, batch: Batch, state: State, window: int) -> KernelOutputs:
         """A copy of the state, and room for readings. Leaping has a spare row of them, for lanes that wait."""
-        rows, floats, state = window + self.mode.leaps, self.mode.floats, jax.tree.map(_own, state)
-        totals = state.runs.ledger, state.plans, state.runs.records.thresholds
-        ledger, *rest = jax.tree.map(lambda total: batch.zeros(total.dtype, rows, *total.shape[1:-1]), totals)
-        bounds = Bracket(batch.zeros(floats, rows), batch.zeros(floats, rows))
-        readings = Reading(batch.zeros(self.mode.whole_numbers, rows), ledger, bounds, *rest)
-        return Changing(state.episode if self.mode.leaps else None, state.runs, state.plans, readings)
+        rows, state = window + self.mode.leaps, jax.tree.map(_own, state)
+        episode, bounds = batch.zeros(self.mode.whole_numbers), Bracket(*[batch.zeros(self.mode.floats)] * 2)
+        observed = observe(state.runs, episode, bounds, state.plans, counts=self._wanted.counts)
+        readings = jax.tree.map(lambda array: batch.zeros(array.dtype, rows, *array.shape[1:-1]), observed)
+        return KernelOutputs(state.episode if self.mode.leaps else None, state.runs, state.plans, readings)
 
     def limits(self, played: Any, stops: np.ndarray, budget: int, window: int) -> tuple[Limits, Any]:
         """How far a call may go, and where it will end if that is known beforehand."""

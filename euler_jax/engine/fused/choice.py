@@ -13,7 +13,7 @@ from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import Formulas
 
 
-class Worth(NamedTuple):
+class ActionValue(NamedTuple):
     """Of an action, or of a state under the policy: its bounds, its regret, and the fewest visits of a pair played.
 
     An action may have a `rank` that breaks its ties, the lowest winning.
@@ -26,8 +26,8 @@ class Worth(NamedTuple):
     rank: Value | None = None
 
 
-_NUMBERS = 4  # in a `Worth`, beside its rank
-_Worths = Callable[[Index], Worth]  # of each action
+_NUMBERS = 4  # in a `ActionValue`, beside its rank
+_Worths = Callable[[Index], ActionValue]  # of each action
 _Numbers = Callable[[Index], Value]
 
 
@@ -45,7 +45,7 @@ class Choice:
 
     def decide(
         self, place: tuple[Value, Value], scope: Scope, worth: _Worths, draw: _Numbers, offered: _Numbers | None
-    ) -> Worth:
+    ) -> ActionValue:
         """Set the policy at a (step, state).
 
         `worth` is asked once for each action, `draw` breaks ties, and
@@ -53,7 +53,7 @@ class Choice:
         """
         formulas, cap = self._formulas, scope["cap"]
 
-        def clipped(best: Worth) -> Worth:
+        def clipped(best: ActionValue) -> ActionValue:
             upper, lower = (inline(rules.clip, bound, scope["floor"], cap) for bound in best[:2])
             return best._replace(upper=upper, lower=lower)
 
@@ -81,10 +81,10 @@ class Choice:
             count = self._code.total(count, lambda action: offered(action).astype(self._floats), self._floats)
         return clipped(best)._replace(regret=self._code.total(self._actions, loss, self._floats))
 
-    def _stored(self, action: Index) -> Worth:
-        return Worth(*(table[action] for table in self._worths))
+    def _stored(self, action: Index) -> ActionValue:
+        return ActionValue(*(table[action] for table in self._worths))
 
-    def _best(self, worth: _Worths, cap: Value, draw: _Numbers, offered: _Numbers | None) -> tuple[Worth, Value]:
+    def _best(self, worth: _Worths, cap: Value, draw: _Numbers, offered: _Numbers | None) -> tuple[ActionValue, Value]:
         """The one action with the highest score, or else the lowest rank."""
         code, rule = self._code, self._formulas.tie_break
         best = [code.variable(0, self._floats) for _ in range(_NUMBERS)]
@@ -100,9 +100,9 @@ class Choice:
                 best_rank.value = where(wins, *ranks)
             for variable, value in zip((*best, chosen), (*candidate[:_NUMBERS], action), strict=True):
                 variable.value = where(wins, value, variable.value)
-        return Worth(*(variable.value for variable in best)), chosen.value
+        return ActionValue(*(variable.value for variable in best)), chosen.value
 
-    def _share(self, place: tuple[Value, Value], worth: _Worths, offered: _Numbers | None) -> Worth:
+    def _share(self, place: tuple[Value, Value], worth: _Worths, offered: _Numbers | None) -> ActionValue:
         """Give equal chances to all the best actions. Their regret is left to the caller."""
         code, floats = self._code, self._floats
         highest, fewest = code.variable(-math.inf, floats), code.variable(math.inf, floats)
@@ -121,4 +121,4 @@ class Choice:
         count, lower = code.sums(self._actions, terms, floats, 2)
         for action in code.each(self._actions):
             self.policy[*place, action] = where(tied(action), 1 / count, 0)
-        return Worth(highest.value, lower / count, code.constant(math.nan, floats), fewest.value)
+        return ActionValue(highest.value, lower / count, code.constant(math.nan, floats), fewest.value)

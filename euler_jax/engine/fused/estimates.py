@@ -30,7 +30,7 @@ class Estimates:
         unheard: Callable[..., Value | None],
     ) -> None:
         self._code, self._tables, self._unheard, graph = code, tables, unheard, formulas.graph
-        counts, self._recorded_visits = runs.counts, runs.records.visits
+        counts, self._by_step = runs.counts, runs.records.by_step
         horizon, floats, whole = tables.gaps.shape[0], tables.probability.dtype, counts.outcomes.dtype
         states, actions, outcomes = tables.successor.shape[-3:]
         self._per_step, self._layered = formulas.per_step, formulas.per_step and not formulas.pools_steps
@@ -41,7 +41,7 @@ class Estimates:
         if self._pools:
             self._used = jax.tree.map(lambda table: code.scratch(whole, 1, *table.shape[1:]), counts)
         self.arrivals = code.scratch(whole, horizon, states + 1) if graph.uses("arrivals") else None
-        self._lengths = code.owned(INT, horizon if tables.staged else 1, states, actions, axis=1, width=1)
+        self._lengths = code.owned(INT, horizon if tables.stage_dependent else 1, states, actions, axis=1, width=1)
         self.frequency, self.visits = code.owned(floats, *pairs, outcomes, axis=1), code.owned(floats, *pairs, axis=1)
 
         # What also changes with the episode is worth keeping only if all steps share it.
@@ -60,7 +60,7 @@ class Estimates:
 
     def length(self, step: Index, pair: tuple[Index, Index]) -> Value:
         """How many of a pair's outcomes can happen in some lane. The rest are padding."""
-        return self._lengths[step if self._tables.staged else 0, *pair]
+        return self._lengths[step if self._tables.stage_dependent else 0, *pair]
 
     def prepared(self, pair: tuple[Index, ...]) -> dict[int, Value]:
         """The nodes of the agent's graph that are kept for a pair, given as (layer, state, action)."""
@@ -87,8 +87,8 @@ class Estimates:
         """Count an outcome (state, action, slot), in one lane or in all."""
         self._add(lambda counts: counts.outcomes, step, outcome, times, lane)
         self._arrive(step, outcome, times, lane)
-        if self._recorded_visits:
-            _in(self._recorded_visits, lane)[step, *outcome[:2]] += times
+        if self._by_step:
+            _in(self._by_step.outcomes, lane)[step, *outcome] += times
         if self._moves is self._used:
             self.changed((self.layer(step), *outcome[:2]))
 
@@ -99,6 +99,8 @@ class Estimates:
         where = outcome if self._tables.law.by_outcome else outcome[:2]
         for number, amount in enumerate(amounts):
             self._add(lambda counts, number=number: counts.tallies[number], step, where, amount, lane)
+            if self._by_step and self._by_step.tallies:
+                _in(self._by_step.tallies[number], lane)[step, *where] += amount
 
     def refresh(self, scope: Scope) -> None:
         """Bring the model up to date with the counts."""

@@ -13,6 +13,7 @@ from euler_jax.engine import faults
 from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.rollout import draw, play
+from euler_jax.engine.state import observe
 
 
 class Limits(NamedTuple):
@@ -22,7 +23,7 @@ class Limits(NamedTuple):
     budget: Any
 
 
-class Changing(NamedTuple):
+class KernelOutputs(NamedTuple):
     """What a kernel writes: the parts of a `State`, and a `Reading` with a row for each stop.
 
     On the host they hold arrays, and in a kernel a `Buffer` for each. The host counts the episodes of exact runs.
@@ -34,10 +35,10 @@ class Changing(NamedTuple):
     readings: Any
 
 
-def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: Changing) -> None:
+def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: KernelOutputs) -> None:
     """Play to each of the stops in turn, and read at each."""
     runs, stops = changing.runs, limits.stops
-    often = {name: getattr(runs, name) for name in ("counts", "ledger", "first", "failure")}
+    often = {name: getattr(runs, name) for name in ("counts", "totals", "first", "failure")}
     with code.at_hand(often) as near:
         runs = runs._replace(**near)
         planner = (formulas.planner or Planner)(code, formulas, tile, runs)
@@ -62,8 +63,8 @@ def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Va
 
 
 def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:
-    """Enter a plan in the ledger, with the number of its first episode and, for a leap, how many it played."""
-    _add(runs.ledger, moving, regret, violation, *episodes)
+    """Enter a plan in the totals, with the number of its first episode and, for a leap, how many it played."""
+    _add(runs.totals, moving, regret, violation, *episodes)
     _add(runs.failure, moving, (violation != violation).astype(INT) * faults.Cause.NAN, episodes[0])
 
 
@@ -85,7 +86,7 @@ def record(
                 tile.tables.epsilons[index],
                 jax.tree.map(lambda table, i=index: table.row(i), records.thresholds),
             )
-            _add(totals, moving, epsilon, mistakes(epsilon), bounds, episode)
+            _add(totals, moving, epsilon, mistakes(epsilon), bounds.upper - bounds.lower, episode)
     if records.regret:
         records.regret.value = where(moving, regret, records.regret.value)
     if records.switches:
@@ -103,16 +104,16 @@ def _add(totals: Any, moving: Value | bool, *entry: Any) -> None:
         total.value = where(moving, new, total.value)
 
 
-def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value) -> None:
-    readings.episode[row] = episode
-    for rows, total in zip(readings.ledger, runs.ledger, strict=True):
-        rows[row] = total.value
-    if readings.thresholds is not None:
-        for rows, totals in zip(readings.thresholds, runs.records.thresholds, strict=True):
-            for index in totals.code.loop(*totals.shape):
-                rows[row, index] = totals[index]
-    for rows, bound in zip(readings.bounds, runs.first, strict=True):
-        rows[row] = dot(bound, tile.tables.start)
+def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value, plans: Any = None) -> None:
+    """Copy what is recorded of the runs into one row of the readings."""
+    bounds = Bracket(*(dot(bound, tile.tables.start) for bound in runs.first))
+    observed = observe(runs, episode, bounds, plans, counts=readings.counts is not None)
+    for rows, source in zip(jax.tree.leaves(readings), jax.tree.leaves(observed), strict=True):
+        if isinstance(source, Value):
+            rows[row] = source
+            continue
+        for index in source.code.grid(*source.shape):
+            rows[row, *index] = source[index]
 
 
 def dot(a: Buffer, b: Buffer) -> Value:

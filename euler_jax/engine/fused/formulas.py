@@ -13,7 +13,7 @@ from jaxtyping import Array
 from euler_jax.agents import Agent, CountAgent, Moments, Pair
 from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
-from euler_jax.engine.rules import bracket_of, plays_at_random, report_of, undeclared
+from euler_jax.engine.rules import backup_of, plays_at_random, report_of, undeclared
 from euler_jax.engine.state import Mode, counts_per_step
 from euler_jax.engine.tables import Shape
 
@@ -64,7 +64,7 @@ class Formulas(NamedTuple):
         return cls(
             Graph.of(lambda: _outputs(Inputs(agent, shape, mode), reports)),
             per_step=bool(counts_per_step(agent, shape)),
-            pools_steps=bool(agent.pools_steps and not shape.staged),
+            pools_steps=bool(agent.pools_steps and not shape.stage_dependent),
             tie_break=agent.tie_break,
             has_lower=bool(agent.has_lower),
             has_upper=bool(agent.has_upper),
@@ -109,7 +109,7 @@ class Inputs:
 def _outputs(inputs: Inputs, reports: bool) -> dict[str, Array]:
     agent, following = inputs.agent, inputs.moments()
     prepared = agent.prepare(inputs.pair(), inputs.setting)
-    outputs = bracket_of(agent, prepared, following)._asdict()
+    outputs = backup_of(agent, prepared, following).bounds._asdict()
     outputs["floor"], outputs["cap"] = agent.limits(inputs.steps_left, inputs.setting)
     if agent.exploration is not None:
         outputs["exploration"] = agent.exploration

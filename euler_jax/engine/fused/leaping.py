@@ -11,13 +11,13 @@ from euler_jax.compiler.values import INT, Value, where
 from euler_jax.engine import rules
 from euler_jax.engine.fused.backward import Planner, key_of
 from euler_jax.engine.fused.binomial import subkey
-from euler_jax.engine.fused.exact import Changing, Limits, dot, enter, read, record
+from euler_jax.engine.fused.exact import KernelOutputs, Limits, dot, enter, read, record
 from euler_jax.engine.fused.flows import Flows
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.noise import Stream
 
 
-def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: Changing) -> None:
+def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: KernelOutputs) -> None:
     """Make at most `budget` plans for each run. Stops and readings end with a spare row, for lanes that wait."""
     (episode, runs, plans, readings), (stops, budget) = changing, limits
     planner, window = Planner(code, formulas, tile, runs), stops.shape[0] - 1
@@ -41,8 +41,7 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
         plans.value += moving.astype(plans.dtype)
         with code.when(reached := moving & (episode.value == stop)):
             row = where(reached, passed.value, window)
-            read(tile, runs, readings, row, episode.value)
-            readings.plans[row] = plans.value
+            read(tile, runs, readings, row, episode.value, plans)
             passed.value += reached.astype(INT)
         left.value -= 1
 

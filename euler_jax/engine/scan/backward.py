@@ -54,13 +54,16 @@ class _Carry(NamedTuple):
 def plan_and_score(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> ScoredPlan:
     agent, tables, setting, key = tile.agent, tile.tables, tile.setting(episode), tile.keys[Stream.AGENT]
     if isinstance(agent, CountAgent):
-        estimates = estimate(runs.counts, tables)._replace(told=tables.told)
+        estimates = estimate(runs.counts, tables)._replace(end_value=tables.end_value)
         plan_step, overflow = planner(agent, estimates, setting, key, bool(runs.records.reports)), None
     else:
         plan_step, overflow = general.plan(tile, runs.memory, episode)
 
     def true(index: Array | int) -> dict[str, Array]:
-        return {name: getattr(tables, name)[index] for name in ("gaps", *("probability", "successor") * tables.staged)}
+        return {
+            name: getattr(tables, name)[index]
+            for name in ("gaps", *("probability", "successor") * tables.stage_dependent)
+        }
 
     def step(after: _Carry, index: Array) -> tuple[_Carry, tuple]:
         bounds, policy, reports, fault = plan_step(after.bounds, index)

@@ -43,7 +43,7 @@ class Estimates(NamedTuple):
     pair: Pair
     steps: Steps | None = None
     ending: Ending | None = None
-    told: Float[Array, "horizon states #lanes"] | None = None
+    end_value: Float[Array, "horizon states #lanes"] | None = None
     prepared: tuple[Any] | None = None  # by the agent, if that has been done already
 
 
@@ -71,7 +71,7 @@ def count_by_step(visits: Array | None, tables: Tables, path: Path) -> Array | N
 def _by_step_index(tables: Tables, path: Path) -> Array:
     """A path's outcomes, as indices into lists that have an axis of steps."""
     steps = jnp.arange(len(path.outcome), dtype=jnp.int32)[:, None]
-    return path.outcome if tables.staged else path.outcome + steps * tables.successor[..., 0].size
+    return path.outcome if tables.stage_dependent else path.outcome + steps * tables.successor[..., 0].size
 
 
 def estimate(counts: Counts, tables: Tables) -> Estimates:
@@ -100,6 +100,6 @@ def _by_step(counts: Counts, tables: Tables) -> Estimates:
     departures = total(lambda count: count, visits_of(counts))
     last = accumulate(jnp.zeros_like(departures[0]), final.successor, counts.outcomes[-1])
     arrivals = jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
-    lists = {name: getattr(tables, name) for name in ("successor", "reward", "parameter") if tables.staged}
+    lists = {name: getattr(tables, name) for name in ("successor", "reward", "parameter") if tables.stage_dependent}
     steps = Steps((counts, lists), lambda row: estimate(row[0], final._replace(**row[1])), arrivals)
     return estimate(pooled, final)._replace(steps=steps)

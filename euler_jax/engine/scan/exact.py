@@ -12,7 +12,7 @@ from euler_jax.engine.scan import estimates, general
 from euler_jax.engine.scan.backward import ScoredPlan, at_start, plan_and_score
 from euler_jax.engine.scan.lanes import over_tiles, pick
 from euler_jax.engine.scan.rollout import Path, rollout
-from euler_jax.engine.state import Reading, Records, Runs, State, Tile
+from euler_jax.engine.state import Reading, Records, Runs, State, Tile, observe
 
 
 def play_episode(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> tuple[Runs, ScoredPlan, Path]:
@@ -24,11 +24,11 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, unroll: int = 1) -> tup
     runs = Runs(
         counts=estimates.count(runs.counts, tile.tables, path),
         memory=runs.memory,
-        ledger=runs.ledger.add(regret, plan.violation, episode),
+        totals=runs.totals.add(regret, plan.violation, episode),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
         failure=runs.failure.add(plan.fault, episode),
-        records=records._replace(visits=estimates.count_by_step(records.visits, tile.tables, path)),
+        records=records._replace(by_step=records.by_step and estimates.count(records.by_step, tile.tables, path)),
     )
     return (general.learn(tile, runs, episode, path) if isinstance(tile.agent, GeneralAgent) else runs), plan, path
 
@@ -39,7 +39,9 @@ def record(
     """Keep what was asked for of a plan. `mistakes` counts its episodes that lose more than each epsilon."""
     if records.thresholds is not None and (epsilons := tile.tables.epsilons) is not None:
         bounds = at_start(plan.first, tile.tables)
-        records = records._replace(thresholds=records.thresholds.add(epsilons, mistakes(epsilons), bounds, episode))
+        records = records._replace(
+            thresholds=records.thresholds.add(epsilons, mistakes(epsilons), bounds.upper - bounds.lower, episode)
+        )
     if records.switches is not None:
         changed = (plan.policy != records.policy).reshape(-1, tile.lanes).any(axis=0) & (episode > 1)
         records = records._replace(switches=records.switches + changed, policy=plan.policy)
@@ -56,13 +58,7 @@ def next_episode(batch: Tile, state: State, unroll: int = 1) -> State:
 
 def read(batch: Tile, state: State) -> Reading:
     bounds = jax.vmap(at_start)(state.runs.first, batch.tables)
-    return Reading(
-        jnp.broadcast_to(state.episode, bounds.upper.shape),
-        state.runs.ledger,
-        bounds,
-        state.plans,
-        state.runs.records.thresholds,
-    )
+    return observe(state.runs, jnp.broadcast_to(state.episode, bounds.upper.shape), bounds, state.plans, counts=False)
 
 
 def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int[Array, ""]) -> tuple[State, Reading]:

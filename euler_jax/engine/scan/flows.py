@@ -59,7 +59,7 @@ def draw_counts(
         return _arrivals(tables, flow), flow
 
     outcomes, key = _forward(step, starts, policy, tables, per_step or record), subkey(key, Purpose.REWARDS, 0)
-    visits = total(lambda count: count, outcomes) if record else None
+    visits = Counts(outcomes, ()) if record else None
     outcomes, tallies = outcomes.sum(axis=0) if record and not per_step else outcomes, ()
     if tables.law is Bernoulli:
         tallies = (total(lambda count: count, binomial(key, outcomes, tables.reward, 1 - tables.reward)),)

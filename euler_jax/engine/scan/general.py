@@ -146,12 +146,12 @@ def plan(tile: Tile, memory: Any, episode: Array) -> tuple[PlanStep, Array | Non
 
 def learn(tile: Tile, runs: Runs, episode: Array, path: Path) -> Runs:
     """With each memory updated by its episode, and with its report if that is recorded."""
-    played, told, ending = trajectory(tile.tables, path), tile.tables.told, None
-    if told is not None:  # the last state is looked up at the last step, where each end is worth one idle reward
-        horizon, states, _ = told.shape
+    played, end_value, ending = trajectory(tile.tables, path), tile.tables.end_value, None
+    if end_value is not None:  # the last state is looked up at the last step, where each end is worth one idle reward
+        horizon, states, _ = end_value.shape
         step = jnp.minimum(jnp.arange(horizon + 1, dtype=jnp.int32), horizon - 1)[:, None]
-        idle = jnp.nan_to_num(jnp.nanmax(told[-1], axis=0))
-        ending = ~jnp.isnan(pick(told, step * states + played[0])), jnp.broadcast_to(idle, (tile.lanes,))
+        idle = jnp.nan_to_num(jnp.nanmax(end_value[-1], axis=0))
+        ending = ~jnp.isnan(pick(end_value, step * states + played[0])), jnp.broadcast_to(idle, (tile.lanes,))
 
     def one_run(agent: GeneralAgent, setting: Setting, memory: Any, played: Any, ending: Any, key: Array) -> Any:
         seen = Episode._make((*played, *blank_episode(setting)[3:])) if ending is None else _cut_short(*played, *ending)
@@ -173,7 +173,7 @@ def _cut_short(states: Array, actions: Array, rewards: Array, is_end: Array, idl
 def _each_run(function: Callable[..., Any], tile: Tile, episode: Array, *given: Any, out: Any = 0) -> Any:
     """`function(agent, setting, memory, ...)` for each lane. All that is given after a memory has its lanes last."""
     setting = tile.setting(episode)
-    axes: Any = jax.tree.map(lambda array: -1 if array.ndim and not is_shared(array) else None, setting)
-    setting = jax.tree.map(lambda array: array[..., 0] if array.ndim and is_shared(array) else array, setting)
+    axes: Any = jax.tree.map(lambda array: -1 if jnp.ndim(array) and not is_shared(array) else None, setting)
+    setting = jax.tree.map(lambda array: array[..., 0] if jnp.ndim(array) and is_shared(array) else array, setting)
     in_axes = 0, axes, *(-1 if index else 0 for index in range(len(given)))
     return jax.vmap(function, in_axes, out, axis_size=tile.lanes)(tile.agent, setting, *given)

@@ -30,7 +30,7 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
     episodes = jnp.where(moving, rules.leap_length(growth, tile.tolerance, stop - episode), 0)
     key = subkey(tile.keys[Stream.LEAPS], plans, plans >> 32)
     starts = flows.draw_starts(key, tile.tables, episodes)
-    by_pair, regret = runs.records.visits is not None, total(jnp.multiply, starts, plan.regret)
+    by_pair, regret = runs.records.by_step is not None, total(jnp.multiply, starts, plan.regret)
     added, visits = flows.draw_counts(
         key, tile.tables, plan.policy, starts, per_step=runs.counts.per_step, record=by_pair
     )
@@ -42,11 +42,11 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
     played = Runs(
         counts=jax.tree.map(jnp.add, runs.counts, added),
         memory=runs.memory,
-        ledger=runs.ledger.add(regret, plan.violation, episode + 1, episodes),
+        totals=runs.totals.add(regret, plan.violation, episode + 1, episodes),
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
         failure=runs.failure.add(plan.fault, episode + 1),
-        records=records._replace(visits=jax.tree.map(jnp.add, records.visits, visits)),
+        records=records._replace(by_step=jax.tree.map(jnp.add, records.by_step, visits)),
     )
     return jax.tree.map(functools.partial(jnp.where, moving), State(episode + episodes, played, plans + 1), state)
 

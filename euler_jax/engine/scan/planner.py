@@ -149,7 +149,7 @@ def _backup(
         mask = setting.available[index] if mask_by_step else setting.mask
         (prepared,) = now.prepared or (prepare(now.pair, mask) if by_step or mask_by_step else once,)
         given = prepared, moments(now, following, steps_left, extras)
-        asked = rules.bracket_of(agent, *given), rules.report_of(agent, *given) if reports else None
+        asked = rules.backup_of(agent, *given).bounds, rules.report_of(agent, *given) if reports else None
         values, report = jax.tree.map(
             lambda x: jnp.broadcast_to(x, now.pair.visits.shape).astype(steps_left.dtype), asked
         )
@@ -159,16 +159,16 @@ def _backup(
         else:
             bounds, policy = choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index), mask)
         bounds = bounds._replace(upper=jnp.where(rules.any_nan(*limits), jnp.nan, bounds.upper))
-        told = None if estimates.told is None else estimates.told[index]
-        if told is not None:
-            bounds = Bracket(*(rules.told_or(bound, told) for bound in bounds))
+        end_value = None if estimates.end_value is None else estimates.end_value[index]
+        if end_value is not None:
+            bounds = Bracket(*(rules.apply_end_value(bound, end_value) for bound in bounds))
         if agent.exploration is None and after.fewest_visits is None:
             return _Values(bounds), policy, report
 
         chances = chances_of(policy, setting.actions, steps_left.dtype)
         fewest = after.fewest_visits
         if fewest is not None:
-            played = chances > 0 if told is None else (chances > 0) & jnp.isnan(told)[:, None]
+            played = chances > 0 if end_value is None else (chances > 0) & jnp.isnan(end_value)[:, None]
             fewest = jnp.minimum(fewest, minimum(minimum(jnp.where(played, now.pair.visits, jnp.inf))))
         if agent.exploration is not None:
             offered = setting.actions if mask is None else mask.sum(axis=1, keepdims=True).astype(chances.dtype)

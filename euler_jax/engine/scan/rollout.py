@@ -38,7 +38,7 @@ def rollout(
             action = pick(policy, row)
         else:
             action = _sample(pick(policy, row * actions + jnp.arange(actions, dtype=jnp.int32)[:, None]), choice)
-        first = ((row if tables.staged else state) * actions + action) * outcomes
+        first = ((row if tables.stage_dependent else state) * actions + action) * outcomes
         slots = jnp.arange(max(outcomes - 1, 1), dtype=jnp.int32)[:, None]
         outcome = first + total(lambda slot: (move >= pick(tables.threshold, first + slot)).astype(jnp.int32), slots)
         tallies = () if tables.parameter is None else tables.law.tally(coin, pick(tables.parameter, outcome))

@@ -15,7 +15,7 @@ from euler_jax.compiler.graph import Graph
 from euler_jax.compiler.scope import Scope
 from euler_jax.compiler.values import INT, Value, maximum, minimum, where
 from euler_jax.engine.fused.backward import Place
-from euler_jax.engine.fused.choice import Worth
+from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
 from euler_jax.engine.fused.general.base import General
 from euler_jax.engine.rewards import LAWS
@@ -44,11 +44,16 @@ class Doubling(General):
 
     @classmethod
     def formulas(cls, agent: MVP, shape: Shape) -> Formulas:
-        law, pairs = LAWS[shape.reward_noise], (shape.horizon if shape.staged else 1, shape.states, shape.actions)
+        law, pairs = (
+            LAWS[shape.reward_noise],
+            (shape.horizon if shape.stage_dependent else 1, shape.states, shape.actions),
+        )
         lists = (*pairs, shape.outcomes)
         sizes = lists, *[lists if law.by_outcome else pairs] * law.tallies
         memory = [Table(f"{name} {i}", INT, size) for name in ("frozen", "latest") for i, size in enumerate(sizes)]
-        return Formulas(_graph(agent, shape, agent.cap), per_step=shape.staged, planner=cls, memory=tuple(memory))
+        return Formulas(
+            _graph(agent, shape, agent.cap), per_step=shape.stage_dependent, planner=cls, memory=tuple(memory)
+        )
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs)
@@ -76,13 +81,15 @@ class Monotone(General):
     @classmethod
     def formulas(cls, agent: MonotoneUCBVI, shape: Shape) -> Formulas:
         graph, q = _graph(agent, shape, agent.cap), Table("q", _FLOAT, (shape.horizon, shape.states, shape.actions))
-        per_step = shape.staged or graph.uses("arrivals")
-        return Formulas(graph, per_step=per_step, pools_steps=not shape.staged, planner=cls, memory=(q,))
+        per_step = shape.stage_dependent or graph.uses("arrivals")
+        return Formulas(graph, per_step=per_step, pools_steps=not shape.stage_dependent, planner=cls, memory=(q,))
 
     def start(self) -> None:
         self._memory["q"].fill(math.inf)
 
-    def _pair(self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool) -> Worth:
+    def _pair(
+        self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool
+    ) -> ActionValue:
         raw, table = super()._pair(scope, tables, step, pair, moving), self._memory["q"]
         table[step, *pair] = q = minimum(minimum(table[step, *pair], scope["cap"]), raw.upper)
         return raw._replace(upper=q, rank=-raw.upper)
@@ -94,7 +101,7 @@ class Tightening(General):
     @classmethod
     def formulas(cls, agent: Greedy, shape: Shape) -> Formulas:
         memory = tuple(Table(name, _FLOAT, (shape.horizon, shape.states)) for name in Bracket._fields)
-        flags: dict[str, Any] = {"per_step": shape.staged or agent._per_step, "has_lower": agent._has_lower}
+        flags: dict[str, Any] = {"per_step": shape.stage_dependent or agent._per_step, "has_lower": agent._has_lower}
         return Formulas(_graph(agent, shape, None), **flags, planner=cls, memory=memory, reads_path=True)
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
@@ -105,7 +112,7 @@ class Tightening(General):
         for place, steps_left in self._each_state():
             self._memory["upper"][place] = steps_left
 
-    def _settle(self, place: Place, best: Worth, steps_left: Value) -> Worth:
+    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
         self._backups["lower"][place], self._backups["upper"][place] = best.lower, best.upper
         self._watch(best.lower)
         kept = {name: table[place] for name, table in self._memory.items()}

@@ -74,9 +74,15 @@ class _Sampling(General):
 
 
 def _sized(shape: Shape, samples: int, columns: int) -> dict[str, Any]:
-    drawn = (shape.horizon if shape.staged else 1) * shape.states * shape.actions * samples * (columns + 2)
+    drawn = (shape.horizon if shape.stage_dependent else 1) * shape.states * shape.actions * samples * (columns + 2)
     effort = _DRAW_EFFORT * drawn + shape.horizon * shape.states * shape.actions * samples * columns // 4
-    return {"per_step": shape.staged, "has_upper": False, "copies": samples, "scratch": drawn, "effort": effort}
+    return {
+        "per_step": shape.stage_dependent,
+        "has_upper": False,
+        "copies": samples,
+        "scratch": drawn,
+        "effort": effort,
+    }
 
 
 class Posterior(_Sampling):
@@ -94,7 +100,7 @@ class Posterior(_Sampling):
         return Formulas(Graph.of(outputs), planner=cls, **_sized(shape, 1, shape.states + shape.known_end))
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
-        super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.told))
+        super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.end_value))
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
         code, shapes, states, row = self._code, self._shapes, self._states, self._row(pair, 0)
@@ -131,7 +137,7 @@ class OptimisticPosterior(_Sampling):
             inputs = Inputs(agent, shape, EXACT)
             return inputs.floats(prior=inputs.agent.prior_visits, floor=-math.inf, cap=shape.horizon)
 
-        ones = Table("ones", INT, (shape.horizon if shape.staged else 1, shape.states, shape.actions))
+        ones = Table("ones", INT, (shape.horizon if shape.stage_dependent else 1, shape.states, shape.actions))
         sizes = _sized(shape, agent.samples, shape.outcomes + 1)
         return Formulas(Graph.of(outputs), planner=cls, memory=(ones,), reads_path=True, **sizes)
 

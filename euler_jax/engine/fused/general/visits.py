@@ -21,7 +21,7 @@ from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import BOOL, INT, TYPES, Value, maximum, minimum, where
 from euler_jax.engine import faults, overflow
 from euler_jax.engine.fused.backward import Place
-from euler_jax.engine.fused.choice import Worth
+from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
 from euler_jax.engine.fused.general.base import General
 from euler_jax.engine.fused.moments import Successors
@@ -58,7 +58,9 @@ class Visits(General):
         memory = tuple(Table(name, _stored(leaf.dtype), sizes[_kind(name)]) for name, leaf in tracer.leaves.items())
         effort = _BETA_EFFORT * shape.horizon * max(agent.copies, 1) * len(updates.pair.inputs("beta"))
         own = {"memory": memory, "updates": updates, "copies": agent.copies, "effort": effort, "reads_path": True}
-        return Formulas(Graph.of(tracer.plan), shape.staged, has_upper=bool(agent.has_upper), planner=cls, **own)
+        return Formulas(
+            Graph.of(tracer.plan), shape.stage_dependent, has_upper=bool(agent.has_upper), planner=cls, **own
+        )
 
     def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
         super().__init__(code, formulas, tile, runs)
@@ -82,7 +84,7 @@ class Visits(General):
         q = self._memory["pair q"][successors.step, *successors.pair]
         return q, self._code.constant(0, self._floats), successors.regret()
 
-    def _settle(self, place: Place, best: Worth, steps_left: Value) -> Worth:
+    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
         kept = {name: table[place] for name, table in self._tables_of("state").items()}
         self._values[place] = value = self._planning.given(**kept, best=best.upper, steps_left=steps_left)["value"]
         self._watch(value)

@@ -56,12 +56,14 @@ def next_episode(batch: Tile, state: State, unroll: int = 1) -> State:
     )
 
 
-def read(batch: Tile, state: State) -> Reading:
+def read(batch: Tile, state: State, counts: bool = False) -> Reading:
     bounds = jax.vmap(at_start)(state.runs.first, batch.tables)
-    return observe(state.runs, jnp.broadcast_to(state.episode, bounds.upper.shape), bounds, state.plans, counts=False)
+    return observe(state.runs, jnp.broadcast_to(state.episode, bounds.upper.shape), bounds, state.plans, counts=counts)
 
 
-def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int[Array, ""]) -> tuple[State, Reading]:
+def advance(
+    batch: Tile, state: State, stops: Int[Array, " window"], budget: Int[Array, ""], counts: bool = False
+) -> tuple[State, Reading]:
     """Play towards each of the rising `stops` in turn, for at most `budget` episodes in all, and read at each."""
     limit = state.episode + jnp.minimum(budget, stops[-1] - state.episode)
 
@@ -71,6 +73,6 @@ def advance(batch: Tile, state: State, stops: Int[Array, " window"], budget: Int
     def stretch(state: State, stop: Array) -> tuple[State, Reading]:
         end = jnp.minimum(stop, limit)
         state = State(end, lax.fori_loop(state.episode, end, episode, state.runs))
-        return state, read(batch, state)
+        return state, read(batch, state, counts)
 
     return lax.scan(stretch, state, stops)

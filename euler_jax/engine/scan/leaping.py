@@ -31,7 +31,7 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
     key = subkey(tile.keys[Stream.LEAPS], plans, plans >> 32)
     starts = flows.draw_starts(key, tile.tables, episodes)
     by_pair, regret = runs.records.by_step is not None, total(jnp.multiply, starts, plan.regret)
-    added, visits = flows.draw_counts(
+    added, by_step = flows.draw_counts(
         key, tile.tables, plan.policy, starts, per_step=runs.counts.per_step, record=by_pair
     )
 
@@ -46,12 +46,14 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"]) -> State:
         first=plan.first,
         plan=None if plan.bounds is None else (plan.bounds, plan.policy),
         failure=runs.failure.add(plan.fault, episode + 1),
-        records=records._replace(by_step=jax.tree.map(jnp.add, records.by_step, visits)),
+        records=records._replace(by_step=jax.tree.map(jnp.add, records.by_step, by_step)),
     )
     return jax.tree.map(functools.partial(jnp.where, moving), State(episode + episodes, played, plans + 1), state)
 
 
-def advance(batch: Tile, state: State, stops: Float[Array, " window"], budget: Int[Array, ""]) -> tuple[State, Reading]:
+def advance(
+    batch: Tile, state: State, stops: Float[Array, " window"], budget: Int[Array, ""], counts: bool = False
+) -> tuple[State, Reading]:
     """Make at most `budget` plans for each run, and read each run at each of the rising `stops` that it reaches."""
     tile, lane = jnp.indices(state.episode.shape)
 
@@ -62,7 +64,7 @@ def advance(batch: Tile, state: State, stops: Float[Array, " window"], budget: I
         readings = jax.tree.map(
             lambda rows, now: rows.at[loop.passed, tile, ..., lane].set(jnp.moveaxis(now, -1, 1), mode="drop"),
             loop.readings,
-            read(batch, state),
+            read(batch, state, counts),
         )
         return _Loop(loop.budget - 1, loop.passed + (state.episode == stop), state, readings)
 
@@ -70,7 +72,7 @@ def advance(batch: Tile, state: State, stops: Float[Array, " window"], budget: I
         return (loop.budget > 0) & (loop.state.episode < stops[-1]).any()
 
     passed = (stops <= state.episode[..., None]).sum(axis=-1)
-    blank = jax.tree.map(lambda now: jnp.zeros((len(stops), *now.shape), now.dtype), read(batch, state))
+    blank = jax.tree.map(lambda now: jnp.zeros((len(stops), *now.shape), now.dtype), read(batch, state, counts))
     ended = lax.while_loop(unfinished, one_leap, _Loop(budget, passed, state, blank))
     return ended.state, ended.readings
 

@@ -48,7 +48,7 @@ class JaxBackend:
         tile, mode = self.layout(demand), demand.mode
         devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
-        placed = _placed(place, machine.devices[:devices], mode, self._signature)
+        placed = _placed(place, machine.devices[:devices], mode, self._program.wanted.counts, self._signature)
         return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), placed)
 
 
@@ -66,15 +66,16 @@ class JaxEngine:
         return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
 
     def load(self, batch: Batch, state: State) -> "JaxRunner":
-        return JaxRunner(self._placed, *self._placed.put((batch.tiles(), state)))
+        return JaxRunner(self._placed, self.layout.window, *self._placed.put((batch.tiles(), state)))
 
 
 class JaxRunner:
-    def __init__(self, placed: "OnDevice", tiles: Tile, state: State) -> None:
+    def __init__(self, placed: "OnDevice", window: int, tiles: Tile, state: State) -> None:
+        self._window = window
         self._placed, self._tiles, self._state = placed, tiles, state
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
-        self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget)
+        self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget, self._window)
         episode, failure = jax.device_get((self._state.episode, self._state.runs.failure))
         return Report(episode, failure, readings)
 
@@ -85,17 +86,19 @@ class JaxRunner:
 class OnDevice:
     """The programs of one mode, for one tile on one core."""
 
-    def __init__(self, devices: tuple[Any, ...], mode: Mode) -> None:
+    def __init__(self, devices: tuple[Any, ...], mode: Mode, counts: bool = False) -> None:
         self._devices, self._mode = devices, mode
         self.start = self._compiled(jax.vmap(general.start), (_TILES,), _TILES)
         inputs, outputs = (_TILES, _TILES, _WHOLE, _WHOLE), (_TILES, PartitionSpec(None, "tiles"))
-        self.loop = self._compiled((leaping if mode.leaps else exact).advance, inputs, outputs)
+        self.loop = self._compiled(
+            functools.partial((leaping if mode.leaps else exact).advance, counts=counts), inputs, outputs
+        )
 
     def put(self, arrays: Any) -> Any:
         return jax.device_put(arrays, self._devices[0])
 
-    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int) -> tuple[State, Reading]:
-        state, readings = self.loop(tiles, state, self._mode.padded(stops, self._mode.window), np.int32(budget))
+    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int, window: int) -> tuple[State, Reading]:
+        state, readings = self.loop(tiles, state, self._mode.padded(stops, window), np.int32(budget))
         return state, jax.device_get(readings)
 
     def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any, **options: Any) -> Any:
@@ -108,20 +111,20 @@ class OnDevice:
 class OnMesh(OnDevice):
     """Each device has an equal share of the tiles. Runs never communicate, so the devices do not either."""
 
-    def __init__(self, devices: tuple[Any, ...], mode: Mode) -> None:
+    def __init__(self, devices: tuple[Any, ...], mode: Mode, counts: bool = False) -> None:
         self.mesh = Mesh(np.array(devices), ("tiles",), axis_types=(AxisType.Auto,))
-        super().__init__(devices, mode)
+        super().__init__(devices, mode, counts)
         episode = functools.partial(exact.next_episode, unroll=_GPU_UNROLL if devices[0].platform == "gpu" else 1)
         self.episode = self._compiled(episode, (_TILES, _EXACT), _EXACT, donate_argnums=1)
-        self._read = self._compiled(exact.read, (_TILES, _EXACT), _TILES)
+        self._read = self._compiled(functools.partial(exact.read, counts=counts), (_TILES, _EXACT), _TILES)
 
     def put(self, arrays: Any) -> Any:
         places = jax.tree.map(lambda array: NamedSharding(self.mesh, _TILES if array.ndim else _WHOLE), arrays)
         return jax.device_put(arrays, places)
 
-    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int) -> tuple[State, Reading]:
+    def advance(self, tiles: Tile, state: State, stops: np.ndarray, budget: int, window: int) -> tuple[State, Reading]:
         if self._mode.leaps:
-            return super().advance(tiles, state, stops, budget)
+            return super().advance(tiles, state, stops, budget, window)
         # A GPU's loop of unknown length sends its condition to the host in every round, and waits. So the host counts,
         # and queues one program for each episode without waiting. A second program, for a block, could round otherwise.
         played, rows = int(state.episode), []
@@ -139,6 +142,6 @@ class OnMesh(OnDevice):
 
 
 @functools.lru_cache(256)
-def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, signature: str) -> OnDevice:
+def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, counts: bool, signature: str) -> OnDevice:
     """Each signature has programs of its own."""
-    return place(devices, mode)
+    return place(devices, mode, counts)

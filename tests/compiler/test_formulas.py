@@ -61,3 +61,20 @@ def test_each_primitive_gives_what_jax_does_at_the_edges_too(dtype, error):
 def test_that_covers_every_primitive():
     graph = Graph.of(lambda: everything(jnp.float32(1), jnp.float32(2)))
     assert {node.operation for node in graph.nodes} >= PRIMITIVES.keys()
+
+
+def multiply_add(code, _, x, result):
+    result.value = x.value * x.value - 1
+
+
+@pytest.mark.skipif(not cpu._processor()[0].startswith("x86"), reason="other processors always fuse")
+def test_a_processor_without_fma_can_be_made_to_round_as_one_with_it(monkeypatch):
+    """The square of 1 + 2^-12 is 1 + 2^-11 + 2^-24, whose last term a separate float32 product loses."""
+    triple = cpu._processor()[0]
+    monkeypatch.setattr(cpu, "_processor", lambda: (triple, "ivybridge", "+avx,-fma"))
+    x, result = np.full((1, 4), 1 + 2**-12, np.float32), np.empty((1, 4), np.float32)
+    cpu.run(multiply_add, None, 4, x, result)
+    assert not cpu.has_fma() and (result == 2**-11).all()
+    with cpu.fused_multiply_adds():
+        cpu.run(multiply_add, None, 4, x, result)
+    assert (result == 2**-11 + 2**-24).all()

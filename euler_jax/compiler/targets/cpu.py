@@ -1,8 +1,10 @@
 """From a function that writes a kernel to machine code for this processor."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -14,7 +16,24 @@ from euler_jax.compiler.targets import building
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # a call through it releases Python's lock
 _ATTRIBUTES = 'nounwind alignstack(64) "stackrealign"'  # or spilt vectors straddle cache lines, in some processes
+_emulates_fma = contextvars.ContextVar("emulates_fma", default=False)
 Writer = Callable[..., None]
+
+
+def has_fma() -> bool:
+    """Tell whether this processor fuses multiply-adds. If it does not, its kernels round differently from a GPU's."""
+    triple, _, features = _processor()
+    return not triple.startswith("x86") or not {"+fma", "+fma4"}.isdisjoint(features.split(","))
+
+
+@contextlib.contextmanager
+def fused_multiply_adds() -> Iterator[None]:
+    """Make this thread's kernels round as a GPU's do. Without `has_fma`, they call the C library, which is slow."""
+    token = _emulates_fma.set(not has_fma())
+    try:
+        yield
+    finally:
+        _emulates_fma.reset(token)
 
 
 def run(write: Writer, constants: Hashable, lanes: int, *arguments: Any) -> None:
@@ -24,8 +43,9 @@ def run(write: Writer, constants: Hashable, lanes: int, *arguments: Any) -> None
     `write` gets each as the `Buffer` of one tile.
     """
     arrays, structure = jax.tree.flatten(arguments)
+    forms = tuple((array.dtype, array.shape[1:]) for array in arrays)
     with building.LOCK:
-        kernel = _kernel(write, constants, lanes, structure, tuple((each.dtype, each.shape[1:]) for each in arrays))
+        kernel = _kernel(write, constants, lanes, structure, forms, _emulates_fma.get())
     kernel(arrays)
 
 
@@ -46,7 +66,7 @@ class _Kernel:
 
 
 @functools.lru_cache(256)
-def _kernel(write: Writer, constants: Hashable, lanes: int, structure: Any, forms: tuple) -> _Kernel:
+def _kernel(write: Writer, constants: Hashable, lanes: int, structure: Any, forms: tuple, emulate_fma: bool) -> _Kernel:
     """The kernel's first argument lists the number of tiles, and then each array's address and stride."""
     code = Code(lanes)
     table = Buffer(code, "%table", np.dtype(np.int64), (1 + 2 * len(forms),), 1)
@@ -57,7 +77,8 @@ def _kernel(write: Writer, constants: Hashable, lanes: int, structure: Any, form
             buffers.append(Buffer(code, code.assign(f"inttoptr {address} to ptr"), dtype, shape[:-1], shape[-1]))
         write(code, constants, *jax.tree.unflatten(structure, buffers))
     head = f"define void @kernel(ptr noalias %table, ptr noalias align {ALIGNMENT} %scratch) {_ATTRIBUTES} {{"
-    return _Kernel("\n".join([head, *code.preamble, *code.lines, "ret void", "}"]), code.scratch_bytes)
+    source = "\n".join([head, *code.preamble, *code.lines, "ret void", "}"])
+    return _Kernel(source.replace("@llvm.fmuladd", "@llvm.fma") if emulate_fma else source, code.scratch_bytes)
 
 
 def _processor() -> tuple[str, str, str]:

@@ -88,9 +88,15 @@ def _written(
     scratch = ["%scratch = addrspacecast ptr addrspace(3) @shared to ptr"]
     if not block.shared:
         scratch = [f"%scratch = getelementptr [{code.scratch_bytes} x i8], ptr %global, {code.block_number}"]
-    bounds = f'"nvvm.maxntid"="{block.threads}" "nvvm.minctasm"="1"'  # a thread may have its whole share of registers
-    head = f"define ptx_kernel void @kernel({', '.join(parameters)}) convergent nounwind {bounds} {{"
-    lines = [SHARED, head, *code.opening, *scratch, *code.preamble, *code.lines, "ret void", "}"]
+    head = f"define ptx_kernel void @kernel({', '.join(parameters)}) convergent nounwind {{"
+    # These bounds make ptxas fit a block's registers, and let a thread have its whole share of them. They are written
+    # as annotations because LLVM 20, in llvmlite before 0.48, silently drops the equivalent attributes.
+    bounds = [
+        "!nvvm.annotations = !{!0, !1}",
+        f'!0 = !{{ptr @kernel, !"maxntidx", i32 {block.threads}}}',
+        '!1 = !{ptr @kernel, !"minctasm", i32 1}',
+    ]
+    lines = [SHARED, *bounds, head, *code.opening, *scratch, *code.preamble, *code.lines, "ret void", "}"]
     return Kernel("\n".join(lines), block, code.scratch_bytes, code.approximates)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -127,8 +127,15 @@ class _Extras(Extras):
     def _of_step(self, name: str) -> Array:
         return given(name, self._floats, self._pairs[-1:])
 
-    def _of_pair(self, name: str, *arguments: Array) -> Array:
-        return given(name, self._floats, self._pairs, *(jnp.asarray(each, self._floats) for each in arguments))
+    def _of_pair(self, name: str, *arguments: Array, binds: Sequence[str] = ()) -> Array:
+        arrays = (jnp.asarray(each, self._floats) for each in arguments)
+        return given(name, self._floats, self._pairs, *arrays, binds=binds)
+
+    def _of_successors(self, name: str, function: Callable[..., Array], *parameters: str) -> Array:
+        """Trace a sum over successors. Each call has inputs of its own, so that one may lie within another."""
+        call = next(self._calls)
+        names = [f"{parameter} {call}" for parameter in parameters]
+        return self._of_pair(f"{name} {call}", function(*map(self._of_pair, names)), binds=names)
 
     def highest(self) -> Array:
         return self._of_step("highest")
@@ -149,14 +156,15 @@ class _Extras(Extras):
         return self._of_pair("root_weighted_gap")
 
     def expect(self, function: Callable[[Array, Array], Array]) -> Array:
-        """Each call has inputs of its own, so that one may lie within another."""
-        call = next(self._calls)
-        return self._of_pair(f"expect {call}", function(*(self._of_pair(f"{b} {call}") for b in ("upper", "lower"))))
+        return self._of_successors("expect", function, "upper", "lower")
+
+    def over_successors(self, function: Callable[[Array, Array, Array], Array]) -> Array:
+        return self._of_successors("over_successors", function, "p_hat", "upper", "lower")
 
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         if isinstance(self._agent, CountAgent) and not self._agent.per_step:
             raise undeclared("mean_over_arrivals")
-        return self._of_pair("mean_over_arrivals", function(self._of_step("arrivals")))
+        return self._of_pair("mean_over_arrivals", function(self._of_step("arrivals")), binds=["arrivals"])
 
     def fewest_visits(self) -> Array:
         if not self._agent.tracks_visits:

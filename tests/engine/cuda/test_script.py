@@ -17,12 +17,17 @@ def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
     texts = [path.read_text() for path in tmp_path.glob("*.ptx")]
     assert len(set(texts)) == 8
     for text in texts:
+        assert ".maxntid" in text and ".minnctapersm 1" in text
         assert "fma.rn.f" in text and not re.search(
             r"\b(add|sub|mul|div)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", text
         )
     if "no ptxas" in (printed := capsys.readouterr().out):
         pytest.skip("ptxas is not installed")
     assert len(re.findall(r"\| \d+, \d+ B", printed)) == 8 * 3
+    assert len(blocks := re.findall(r"(\d+) x (\d+) \|(.*)", printed)) == 8
+    for runs, members, cells in blocks:
+        registers = max(map(int, re.findall(r"(\d+), \d+ B", cells)))
+        assert registers * int(runs) * int(members) <= 65_536, "a block would not fit a multiprocessor's registers"
     (broken := tmp_path / "broken.ptx").write_text(texts[0].replace("fma.rn", "fma.no"))
     assert assembler._assembled(assembler._program("ptxas"), broken, "sm_90").startswith("FAILED")
 

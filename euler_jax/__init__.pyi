@@ -19,6 +19,7 @@ from .loading import load as load
 from .mdp import MDP as MDP
 from .mdp import Evaluation as Evaluation
 from .mdp import Hardness as Hardness
+from .mdp import MDPBatch as MDPBatch
 from .mdp import Solution as Solution
 from .mdp import evaluate as evaluate
 from .mdp import hardness as hardness

@@ -87,7 +87,7 @@ def _check_purity(agent: CountAgent | GeneralAgent) -> None:
 
 
 def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
-    key = noise.run_keys(noise.instance_key(mdp)[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
+    key = noise.run_keys(mdp.instance_key[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
     blind = Tally(agent, _setting(1), 0.0) if isinstance(agent, CountAgent) else Memory(agent, _setting(1))
     rewards = np.asarray(tabulate(mdp, np.float32)[0].reward)[..., 0]
     agreement, same_bounds = 0.0, True

@@ -28,7 +28,6 @@ from euler_jax.engine.state import EXACT, Batch, RecordFlags, Runs, Tile, blank_
 from euler_jax.engine.tables import Shape, Tables, tabulate
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import require_mdp
-from euler_jax.mdp.played import as_played
 
 __all__ = ["Info", "Model", "State", "init", "step"]
 
@@ -47,7 +46,7 @@ class Model:
     @classmethod
     def of(cls, mdp: MDP) -> "Model":
         require_mdp("Model.of", mdp)
-        return cls._padded(as_played(mdp), Shape.of(mdp))
+        return cls._padded(mdp, Shape.of(mdp))
 
     @classmethod
     def stack(cls, mdps: Iterable[MDP]) -> "Model":
@@ -65,12 +64,12 @@ class Model:
                     raise InputError(
                         f"{mdp.label} has {name} = {own}, and {listed[0].label} has {first}; stack only like models"
                     )
-        return jax.tree.map(lambda *each: np.stack(each), *(cls._padded(as_played(mdp), common) for mdp in listed))
+        return jax.tree.map(lambda *each: np.stack(each), *(cls._padded(mdp, common) for mdp in listed))
 
     @classmethod
     def _padded(cls, mdp: MDP, shape: Shape) -> "Model":
         low, span = np.float32([mdp.reward_range.low, mdp.reward_range.span])  # type: ignore[misc]
-        return cls(tabulate(mdp, EXACT.floats, shape=shape)[0], noise.instance_key(mdp), low, span, shape)  # type: ignore
+        return cls(tabulate(mdp, EXACT.floats, shape=shape)[0], mdp.instance_key, low, span, shape)  # type: ignore
 
 
 class State(NamedTuple):

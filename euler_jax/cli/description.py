@@ -10,7 +10,7 @@ from rich.text import Text
 
 from euler_jax import plots
 from euler_jax.mdp import MDP, Hardness, hardness, solve
-from euler_jax.mdp.measures import TERMS, learnt_by_step
+from euler_jax.mdp.measures import TERMS
 from euler_jax.mdp.model import traits
 from euler_jax.mdp.names import word_states
 
@@ -29,7 +29,7 @@ def show(mdp: MDP, episodes: int, console: Console) -> None:
     console.print(Text(mdp.label, "bold"), *_facts(mdp), "", sep="\n", soft_wrap=True)
     measured = hardness(mdp)
     console.print(_measures(measured), "", _terms(measured, episodes))
-    by_step = " Agents learn each step apart, so S A stands for H S A." * learnt_by_step(mdp)
+    by_step = " Agents learn each step apart, so S A stands for H S A." * mdp.stage_dependent
     console.print(f"These terms leave out constants and logarithms; T = K H.{by_step}\n")
 
 

@@ -14,8 +14,6 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.compiler import elementary
 from euler_jax.compiler.draws import threefry, uniform
-from euler_jax.mdp import MDP
-from euler_jax.mdp.model import digest
 
 CERTAIN = 2**31  # draws have 31 bits, so that a threshold for probability 1 fits in 32
 _NORMALS = np.uint32(2**31)  # the first position of an agent's normal draws; those before it break ties
@@ -44,13 +42,6 @@ class Purpose(IntEnum):
     ACTIONS = 1
     MOVES = 2
     REWARDS = 3
-
-
-def instance_key(mdp: MDP) -> UInt32[np.ndarray, "2"]:
-    """A key from the model as agents see it. Rounding keeps it the same in other reward units and on other systems."""
-    outcomes = mdp.outcomes
-    numbers = (outcomes.probability, mdp.reward_range.rescale(outcomes.reward), mdp.start)
-    return np.frombuffer(digest(mdp, *(np.round(part, 9) for part in numbers)), "<u4", count=2)
 
 
 def run_keys(

@@ -14,7 +14,6 @@ from jaxtyping import Array
 from euler_jax.compiler.elementary import log
 from euler_jax.engine import noise
 from euler_jax.engine.binomial import unit
-from euler_jax.mdp import MDP
 
 _TICKS = 4096  # in a standard deviation. A sum of 2^31 normal draws then fits in 32 bits, with 8 deviations to spare.
 
@@ -30,8 +29,8 @@ class Law:
     tallies, by_outcome = 0, False
 
     @staticmethod
-    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray | None:
-        """What the other methods need to know of each outcome, from its rescaled mean."""
+    def parameter(sd: np.ndarray, reward: np.ndarray, dtype: Any) -> np.ndarray | None:
+        """What the other methods need to know of each outcome, from its rescaled mean and Gaussian `sd`."""
         return None
 
     @staticmethod
@@ -66,7 +65,7 @@ class Bernoulli(Law):
     tallies = 1
 
     @staticmethod
-    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray:
+    def parameter(sd: np.ndarray, reward: np.ndarray, dtype: Any) -> np.ndarray:
         return noise.thresholds(reward)
 
     @staticmethod
@@ -90,9 +89,8 @@ class Gaussian(Law):
     tallies, by_outcome = 2, True
 
     @staticmethod
-    def parameter(mdp: MDP, reward: np.ndarray, dtype: Any) -> np.ndarray:
-        by_step = np.reshape(mdp.reward_sd, (-1, 1, 1, 1)) / mdp.reward_range.span  # type: ignore[arg-type]
-        return (by_step + np.zeros_like(reward)).reshape(reward.shape).astype(dtype)
+    def parameter(sd: np.ndarray, reward: np.ndarray, dtype: Any) -> np.ndarray:
+        return np.broadcast_to(sd, reward.shape).astype(dtype)
 
     @staticmethod
     def draw(coin: Array, key: Any, episode: Array, position: Array) -> Array:

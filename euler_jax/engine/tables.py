@@ -1,28 +1,48 @@
 """The true model as the arrays that the engine reads. Agents never see them."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped, UInt32
+from numpy.typing import NDArray
 
 from euler_jax.agents import Setting
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.rewards import LAWS, Law, law_of
-from euler_jax.mdp import MDP
-from euler_jax.mdp.played import as_played
-from euler_jax.mdp.solution import induction
+from euler_jax.mdp import MDP, MDPBatch
+from euler_jax.mdp.batch import form, stacked
+from euler_jax.mdp.solution import at_start, induction, reachable_states
+from euler_jax.mdp.stack import Stack
 
 FAN_IN = 8  # the longest list that XLA sums in one vectorised loop; longer ones are cut into blocks of it
+# A model is ragged if a list is longer than this, and padding to it would multiply the size by more than that.
+_RAGGED_LENGTH, _RAGGED_WASTE = 16, 3
+_ROW_OVERHEAD = 2  # what a row of a ragged model costs besides its slots, in slots
 _VALUE_ROUNDINGS, _REWARD_ROUNDINGS = 1000, 16  # below which a value has under three digits, and a difference one
 _UNLIKE, _DUST = 1e-3, 1e-12  # rewards closer than that share of their size, or than dust, may well merge
 
 
 class Shape(NamedTuple):
-    """All that a compiled program knows of a model. Instances of one shape share a program."""
+    """All that a compiled program knows of a model. Instances of one shape share a program.
+
+    Sizes are rounded up, so that similar models have the same shape.
+
+    Attributes:
+        outcomes: The slots in each pair's outcome list or, for a ragged model, in each row.
+        sequence: The room for a start sequence, or 0.
+        mask: The shape of `available`, or None.
+        discounted: Whether there is a discount, or a terminal reward that differs between states.
+        rows: The rows that the outcome lists of a ragged model are cut into, or 0 if they are padded to one length.
+        longest: For a ragged model, a bound on the slots of one pair. Read `widest`.
+        extra_range: By how much a terminal reward lets the rescaled values exceed the horizon. Read `ceiling`.
+    """
 
     states: int
     actions: int
@@ -31,22 +51,21 @@ class Shape(NamedTuple):
     reward_noise: str
     sequence: int
     stage_dependent: bool
-    mask: tuple[int, ...] | None  # the shape of `available`
+    mask: tuple[int, ...] | None
     known_end: bool
+    discounted: bool = False
+    rows: int = 0
+    longest: int = 0
+    extra_range: int = 0
 
     @classmethod
     def of(cls, mdp: MDP) -> "Shape":
-        """Long outcome lists are padded to whole blocks, and start sequences to a power of two."""
-        mdp = as_played(mdp)
-        widest, mask = mdp.outcomes.widest, None if mdp.available is None else mdp.available.shape
-        outcomes = widest if widest <= FAN_IN else widest + -widest % FAN_IN
-        sequence = 0 if mdp.start_sequence is None else 1 << (len(mdp.start_sequence) - 1).bit_length()
-        sizes = mdp.states, mdp.actions, outcomes, mdp.horizon
-        return cls(*sizes, mdp.reward_noise, sequence, mdp.stage_dependent, mask, mdp.known_end)
+        """Return the shape of one model."""
+        return next(iter(_members_by_shape(mdp.stack)))
 
     def setting(self, floats: type = np.float32, whole_numbers: type = np.int32) -> Setting:
-        """What an agent would be told, with stand-ins for the numbers: enough to trace it."""
-        return Setting(
+        """Return what an agent would be told, with stand-ins for the numbers. That is enough to trace it."""
+        plain = Setting(
             states=self.states,
             actions=self.actions,
             horizon=self.horizon,
@@ -55,11 +74,30 @@ class Shape(NamedTuple):
             stage_dependent=self.stage_dependent,
             mask=self.mask and np.ones(self.mask, bool),  # type: ignore[arg-type]
         )
+        if not self.discounted:
+            return plain
+        terminal_value = np.zeros(self.states, floats)
+        return replace(plain, discount=floats(1), terminal_value=terminal_value, largest_value=floats(self.ceiling))
+
+    @property
+    def ceiling(self) -> int:
+        """A whole number, at least the horizon, that no rescaled value exceeds."""
+        return self.horizon + self.extra_range
+
+    @property
+    def widest(self) -> int:
+        """A bound on the slots that one pair has."""
+        return self.longest or self.outcomes
+
+    @property
+    def lists(self) -> tuple[int, int, int]:
+        """The shape of the outcome lists at one step."""
+        return (self.rows, 1, self.outcomes) if self.rows else (self.states, self.actions, self.outcomes)
 
     @property
     def entries(self) -> int:
-        """The size of the padded outcome lists."""
-        return self.states * self.actions * self.outcomes
+        """The size of the outcome lists at one step, with their padding."""
+        return math.prod(self.lists)
 
     @property
     def effort(self) -> int:
@@ -80,19 +118,28 @@ class Shape(NamedTuple):
     def table_bytes(self) -> int:
         """About the size, in 32 bits, of one instance's `Tables`."""
         lists = 5 * self.entries * (self.horizon if self.stage_dependent else 1)
-        return 4 * (lists + self.horizon * self.states * (self.actions + 1) + self.sequence)
+        layout = self.rows + 2 * self.states * self.actions if self.rows else 0
+        by_step = self.horizon * self.states * (self.actions + 2 + self.known_end)
+        return 4 * (lists + layout + by_step + math.prod(self.mask or (0,)) + self.sequence)
 
 
 class Tables(NamedTuple):
-    """Rewards are rescaled to [0, 1]. The last axis is 1 where all lanes of a tile share one instance.
+    """One instance's model, with rewards rescaled to [0, 1]. A field that does not apply is None.
 
-    A draw picks the outcome whose `threshold` is the first above it. The outcome lists have an axis of steps on a
-    stage-dependent model.
+    The last axis is 1 where all lanes of a tile share one instance. The outcome lists have the shape `Shape.lists`,
+    after an axis of steps on a stage-dependent model. A draw picks the first outcome whose `threshold` is above it.
+    Values are discounted to their own step, and the terminal reward is measured from its least value.
 
     Attributes:
-        parameter: Of the reward's law.
+        parameter: The parameter of each reward's law.
+        gaps: V* - Q*, weighed by discount^t.
         available: 1 for an action that a state has, and otherwise 0.
         end_value: The value of each state that agents know to end the episode, and otherwise NaN.
+        reachable: 1 where bounds are checked.
+        weight: discount^t.
+        value_range: The most that each step and those after it can pay.
+        first_row, row_count: The consecutive rows that each pair of a ragged model owns, at every step.
+        row_pair: The pair, s A + a, of each row. Spare rows are padding, and have the last pair.
     """
 
     successor: Int[Array, "*steps states actions outcomes #lanes"]
@@ -109,70 +156,276 @@ class Tables(NamedTuple):
     available: Int[Array, "*steps states actions #lanes"] | None
     end_value: Float[Array, "horizon states #lanes"] | None
     epsilons: Float[Array, "epsilons #lanes"] | None
+    stop_at: Float[Array, " #lanes"] | None
+    reachable: Int[Array, "horizon states #lanes"]
+    discount: Float[Array, " #lanes"] | None = None
+    terminal_value: Float[Array, "states #lanes"] | None = None
+    weight: Float[Array, "horizon #lanes"] | None = None
+    value_range: Float[Array, "horizon #lanes"] | None = None
+    first_row: Int[Array, "states actions #lanes"] | None = None
+    row_count: Int[Array, "states actions #lanes"] | None = None
+    row_pair: Int[Array, "rows #lanes"] | None = None
 
     @property
     def stage_dependent(self) -> bool:
+        """Whether the outcome lists have an axis of steps."""
         return len(self.successor.shape) > len(self.gaps.shape)
 
     @property
     def law(self) -> type[Law]:
+        """The law of the rewards."""
         return law_of(self.parameter)
 
     def at_step(self, step: Any, row: Callable[[Any, Any], Any] = operator.getitem) -> "Tables":
-        """With no axis of steps on the outcome lists or on `available`."""
-        names = ["successor", "probability", "threshold", "reward", "parameter"] * self.stage_dependent
-        names += ["available"] * (self.available is not None and len(self.available.shape) == len(self.gaps.shape))
+        """Select one step of the outcome lists and of `available`, where they have an axis of steps."""
+        names = ["successor", "probability", "threshold", "reward", "parameter"] if self.stage_dependent else []
+        if self.available is not None and len(self.available.shape) == len(self.gaps.shape):
+            names.append("available")
         return self._replace(
             **{name: jax.tree.map(lambda table: row(table, step), getattr(self, name)) for name in names}
         )
 
 
-def tabulate(mdp: MDP, dtype: Any, epsilons: Sequence[float] = (), shape: Shape | None = None) -> tuple[Tables, float]:
-    """One instance's tables, as NumPy arrays without the last axis, and its optimal start value in its own units."""
-    shape, outcomes = shape or Shape.of(mdp), mdp.outcomes
-    rewards = mdp.reward_range.rescale(outcomes.reward)
-    optimal = np.empty((shape.horizon, shape.states))
-    gaps = np.empty((shape.horizon, shape.states, shape.actions), dtype)
-    for step, best, gap in induction(mdp, rewards):
-        optimal[step], gaps[step] = best, np.where(gap < np.inf, gap, 0)  # an unavailable action is never played
-    start_value = float(mdp.start @ optimal[0])
-    _check_precision(mdp, start_value, np.finfo(dtype))
-    probability, reward = (outcomes.padded(values, shape.outcomes) for values in (outcomes.probability, rewards))
-    sequence = mdp.start_sequence
-    arrays: dict[str, Any] = {
-        "successor": outcomes.padded(outcomes.successor.astype(np.int32), shape.outcomes),
-        "probability": probability.astype(dtype),
-        "threshold": noise.thresholds(probability.cumsum(axis=-1)),
-        "reward": reward.astype(dtype),
-        "parameter": LAWS[shape.reward_noise].parameter(mdp, reward, dtype),
-        "gaps": gaps,
-        "optimal": optimal.astype(dtype),
-        "start": mdp.start.astype(dtype),
-        "start_threshold": noise.thresholds(mdp.start.cumsum()),
-        "sequence": None if sequence is None else np.resize(sequence.astype(np.int32), shape.sequence),
-        "sequence_length": None if sequence is None else np.int32(len(sequence)),
-        "available": None if mdp.available is None else mdp.available.astype(np.int32),
-        "end_value": np.where(mdp.ends, optimal, np.nan).astype(dtype) if mdp.known_end else None,  # type: ignore[arg-type]
-        "epsilons": np.divide(epsilons, mdp.reward_range.span).astype(dtype) if epsilons else None,
+class Part(NamedTuple):
+    """The models that have one shape, and their positions among all the models."""
+
+    shape: Shape
+    indices: Int[np.ndarray, " models"]
+    batch: MDPBatch
+
+
+def by_shape(models: MDP | MDPBatch | Iterable[MDP | MDPBatch]) -> list[Part]:
+    """Sort models into batches that can each share a compiled program, in the order of their first members."""
+    items = [models] if isinstance(models, MDP | MDPBatch) else list(models)
+    batches: list[tuple[NDArray[np.int64], MDPBatch]] = []
+    singles: dict[Any, dict[int, MDP]] = defaultdict(dict)
+    position = 0
+    for item in items:
+        if isinstance(item, MDP):
+            singles[form(item)][position] = item
+            position += 1
+        elif len(item):
+            batches.append((position + np.arange(len(item)), item))
+            position += len(item)
+    batches += [(np.array(list(alike)), MDPBatch.from_models(alike.values())) for alike in singles.values()]
+
+    pieces = defaultdict(list)
+    for positions, batch in batches:
+        for shape, members in _members_by_shape(batch).items():
+            pieces[shape].append((positions[members], batch if len(members) == len(batch) else batch[members]))
+    parts = []
+    for shape, found in pieces.items():
+        indices = np.concatenate([positions for positions, _ in found])
+        batch = MDPBatch.concatenate([batch for _, batch in found])
+        parts.append(Part(shape, np.sort(indices), batch[indices.argsort()] if len(found) > 1 else batch))
+    return sorted(parts, key=lambda part: part.indices[0])
+
+
+def _members_by_shape(models: Stack) -> dict[Shape, Int[np.ndarray, " members"]]:
+    """Find the shape of each model, which depends on that model alone."""
+    sizes = np.hstack([_sizes(chunk) for _, chunk in models.chunks()])
+    order = np.lexsort(sizes)
+    changes = np.flatnonzero(np.diff(sizes[:, order], axis=1).any(axis=0)) + 1
+    mask = form(models).mask_shape
+    found = {}
+    for members in np.split(order, changes):
+        outcomes, sequence, discounted, *rest = map(int, sizes[:, members[0]])
+        first = models.states, models.actions, outcomes, models.horizon, models.reward_noise, sequence
+        found[Shape(*first, models.stage_dependent, mask, models.known_end, bool(discounted), *rest)] = members
+    return found
+
+
+def _sizes(models: Stack) -> Float[np.ndarray, "6 models"]:
+    """Return the fields of `Shape` that can differ within a batch."""
+    counts = _slots_needed(models)
+    widest = counts.max(axis=1)
+    outcomes = np.where(widest <= FAN_IN, widest, widest + -widest % FAN_IN)
+    rows, longest, sequence = np.zeros((3, len(models)))
+    ragged = (widest > _RAGGED_LENGTH) & (outcomes * counts.shape[1] > _RAGGED_WASTE * counts.sum(axis=1))
+    if ragged.any():
+        widths = np.arange(1, FAN_IN + 1)
+        needed = np.stack([(-(-counts[ragged] // width)).sum(axis=1) for width in widths], axis=1)
+        best = (needed * (widths + _ROW_OVERHEAD)).argmin(axis=1)
+        outcomes[ragged] = widths[best]
+        rows[ragged] = _round_up(needed[np.arange(len(best)), best], bits=3)
+        longest[ragged] = _round_up(widest[ragged] + -widest[ragged] % widths[best], bits=1)
+    if models.start_sequence is not None:
+        sequence = _round_up(np.array(list(map(len, models.start_sequence))), bits=1)
+    discounted = (models.discount < 1) | models.rescaled_terminal_reward.any(axis=1)
+    excess = models.value_ranges.max(axis=1).round(9) - models.horizon
+    return np.stack([outcomes, sequence, discounted, rows, longest, np.ceil(np.maximum(excess, 0))])
+
+
+def _round_up(numbers: NDArray[Any], bits: int) -> NDArray[Any]:
+    """Round positive whole numbers up to that many significant bits."""
+    unit = 2 ** np.maximum(np.frexp(numbers)[1] - bits, 0)
+    return numbers + -numbers % unit
+
+
+def _slots_needed(models: Stack) -> Int[np.ndarray, "models pairs"]:
+    """Return the most outcomes that each pair has at any step."""
+    return np.diff(models.outcomes.offsets).reshape(len(models), models.outcomes.layers, -1).max(axis=1)
+
+
+class ListLayout:
+    """Where the outcomes of some models lie in lists of a given shape. Every array has a leading axis of models."""
+
+    def __init__(self, models: Stack, shape: Shape) -> None:
+        outcomes, count = models.outcomes, len(models)
+        self.shape = (*outcomes.shape[:-2], *shape.lists)
+        needed = _slots_needed(models)
+        self.row_count = -(-needed // shape.outcomes) if shape.rows else np.ones_like(needed)
+        self.first_row = self.row_count.cumsum(axis=1) - self.row_count
+        layer_starts = shape.entries * np.arange(count * outcomes.layers).reshape(count, -1, 1)
+        first_entry = (layer_starts + shape.outcomes * self.first_row[:, None]).ravel()
+        shift = np.repeat(first_entry - outcomes.offsets[:-1], np.diff(outcomes.offsets))
+        self._positions = shift + np.arange(len(shift))
+
+    @property
+    def row_pair(self) -> Int[np.ndarray, "models rows"]:
+        """The pair, s A + a, that owns each row. Lists that are not ragged have one row for each pair."""
+        begins = np.zeros((len(self.first_row), self.shape[-3] * self.shape[-2]), np.int64)
+        np.put_along_axis(begins, self.first_row[:, 1:], 1, axis=1)
+        return begins.cumsum(axis=1)
+
+    def arrange(self, values: Any, dtype: Any, padding: Any = 0) -> NDArray[Any]:
+        """Put a quantity that is given per outcome into the lists."""
+        table = np.full(math.prod(self.shape), padding, dtype)
+        table[self._positions] = values
+        return table.reshape(self.shape)
+
+
+def tabulate(
+    mdp: MDP | MDPBatch,
+    dtype: Any,
+    epsilons: Sequence[float] = (),
+    shape: Shape | None = None,
+    *,
+    stop_at: float | None = None,
+    check_bounds: str = "reachable",
+) -> tuple[Tables, Any]:
+    """Build the tables of a model, or of a batch along a leading axis, as NumPy arrays with no axis of lanes.
+
+    Args:
+        mdp: A model, or a batch whose members have one shape.
+        dtype: The type of the floats.
+        epsilons: Accuracies, in each model's own units.
+        shape: The shape to lay the tables out in, which may be larger than the model's own.
+        stop_at: The certificate at which runs stop, in each model's own units.
+        check_bounds: "reachable" or "everywhere".
+
+    Returns:
+        The tables, and the optimal start value in each model's own units.
+    """
+    models = stacked("tabulate", mdp)
+    if shape is None:
+        (shape,) = _members_by_shape(models)
+    arrays: dict[str, Any] = {}
+    start_values = np.empty(len(models))
+    for members, chunk in models.chunks():
+        tables, start_values[members] = _solution_tables(chunk, shape, dtype, check_bounds)
+        tables |= _model_tables(chunk, shape, dtype)
+        for name, table in tables.items():
+            if name not in arrays:
+                kind = dtype if table.dtype.kind == "f" else table.dtype
+                arrays[name] = np.empty((len(models), *table.shape[1:]), kind)
+            arrays[name][members] = table
+    if (unresolved := _lost_in_rounding(models, start_values, np.finfo(dtype))).size:
+        for member in [mdp] if isinstance(mdp, MDP) else mdp[unresolved]:
+            _check_precision(member, np.finfo(dtype))
+    if len(epsilons):
+        arrays["epsilons"] = np.divide(epsilons, models.span[:, None]).astype(dtype)
+    if stop_at is not None:
+        arrays["stop_at"] = (stop_at / models.span).astype(dtype)
+    start_values = start_values * models.span + models.least_values[:, 0]
+    tables = Tables(**dict.fromkeys(Tables._fields) | arrays)
+    if isinstance(mdp, MDP):
+        return jax.tree.map(operator.itemgetter(0), tables), float(start_values[0])
+    return tables, start_values
+
+
+def value_units(
+    mdp: MDP | MDPBatch,
+) -> tuple[Float[np.ndarray, "*models horizon"], Float[np.ndarray, "*models horizon"]]:
+    """Return `scale` and `offset`, by which an agent's bound at step t is `scale[t] * bound + offset[t]` for users.
+
+    That is in the model's own units and as seen from step 0, like `solve(mdp).values`. A difference of values at the
+    first step, such as a regret or a certificate, is converted by `scale[0]` alone.
+    """
+    models = stacked("value_units", mdp)
+    member = 0 if isinstance(mdp, MDP) else slice(None)
+    return (models.span[:, None] * models.weights[:, :-1])[member], models.least_values[member]
+
+
+def _solution_tables(models: Stack, shape: Shape, dtype: Any, check_bounds: str) -> tuple[dict[str, Any], Any]:
+    """Return the tables that come from solving the models, and their optimal start values in rescaled units."""
+    optimal = np.empty((len(models), shape.horizon, shape.states))
+    gaps = np.empty((*optimal.shape, shape.actions), dtype)
+    weights = models.weights[..., None, None]
+    for step, best, gap in induction(models, rescaled=True):
+        optimal[:, step] = best
+        gaps[:, step] = weights[:, step] * np.where(gap < np.inf, gap, 0)  # an unavailable action is never played
+    checked = reachable_states(models) if check_bounds == "reachable" else np.ones(optimal.shape, bool)
+    tables = {"optimal": optimal, "gaps": gaps, "reachable": checked.astype(np.int32)}
+    if shape.known_end:
+        tables["end_value"] = np.where(models.ends, optimal, np.nan)
+    return tables, at_start(models, optimal[:, 0])
+
+
+def _model_tables(models: Stack, shape: Shape, dtype: Any) -> dict[str, Any]:
+    """Return the tables that restate the models."""
+    outcomes, layout = models.outcomes, ListLayout(models, shape)
+    reward = layout.arrange(models.rescaled_rewards, np.float64)
+    reward_sd = (models.reward_sd / models.span).reshape(-1, *[1] * (reward.ndim - 1))
+    tables = {
+        "successor": layout.arrange(outcomes.successor, np.int32),
+        "probability": layout.arrange(outcomes.probability, dtype),
+        "threshold": layout.arrange(noise.thresholds(outcomes.cumulative_probability()), np.uint32, noise.CERTAIN),
+        "reward": reward,
+        "parameter": LAWS[shape.reward_noise].parameter(reward_sd, reward, dtype),
+        "start": models.start,
+        "start_threshold": noise.thresholds(models.start.cumsum(axis=1)),
+        "available": None if models.available is None else models.available.astype(np.int32),
     }
-    return Tables(**arrays), float(mdp.reward_range.restore(start_value, mdp.horizon))
+    if (sequences := models.start_sequence) is not None:
+        tables["sequence"] = np.array([np.resize(sequence, shape.sequence) for sequence in sequences], np.int32)
+        tables["sequence_length"] = np.array(list(map(len, sequences)), np.int32)
+    if shape.discounted:
+        tables["discount"] = models.discount
+        tables["terminal_value"] = models.rescaled_terminal_reward
+        tables["weight"] = models.weights[:, :-1]
+        tables["value_range"] = models.value_ranges
+    if shape.rows:
+        tables["first_row"] = layout.first_row.reshape(-1, shape.states, shape.actions).astype(np.int32)
+        tables["row_count"] = layout.row_count.reshape(-1, shape.states, shape.actions).astype(np.int32)
+        tables["row_pair"] = layout.row_pair.astype(np.int32)
+    return {name: table for name, table in tables.items() if table is not None}
 
 
-def _check_precision(mdp: MDP, start_value: float, kind: np.finfo) -> None:
-    """Refuse a range so wide that rescaling merges unlike rewards, if the optimal value is lost in rounding too."""
+def _rounding(span: Any, rescaled: Any, kind: np.finfo) -> Any:
+    """Return the rounding error of a rescaled number, in the model's own units."""
+    return span * np.maximum(float(kind.eps) * rescaled, float(kind.tiny))
+
+
+def _lost_in_rounding(models: Stack, start_values: NDArray[Any], kind: np.finfo) -> Int[np.ndarray, " members"]:
+    """Find the models whose optimal value has under three digits, once it is converted to their own units."""
+    own_units = start_values * models.span + models.least_values[:, 0]
+    return np.flatnonzero(abs(own_units) <= _VALUE_ROUNDINGS * _rounding(models.span, start_values, kind))
+
+
+def _check_precision(mdp: MDP, kind: np.finfo) -> None:
+    """Refuse a model whose range of rewards, or of terminal rewards, is so wide that unlike rewards merge."""
     bounds = mdp.reward_range
-
-    def rounding(rescaled: Any) -> Any:
-        return bounds.span * np.maximum(float(kind.eps) * rescaled, float(kind.tiny))
-
-    if abs(bounds.restore(start_value, mdp.horizon)) > _VALUE_ROUNDINGS * rounding(start_value):
-        return
+    terminal = 0.0 if mdp.terminal_reward is None else np.ptp(mdp.terminal_reward) / bounds.span
     rewards = np.unique(mdp.outcomes.reward)
-    apart, sizes = np.diff(rewards), np.maximum(abs(rewards[:-1]), abs(rewards[1:]))
+    apart = np.diff(rewards)
+    sizes = np.maximum(abs(rewards[:-1]), abs(rewards[1:]))
     unlike = apart > np.maximum(_UNLIKE * sizes, _DUST * min(bounds.span, 1))
-    if (merged := unlike & (apart < _REWARD_ROUNDINGS * rounding(bounds.rescale(rewards[1:])))).any():
+    rounding = _rounding(bounds.span, bounds.rescale(rewards[1:]) + terminal, kind)
+    if (merged := unlike & (apart < _REWARD_ROUNDINGS * rounding)).any():
         one, other = rewards[merged.argmax() :][:2]
+        wide = "range of terminal_reward" if terminal > 1 else f"reward_range ({bounds.low:g}, {bounds.high:g})"
         raise InputError(
-            f"{mdp.label}'s reward_range ({bounds.low:g}, {bounds.high:g}) is so wide that {kind.dtype} cannot tell "
-            f"the rewards {one:g} and {other:g} apart; narrow it, and forbid an action with `available`, not a penalty"
+            f"{mdp.label}'s {wide} is so wide that {kind.dtype} cannot tell the rewards {one:g} and {other:g} apart; "
+            "narrow it, and forbid an action with `available`, not a penalty"
         )

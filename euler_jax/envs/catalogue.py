@@ -3,26 +3,26 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
-from euler_jax.mdp import MDP
+from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.names import brief
 
 Options = ParamSpec("Options")
 FAMILIES: dict[str, Callable[..., MDP]] = {}
+_BATCH_BUILDERS: dict[str, Callable[..., MDPBatch]] = {}
 MOST_INSTANCES = 1_000_000
-_BYTES_AN_OUTCOME, _BYTES_A_MODEL = 40, 2000
 
 
 def family(build: Callable[Options, MDP]) -> Callable[Options, MDP]:
-    """List a function in the catalogue, and have its models carry their label and recipe."""
+    """List a function in the catalogue, and give each of its models a label and a recipe."""
     name, signature = build.__name__, inspect.signature(build)
-    defaults = {option: parameter.default for option, parameter in signature.parameters.items()}
+    defaults = _defaults(build)
 
     @functools.wraps(build)
     def labelled(*args: Options.args, **kwargs: Options.kwargs) -> MDP:
@@ -30,30 +30,101 @@ def family(build: Callable[Options, MDP]) -> Callable[Options, MDP]:
         mdp = build(*args, **kwargs)
         given = signature.bind(*args, **kwargs).arguments
         options = defaults | {option: np.asarray(value).tolist() for option, value in given.items()}
-        shown = {option: brief(value) for option, value in options.items() if value != defaults[option]}
-        return dataclasses.replace(mdp, name=naming.label(name, shown, {}), recipe={"name": name, "options": options})
+        label = naming.label(name, _shown(options, defaults), {})
+        return dataclasses.replace(mdp, name=label, recipe={"name": name, "options": options})
 
     FAMILIES[name] = labelled
     return labelled
 
 
+def random_family(build: Callable[Options, MDPBatch]) -> Callable[Options, MDP]:
+    """List a family in which the option `seed` picks the instance.
+
+    The function builds a batch, with a member for each seed in a `range`. Users get a function that takes one seed and
+    returns that one member, so the same code builds an instance alone and among others.
+    """
+    _BATCH_BUILDERS[build.__name__] = build
+
+    @functools.wraps(build)
+    def single(*args: Any, **kwargs: Any) -> MDP:
+        seed = checks.whole("seed", kwargs.get("seed", 0), least=0)
+        return _BATCH_BUILDERS[build.__name__](*args, **kwargs | {"seed": range(seed, seed + 1)})[0]
+
+    single.__signature__ = inspect.signature(build).replace(return_annotation=MDP)  # type: ignore[attr-defined]
+    return family(single)
+
+
 def names() -> list[str]:
-    """The names that `make` knows."""
+    """List the environments that `make` knows.
+
+    Returns:
+        Their names, in alphabetical order.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.envs.names()[:2]
+        ['bottleneck', 'chain']
+    """
     return sorted(FAMILIES)
 
 
 def make(name: str, /, **options: Any) -> MDP:
-    """Build an environment from its name and options."""
+    """Build an environment from its name.
+
+    Args:
+        name: One of `names()`.
+        **options: The options of the function that has this name.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.envs.make("chain", states=5)
+        <MDP chain(states=5): 5 states, 2 actions, horizon 5>
+    """
     return FAMILIES[checks.choice("environment", name, names())](**options)
 
 
-def instances(name: str, count: int, /, *, seed: int = 0, **options: Any) -> list[MDP]:
-    """`count` instances of a random family, with seeds `seed`, `seed` + 1, ... Each is what `make` gives alone."""
-    random = [known for known in names() if "seed" in inspect.signature(FAMILIES[known]).parameters]
-    if checks.choice("environment", name, names()) not in random:
-        raise InputError(f"{name} has only one instance; use make, or choose from {', '.join(random)}")
-    count, seed = checks.whole("count", count, most=MOST_INSTANCES), checks.whole("seed", seed, least=0)
+def instances(name: str, count: int, /, *, seed: int = 0, **options: Any) -> MDPBatch:
+    """Build many instances of a random family at once.
+
+    Args:
+        name: A family that has the option `seed`, such as "garnet".
+        count: The number of instances, at most 1,000,000.
+        seed: The seed of the first. The others follow in order.
+        **options: The family's other options.
+
+    Returns:
+        A batch whose member n is `make(name, seed=seed + n, **options)`.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> batch = ej.envs.instances("garnet", 1000, states=10)
+        >>> len(batch), batch[3].label
+        (1000, 'garnet(states=10, seed=3)')
+    """
+    if checks.choice("environment", name, names()) not in _BATCH_BUILDERS:
+        raise InputError(f"{name} has only one instance; use make, or choose from {', '.join(sorted(_BATCH_BUILDERS))}")
+    count = checks.whole("count", count, most=MOST_INSTANCES)
+    seed = checks.whole("seed", seed, least=0)
     first = make(name, seed=seed, **options)
-    size = count * (_BYTES_A_MODEL + _BYTES_AN_OUTCOME * len(first.outcomes.successor))
-    checks.memory(f"a list of {count:,} such instances", size, "ask for fewer")
-    return [first, *(make(name, seed=seed + offset, **options) for offset in range(1, count))]
+    full = first.recipe["options"]
+    shown = _shown(full | {"seed": 0}, _defaults(FAMILIES[name]))
+
+    def chunk(members: range) -> MDPBatch:
+        seeds = range(seed + members.start, seed + members.stop)
+        labels = (naming.label(name, shown | {"seed": brief(each)} if each else shown, {}) for each in seeds)
+        recipes = ({"name": name, "options": full | {"seed": each}} for each in seeds)
+        return _BATCH_BUILDERS[name](seed=seeds, **options).renamed(labels, recipes)
+
+    return MDPBatch.build(count, first, chunk, entries=count * len(first.outcomes.successor))
+
+
+def _defaults(build: Callable[..., Any]) -> dict[str, Any]:
+    return {option: parameter.default for option, parameter in inspect.signature(build).parameters.items()}
+
+
+def _shown(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
+    """Return the options that a label shows: those that are not at their defaults."""
+    return {option: brief(value) for option, value in options.items() if value != defaults[option]}

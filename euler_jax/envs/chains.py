@@ -1,4 +1,4 @@
-"""States in a line, with a small reward at the start and a large one at the far end."""
+"""Small benchmarks of exploration, with a small reward near the start and a large one that is hard to reach."""
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +14,8 @@ from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes
 LEFT, RIGHT = 0, 1
 _ACTIONS = ("left", "right")
 _MOST_STATES = MOST_OUTCOMES // 6
+_ARM_CHANCES = (1, 0.15, 0.10, 0.05, 0.03, 0.01)
+_ROOM_PAYS = (50, 133, 300, 800, 1660, 6000)
 
 
 @family
@@ -69,6 +71,23 @@ def chain(
     outcomes = _line(right, checks.real("left_reward", left_reward, least=0, most=1))
     horizon = states if horizon is None else horizon
     return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd, action_names=_ACTIONS)
+
+
+@family
+def six_arms(horizon: int = 20) -> MDP:
+    """SixArms (Strehl and Littman, 2008): the rooms that are hardest to enter pay the most.
+
+    In the hub, state 0, action i enters room i + 1 with probability 1, 0.15, 0.1, 0.05, 0.03 or 0.01. There it stays
+    and pays 50, 133, 300, 800, 1660 or 6000, and any other action returns to the hub; in room 1, only action 4 does.
+    """
+    stays = np.eye(6, dtype=bool)
+    stays[0] = np.arange(6) != 4
+    rooms = np.arange(1, 7)
+    onward = np.vstack([rooms, np.where(stays, rooms[:, None], 0)])
+    chance = np.vstack([_ARM_CHANCES, np.ones((6, 6))])
+    pay = np.vstack([np.zeros(6), stays * np.array(_ROOM_PAYS)[:, None]])
+    outcomes = tabled(np.dstack([onward, 0 * onward]), np.dstack([chance, 1 - chance]), pay[..., None])
+    return assemble(outcomes, horizon=horizon, reward_range=None)
 
 
 def _line(right: Float[np.ndarray, "states 3"], left_reward: float, right_reward: ArrayLike = 1) -> Outcomes:

@@ -5,7 +5,7 @@ import numpy as np
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import family
-from euler_jax.envs.parts import one_better, tabled
+from euler_jax.envs.parts import tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import LONGEST_HORIZON, assemble
 from euler_jax.mdp.outcomes import MOST_OUTCOMES, check_size
@@ -30,7 +30,7 @@ def fork(
     default) with `chance + gap`. Otherwise it reaches the bad state, which pays nothing for ever. The good state pays
     `reward` once, or at each of the H - 1 remaining steps if `keeps_paying`.
     """
-    wins = one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
+    wins = _one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
     good, bad = 1, 2
     after_good = good if checks.flag("keeps_paying", keeps_paying) else bad
     outcomes = tabled(
@@ -62,7 +62,7 @@ def single_goal(
     horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
     check_size(3 * (rooms + 2) * actions)
     ending = 1 / (horizon if duration is None else checks.real("duration", duration, least=1))
-    wins, goal, over = one_better(actions, chance, gap, best), rooms, rooms + 1
+    wins, goal, over = _one_better(actions, chance, gap, best), rooms, rooms + 1
     successor, probability = np.full((rooms + 2, 1, 3), over), np.zeros((rooms + 2, actions, 3))
     successor[:rooms, 0, 0], successor[:rooms, 0, 2] = goal, np.roll(np.arange(rooms), -1)
     probability[:rooms, :, :2], probability[:rooms, :, 2], probability[rooms:, :, 0] = (
@@ -84,7 +84,7 @@ def two_state(
     """
     horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
     chance = min(1 / 3, 4 / horizon) if chance is None else chance
-    rises = one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
+    rises = _one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
     switches = _coins(np.stack([rises, np.full_like(rises, chance)]))
     return assemble(tabled([[[1, 0]], [[0, 1]]], switches, [[[0]], [[1]]]), horizon=horizon)
 
@@ -109,7 +109,7 @@ def tree(
     successor, wins = np.empty((nodes + 2, actions, 2), np.int64), np.ones((nodes + 2, actions))
     successor[:inner] = np.arange(1, nodes).reshape(inner, actions, 1)
     successor[inner:nodes], successor[good], successor[bad] = (good, bad), good, bad
-    wins[inner:nodes] = one_better(actions**depth, 0.5, gap, best).reshape(-1, actions)
+    wins[inner:nodes] = _one_better(actions**depth, 0.5, gap, best).reshape(-1, actions)
     outcomes = tabled(successor, _coins(wins), (np.arange(nodes + 2) == good)[:, None, None])
     return assemble(outcomes, horizon=3 * depth if horizon is None else horizon)
 
@@ -150,7 +150,7 @@ def hard_stage_dependent(
     wins = np.ones((horizon, states, actions))
     wins[:, root + leaves] = 0.5
     arrivals = np.arange(waits)[:, None] + 1 + level[leaves]
-    wins[arrivals, root + leaves] = one_better(arrivals.size * actions, 0.5, gap, best).reshape(waits, -1, actions)
+    wins[arrivals, root + leaves] = _one_better(arrivals.size * actions, 0.5, gap, best).reshape(waits, -1, actions)
     pays = (np.arange(horizon) >= waits + depth)[:, None] & (np.arange(states) == good)
     return assemble(tabled(successor, _coins(wins), pays[..., None, None]), horizon=horizon)
 
@@ -158,3 +158,16 @@ def hard_stage_dependent(
 def _coins(heads: np.ndarray) -> np.ndarray:
     """A last axis of two probabilities."""
     return np.stack([heads, 1 - heads], axis=-1)
+
+
+def _one_better(count: int, chance: float, gap: float, best: int | None) -> np.ndarray:
+    """Return `count` probabilities of `chance`, of which number `best` is `gap` higher.
+
+    By default it is the last, since agents break ties towards the first action and would find that one for free.
+    """
+    chance = checks.real("chance", chance, least=0, most=1)
+    gap = checks.real("gap", gap, least=0, most=1)
+    if chance + gap > 1:
+        raise InputError(f"gap is {gap:g}, which lifts the probability {chance:g} above 1; use a smaller gap")
+    best = count - 1 if best is None else checks.whole("best", best, least=0, most=count - 1)
+    return chance + gap * (np.arange(count) == best)

@@ -13,7 +13,6 @@ from euler_jax.checks import InputError
 from euler_jax.mdp.model import MDP, require_mdp
 from euler_jax.mdp.names import word_pair
 from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, sums_to_one
-from euler_jax.mdp.played import final_values, weights
 
 Probabilities = Float[np.ndarray, "horizon states actions"]
 _NAMED_AXES: tuple[str, ...] = ("step", "state", "action")
@@ -54,8 +53,9 @@ def evaluate(mdp: MDP, policy: ArrayLike) -> Evaluation:
         transitions = outcomes.matrix(outcomes.probability)
         return transitions, transitions.T, outcomes.expect(outcomes.reward)
 
-    values, weight = np.empty((mdp.horizon + 1, mdp.states)), weights(mdp)
-    values[-1] = final_values(mdp)
+    weight = mdp.stack.weights[0]
+    values = np.empty((mdp.horizon + 1, mdp.states))
+    values[-1] = 0 if mdp.terminal_reward is None else weight[-1] * mdp.terminal_reward
     for step in reversed(range(mdp.horizon)):
         transitions, _, mean_rewards = tables(step % mdp.outcomes.layers)
         action_values = weight[step] * mean_rewards + (transitions @ values[step + 1]).reshape(mean_rewards.shape)

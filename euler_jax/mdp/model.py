@@ -1,28 +1,28 @@
 """A finite-horizon, tabular MDP."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt32
 from numpy.typing import ArrayLike
 
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike
-from euler_jax.mdp import names, played
+from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import Outcomes
 from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, by_step_if_needed, checked_fields
+from euler_jax.mdp.stack import Stack
 from euler_jax.mdp.starts import ByState
 from euler_jax.mdp.units import RewardRange
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["LONGEST_HORIZON", "MDP", "REWARD_NOISES", "assemble", "digest", "require_mdp", "traits"]
+__all__ = ["LONGEST_HORIZON", "MDP", "REWARD_NOISES", "assemble", "require_mdp", "traits"]
 
 
 class Options(TypedDict, total=False):
@@ -57,7 +57,7 @@ class MDP:
     start_sequence: Int[np.ndarray, " length"] | None
     reward_noise: str
     reward_range: RewardRange
-    reward_sd: float | Float[np.ndarray, " horizon"] | None = None
+    reward_sd: float | None = None
     available: Bool[np.ndarray, "*steps states actions"] | None = None
     discount: float = 1.0
     terminal_reward: Float[np.ndarray, " states"] | None = None
@@ -266,10 +266,7 @@ class MDP:
 
         From such a state every action stays put and pays 0 to the last, and there is no terminal reward.
         """
-        outcomes = self.outcomes
-        rests = (outcomes.successor == outcomes.pair // self.actions % self.states) & (outcomes.reward == 0)
-        resting = outcomes.reduce(np.minimum, rests).all(axis=-1).reshape(outcomes.layers, self.states)
-        ends = np.logical_and.accumulate(resting[::-1])[::-1] & (played.final_values(self) == 0)
+        ends = self.stack.ends[0]
         return by_step_if_needed(ends) if ends.any() else None
 
     @property
@@ -280,13 +277,17 @@ class MDP:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that defines the model. Its name is no part of it."""
-        exact = [each for each in (self.reward_sd, self.terminal_reward) if each is not None]
-        outcomes = self.outcomes
-        return digest(self, outcomes.probability, outcomes.reward, self.start, self.reward_range, *exact).hex()
+        return self.stack.fingerprints[0]
 
     @cached_property
-    def _folded(self) -> "MDP":
-        return played.fold(self)
+    def instance_key(self) -> UInt32[np.ndarray, "2"]:
+        """The model's part of the random key of each run on it: see `Stack.instance_keys`."""
+        return self.stack.instance_keys[0]
+
+    @property
+    def stack(self) -> Stack:
+        """The model's numbers as a stack of one, the form in which models are solved, hashed and tabulated."""
+        return Stack.of([self])
 
     def to_arrays(self) -> tuple[Float[np.ndarray, "*pairs states"], Float[np.ndarray, "*pairs"]]:
         """Dense P [S, A, S] and mean rewards [S, A], after any axis of steps. Both are 0 for an unavailable pair."""
@@ -315,18 +316,6 @@ def traits(mdp: MDP) -> list[str]:
     return found
 
 
-def digest(mdp: MDP, *numbers: ArrayLike) -> bytes:
-    """SHA-256 of a model's structure and the given numbers. It adds no number that depends on the reward's units."""
-    sequence = () if mdp.start_sequence is None else mdp.start_sequence
-    sizes = (mdp.states, mdp.actions, mdp.horizon, REWARD_NOISES.index(mdp.reward_noise), len(sequence))
-    parts = (sizes, mdp.outcomes.offsets, mdp.outcomes.successor, sequence, *numbers)
-    hashed = hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts))
-    for key, value in _departures(mdp).items():
-        unitless = np.round(value / mdp.reward_range.span, 9) if "reward" in key else value
-        hashed.update(key.encode() + np.asarray(unitless, "<f8").tobytes())
-    return hashed.digest()
-
-
 def require_mdp(caller: str, given: Any) -> None:
     if not isinstance(given, MDP):
         raise InputError(f"{caller} got a {type(given).__name__}; it needs an MDP, such as envs.river_swim()")
@@ -341,16 +330,3 @@ def assemble(outcomes: Outcomes, recipe: Mapping[str, Any] | None = None, **sett
             "with no terminal reward; leave that option out"
         )
     return mdp
-
-
-def _departures(mdp: MDP) -> dict[str, Any]:
-    """The fields that format 1 lacks, where they are not at their defaults."""
-    every = {
-        "steps": mdp.horizon if mdp.stage_dependent else None,
-        "available": mdp.available,
-        "reward_sd": mdp.reward_sd,
-        "discount": mdp.discount if mdp.discount < 1 else None,
-        "terminal_reward": mdp.terminal_reward,
-        "known_end": mdp.known_end or None,
-    }
-    return {key: value for key, value in every.items() if value is not None}

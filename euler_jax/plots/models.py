@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, hardness, solve
-from euler_jax.mdp.measures import TERMS, learnt_by_step
+from euler_jax.mdp.measures import TERMS
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import MOVES, Grid, word_pair, word_states
 from euler_jax.mdp.solution import induction
@@ -51,7 +51,7 @@ def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     Where there is a choice and every available action is optimal, none is drawn.
     """
     step, ax = _step("policy", mdp, step), axes(ax)
-    optimal = ((at, _worth_drawing(gaps)) for at, _, gaps in induction(mdp, mdp.outcomes.reward))
+    optimal = ((at, _worth_drawing(gaps[0])) for at, _, gaps in induction(mdp.stack))
     if mdp.grid is not None:
         _arrows(ax, mdp, mdp.grid, next(best for at, best in optimal if at == step))
         return _titled(ax, mdp, "optimal actions", step)
@@ -108,7 +108,7 @@ def theory(
     for name, dashes in zip(chosen, itertools.cycle(_DASHES)):
         note = "which is 0" if not curves[name].any() else "no constants" if through is None else "scaled"
         note = "which is infinite" if np.isinf(curves[name]).any() else note
-        formula = TERMS[name][1] + ", with H S A for S A" * learnt_by_step(mdp)
+        formula = TERMS[name][1] + ", with H S A for S A" * mdp.stage_dependent
         (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
         legend[f"{formula}, {'reachable, ' * reachable}{note}"] = line
     add_legend(ax, legend, None if before is None else before.get_title().get_text())

@@ -17,7 +17,6 @@ from euler_jax.engine.layout import Demand, Layout
 from euler_jax.engine.state import EXACT, LEAPING, Batch, Mode, RecordFlags, Tile
 from euler_jax.engine.tables import Shape, tabulate
 from euler_jax.mdp import MDP
-from euler_jax.mdp.played import as_played
 from euler_jax.results.variables import OF_PLAN
 
 Key = TypeVar("Key")
@@ -37,9 +36,6 @@ class Job:
     labels: tuple[Sequence[str], Sequence[str]] = (), ()
     record: Collection[str] = ()
     epsilons: Sequence[float] = ()
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "mdps", list(map(as_played, self.mdps)))
 
     @property
     def mode(self) -> Mode:
@@ -86,7 +82,7 @@ class Group:
         job, runs_each, dtype = self.job, self.demand.runs_each, self.job.mode.floats
         tiles, lanes, mixed, *_ = layout
         grid = jax.tree.map(lambda *numbers: np.array(numbers, dtype), *(job.agents[a] for a in self.agents))
-        keys = np.stack([noise.instance_key(job.mdps[i]) for i in self.instances], axis=-1)
+        keys = np.stack([job.mdps[i].instance_key for i in self.instances], axis=-1)
         tables_of = functools.lru_cache(1)(
             lambda instance: tabulate(job.mdps[self.instances[instance]], dtype, job.epsilons)
         )

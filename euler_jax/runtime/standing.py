@@ -112,7 +112,8 @@ class Standing:
     def _parameters(self) -> np.ndarray | None:
         if not self._law.by_outcome:
             return None
-        return self._listed(lambda mdp, pad: self._law.parameter(mdp, _rescaled(mdp, pad), np.float64))
+        sd = self._by_lane(lambda mdp: mdp.reward_sd / mdp.reward_range.span)
+        return self._law.parameter(sd[..., None, None, None], self._rewards, np.float64)
 
     def _pooled(self, counts: Any) -> np.ndarray:
         counts = _lanes_first(counts).astype(np.int64)

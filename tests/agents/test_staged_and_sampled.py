@@ -112,7 +112,7 @@ def assert_run_is_the_oracles(backend, name, mdp, P, R, end=None, episodes=None,
 
     P and R are [H, S, A, S], in the units that the agent sees.
     """
-    options, every, same = CASES[name], range(1, (episodes or EPISODES[name]) + 1), SameDraws(noise.instance_key(mdp))
+    options, every, same = CASES[name], range(1, (episodes or EPISODES[name]) + 1), SameDraws(mdp.instance_key)
     agent = (ShownRandQL if (name, backend) == ("RandQL", "fused") else getattr(agents, name))(**options)
     record = ["policy", "upper_values", "visits"]
     run = one_run(

@@ -22,16 +22,16 @@ def test_threefry_agrees_with_jax():
 
 def test_every_stream_of_every_seed_has_its_own_key():
     seeds = np.array([0, 1, 2**32, 2**32 + 1, 2**63 - 1])
-    keys = noise.run_keys(noise.instance_key(small())[:, None], seeds)
+    keys = noise.run_keys(small().instance_key[:, None], seeds)
     assert len(np.unique(np.moveaxis(keys, 1, -1).reshape(-1, 2), axis=0)) == len(seeds) * len(noise.Stream)
 
 
 def test_an_instances_key_follows_its_content_but_not_its_name_or_units():
     P, R = stochastic(0)
-    key = noise.instance_key(small())
-    assert_array_equal(key, noise.instance_key(ej.MDP.from_arrays(P, 10 * R - 3, H, reward_range=(-3, 7), name="x")))
+    key = small().instance_key
+    assert_array_equal(key, ej.MDP.from_arrays(P, 10 * R - 3, H, reward_range=(-3, 7), name="x").instance_key)
     for other in (small(1), small(start=1), small(reward_noise="bernoulli")):
-        assert (key != noise.instance_key(other)).all()
+        assert (key != other.instance_key).all()
 
 
 def test_normal_draws_are_standard_and_independent():

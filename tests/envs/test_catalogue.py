@@ -77,7 +77,7 @@ def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
     mdp = mdp if mdp.stage_dependent else dataclasses.replace(mdp, horizon=3)
     outcomes, width = mdp.outcomes, Shape.of(mdp).outcomes
     policy = np.full((mdp.horizon, mdp.states, mdp.actions, 1), 1 / mdp.actions, np.float32)
-    keys, play = noise.run_keys(noise.instance_key(mdp)[:, None], np.arange(RUNS)), jax.jit(rollout)
+    keys, play = noise.run_keys(mdp.instance_key[:, None], np.arange(RUNS)), jax.jit(rollout)
     for start in (mdp.start, np.full(mdp.states, 1 / mdp.states)):
         tables, _ = tabulate(dataclasses.replace(mdp, start=start), np.float32)
         path = jax.device_get(play(jax.tree.map(lambda table: table[..., None], tables), policy, keys, np.int32(1)))

@@ -8,19 +8,20 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value, spelt
+from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value, minimum, spelt, where
 
 Index = Value | int
 ALIGNMENT = 64
 MOST_UNROLLED = 8
 _LONG = np.dtype(np.int64)
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # the totals so far, and a round's terms
+Subset = Callable[..., Iterator[Value]]  # see `Code.subsets`
 
 
 @dataclasses.dataclass
@@ -195,6 +196,30 @@ class Code(Listing):
     def across(self, stop: int) -> Iterator[Value]:
         """A loop whose rounds do not depend on each other. All are done when it ends."""
         return self.loop(stop)
+
+    def subsets(self, flags: Buffer) -> "Subset":
+        """Prepare loops like `across` that visit only some indices: those that one row of `flags` marks in any lane.
+
+        The loop takes the row, and a condition under which it visits every index all the same.
+        """
+        rows, size = flags.shape
+        listed, counts = self.scratch(INT, rows + 1, size, width=1), self.scratch(INT, rows + 1, width=1)
+        for row in self.loop(rows + 1):  # the last row lists every index
+            counts[row] = 0
+            for index in self.loop(size):
+                with self.when((flags[minimum(row, rows - 1), index] != 0) | (row == rows)):
+                    listed[row, counts[row]] = index
+                    counts[row] += 1
+
+        def subset(row: Index, everything: Value | bool = False) -> Iterator[Value]:
+            row = where(everything, rows, self.index(row))
+            return (listed[row, position] for position in self.loop(counts[row]))
+
+        return subset
+
+    def worthwhile_when(self, condition: Value | bool) -> AbstractContextManager[None]:
+        """A block that changes nothing unless the condition holds, so that a target may skip it or run it."""
+        return self.when(condition)
 
     def within(self, stop: int) -> Iterator[Index]:
         """A loop over another axis of what is `owned`."""

@@ -7,7 +7,7 @@ Every `across` and `alone` ends at a barrier, so no team may reach one that the 
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index
+from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index, Subset
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.targets.functions import FUNCTIONS
 from euler_jax.compiler.values import INT, TYPES, Value, where
@@ -150,6 +150,20 @@ class Team(Code):
         members = self.block.members
         with self._until_barrier():
             yield from [self._member] if members == stop else self.loop(stop, start=self._member, stride=members)
+
+    def subsets(self, flags: Buffer) -> Subset:
+        """Each thread keeps its own index, and tests its flag."""
+
+        def subset(row: Index, everything: Value | bool = False) -> Iterator[Value]:
+            for index in self.across(flags.shape[1]):
+                with self.when((flags[row, index] != 0) | everything):
+                    yield index
+
+        return subset
+
+    def worthwhile_when(self, condition: Value | bool) -> AbstractContextManager[None]:
+        """The block may hold barriers, which all the teams of a thread block must reach."""
+        return self.when(condition) if self.block.members == 1 else nullcontext()
 
     def within(self, stop: int) -> Iterator[Index]:
         return self.each(stop)

@@ -1,16 +1,14 @@
 """A program's kernel and its arguments, whatever processor runs it."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
 
-from euler_jax.agents import Bracket, CountAgent
-from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.agents import Bracket
 from euler_jax.engine.fused import exact, general, leaping
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
-from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.interface import Program
 from euler_jax.engine.layout import Needs
 from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe
@@ -21,15 +19,7 @@ class Calls:
 
     def __init__(self, program: Program) -> None:
         agent, self.shape, self.mode, _, self._wanted = program
-        reports = self._wanted.reports
-        planner = None if isinstance(agent, CountAgent) else general.planner_for(agent, reports=reports)
-        try:
-            if planner:
-                self.formulas = planner.formulas(agent, self.shape)
-            else:
-                self.formulas = Formulas.of(cast(CountAgent, agent), self.shape, self.mode, reports=reports)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
+        self.formulas = general.formulas_for(program)
         self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
         self.kernel = (leaping if self.mode.leaps else exact).advance
         numbers = self.formulas.scratch + 2 * sum(math.prod(table.shape) for table in self.formulas.memory)
@@ -56,10 +46,13 @@ class Calls:
 
     def limits(self, played: Any, stops: np.ndarray, budget: int, window: int) -> tuple[Limits, Any]:
         """How far a call may go, and where it will end if that is known beforehand."""
+        count = np.full((1, 1), len(stops), np.int32)
         if self.mode.leaps:
-            return Limits(self.mode.padded(stops, window + 1)[None, :, None], np.full((1, 1), budget, np.int32)), None
+            return Limits(
+                self.mode.padded(stops, window + 1)[None, :, None], count, np.full((1, 1), budget, np.int32)
+            ), None
         ends = self.mode.padded(np.append(played, np.minimum(stops, int(played) + budget)), window + 1)
-        return Limits(ends[None, :, None], None), ends[-1]
+        return Limits(ends[None, :, None], count, None), ends[-1]
 
 
 def by_stop(readings: Reading, stops: np.ndarray) -> Reading:

@@ -17,9 +17,17 @@ from euler_jax.engine.state import observe
 
 
 class Limits(NamedTuple):
-    """How far a call goes. An exact call's first stop is where it begins, and the host has applied its budget."""
+    """How far a call goes.
+
+    Attributes:
+        stops: The episode counts at which to read. An exact call's begin with the episodes already played, and the host
+            has cut them to its budget. A leaping call's end with a copy of the last.
+        count: The number of readings. A kernel never uses the length of `stops` or of the readings.
+        budget: The most plans that a leaping call makes.
+    """
 
     stops: Any
+    count: Any
     budget: Any
 
 
@@ -44,7 +52,7 @@ def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing:
         planner = (formulas.planner or Planner)(code, formulas, tile, runs)
         with code.when(stops[0] == 0):
             planner.start()
-        for row in code.loop(stops.shape[0] - 1):
+        for row in code.loop(limits.count.value):
             for played in code.loop(stops[row + 1], start=stops[row]):
                 play_episode(code, tile, runs, planner, played + 1)
             with code.alone():

@@ -19,8 +19,8 @@ from euler_jax.engine.noise import Stream
 
 def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: KernelOutputs) -> None:
     """Make at most `budget` plans for each run. Stops and readings end with a spare row, for lanes that wait."""
-    (episode, runs, plans, readings), (stops, budget) = changing, limits
-    planner, window = Planner(code, formulas, tile, runs), stops.shape[0] - 1
+    (episode, runs, plans, readings), (stops, count, budget) = changing, limits
+    planner, window = Planner(code, formulas, tile, runs), count.value
     flows = Flows(code, tile.tables, planner, tile.tables.gaps.shape[0] if formulas.per_step else 1)
     passed = code.variable(code.total(window, lambda row: (stops[row] <= episode.value).astype(INT), INT))
     left = code.variable(budget.value, width=1)

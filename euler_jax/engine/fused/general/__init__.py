@@ -6,11 +6,15 @@ persistent      backups that remember: at doublings, as a minimum, or at the sta
 posterior       agents that draw their models
 """
 
-from euler_jax.agents import MVP, OPSRL, PSRL, Agent, MonotoneUCBVI, VisitAgent
+from typing import cast
+
+from euler_jax.agents import MVP, OPSRL, PSRL, Agent, CountAgent, MonotoneUCBVI, VisitAgent
 from euler_jax.agents.greedy import Greedy
 from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.general import persistent, posterior, visits
 from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.interface import Program
 
 _PLANNERS: dict[type[Agent], type[General]] = {
     VisitAgent: visits.Visits,
@@ -22,7 +26,19 @@ _PLANNERS: dict[type[Agent], type[General]] = {
 }
 
 
-def planner_for(agent: Agent, *, reports: bool) -> type[General]:
+def formulas_for(program: Program) -> Formulas:
+    """Trace the agent of a program. Raise `UnsupportedError` if no kernel can run it."""
+    agent, shape, mode, _, flags = program
+    planner = None if isinstance(agent, CountAgent) else _planner_for(agent, reports=flags.reports)
+    try:
+        if planner is None:
+            return Formulas.of(cast(CountAgent, agent), shape, mode, reports=flags.reports)
+        return planner.formulas(agent, shape)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
+
+
+def _planner_for(agent: Agent, *, reports: bool) -> type[General]:
     """A planner stands in for its kind's `start`, `plan` and `update`, so a subclass must have left those alone."""
     kind = next((kind for kind in _PLANNERS if isinstance(agent, kind)), None)
     if kind is None:

@@ -27,9 +27,9 @@ def load(path: PathLike, *, checkpoints: ArrayLike | None = None, partial: bool 
     """
     path, partial = checked_path("path", path), checks.flag("partial", partial)
     if path.is_dir():
-        from euler_jax.sweep.store.gathering import gather
+        from euler_jax.sweep.reading import load_sweep
 
-        return gather(path, checkpoints, partial)
+        return load_sweep(path, checkpoints, partial)
     result = results.read(path, "result")
     if partial:
         raise InputError(f"{path} is one file, and partial is for a sweep's folder; leave it out")

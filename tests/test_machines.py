@@ -14,7 +14,6 @@ import euler_jax as ej
 from euler_jax import files, memory
 from euler_jax.engine.devices import Machine
 from euler_jax.progress import reporter
-from euler_jax.sweep.store.folder import Folder
 from tests.cli import test_run
 from tests.sweep.specs import garnet, greedy, run, spec, write
 
@@ -136,23 +135,6 @@ def hold_open(monkeypatch, method, times):
 
     monkeypatch.setattr(files, "_WAITS", (0, 0))
     monkeypatch.setattr(Path, method, call)
-
-
-def test_a_file_that_is_open_elsewhere_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
-    folder = Folder(tmp_path)
-    hold_open(monkeypatch, "replace", 2)
-    folder.write_snapshot("name", b"first")
-    hold_open(monkeypatch, "replace", 3)
-    with pytest.raises(OSError, match=r"cannot write .*Access is denied"):
-        folder.write_snapshot("name", b"second")
-    assert [path.read_bytes() for path in (tmp_path / "snapshots").iterdir()] == [b"first"]
-
-
-def test_a_snapshot_that_is_open_elsewhere_does_not_stop_its_shard(tmp_path, monkeypatch):
-    (folder := Folder(tmp_path)).write_snapshot("name", b"begun")
-    hold_open(monkeypatch, "unlink", 10)
-    folder.write_shard("name", b"done")
-    assert folder.shard("name").read_bytes() == b"done"
 
 
 @pytest.mark.skipif(os.name == "nt", reason="modes say little there")

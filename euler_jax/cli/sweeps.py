@@ -76,7 +76,8 @@ def report(
     """Write a sweep's mean curves to summary.csv, and its regret to regret.png, table.md and table.tex."""
     from euler_jax import files
     from euler_jax.cli import output
-    from euler_jax.sweep.report import figures, tables
+    from euler_jax.sweep import report as figures
+    from euler_jax.sweep import report as tables
 
     with _notices():
         summary = ej.sweep.summary(folder, partial=partial)

@@ -1,8 +1,8 @@
-"""Sweeps: a grid of runs, done shard by shard into a folder, on one machine or many. `ej.load` reads the folder."""
+"""Run a grid of agents, environments and seeds into a folder, on one machine or many. `ej.load` reads the folder."""
 
-from euler_jax.sweep.execute.estimates import Estimate, estimate
-from euler_jax.sweep.execute.running import run
-from euler_jax.sweep.report.summaries import summary
-from euler_jax.sweep.store.stock import Status, status
+from euler_jax.sweep.estimation import Estimate, estimate
+from euler_jax.sweep.execution import run
+from euler_jax.sweep.store import Status, status
+from euler_jax.sweep.summaries import summary
 
 __all__ = ["Estimate", "Status", "estimate", "run", "status", "summary"]

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.sweep.spec.grid import Grid
-from euler_jax.sweep.spec.schema import read
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
 from tests.agents import references
 from tests.agents.test_contract import NAMES, NO_BOUNDS, brisk
 from tests.agents.test_formulas import K, assert_maximises

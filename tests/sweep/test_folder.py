@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,9 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.sweep.spec import grid
-from euler_jax.sweep.spec.schema import read
-from euler_jax.sweep.store import sealing
-from euler_jax.sweep.store.folder import Folder
+from euler_jax.sweep import execution, grid
+from euler_jax.sweep.spec import read
+from euler_jax.sweep.store import split_file
 from tests.sweep.specs import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -83,7 +81,8 @@ def test_a_smaller_or_relabelled_spec_runs_nothing_and_loses_nothing(tmp_path, c
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"episodes": 40}, "with episodes = 30, and this spec has 40"),
+        ({"episodes": 40}, "with planned_episodes = 30, and this spec has 40.*more episodes only if"),
+        ({"episodes": 20, "planned_episodes": 30}, "with episodes = 30, and this spec has 20"),
         ({"planned_episodes": 40}, "with planned_episodes = 30, and this spec has 40"),
         ({"checkpoints": [30]}, r"with checkpoints = \[1, 2.*this spec has \[30\]"),
         ({"record": ["policy"]}, r"with record = \[\]"),
@@ -140,7 +139,7 @@ def test_an_incomplete_sweep_says_so(tmp_path):
     with pytest.warns(UserWarning, match="incomplete: 2 of 6 runs"):
         partial = ej.load(tmp_path, partial=True)
     assert partial["finished"].values.ravel().tolist() == [False] * 4 + [True] * 2
-    assert partial["regret"][..., :4, :].isnull().all() and (partial["violations"][..., :4, :] == -1).all()
+    assert partial["regret"][..., :4, :].isnull().all() and partial["violations"][..., :4, :].isnull().all()
     xr.testing.assert_equal(partial.drop_vars("finished").sel(seed=[4, 5]), simulated([4, 5]))
 
 
@@ -163,7 +162,7 @@ DAMAGE = {
     "truncated": lambda content: content[: len(content) // 2],
     "zeroed": lambda content: bytes(len(content)),
     "in a label": lambda content: flipped(content, content.index(b"garnet")),
-    "in the seal": lambda content: flipped(content, content.rindex(b"[[") + 2),
+    "in the footer": lambda content: flipped(content, content.rindex(b"[[") + 2),
     "in the checksum": lambda content: flipped(content, len(content) - 1),
 }
 
@@ -192,7 +191,7 @@ def test_a_damaged_shard_whose_runs_went_to_others_is_set_aside(folder):
 def test_a_damaged_shard_that_another_process_redoes_first_is_not_done_twice(folder, monkeypatch):
     whole = (victim := next(iter(shards(folder)))).read_bytes()
     victim.write_bytes(b"half")
-    monkeypatch.setattr(Folder, "clear_litter", lambda _: victim.write_bytes(whole))  # between planning and running
+    monkeypatch.setattr(execution, "_announce", lambda *_: victim.write_bytes(whole))  # between planning and running
     inode = victim.stat().st_ino
     status = run(spec(), folder)
     assert status.complete and not status.damaged and victim.stat().st_ino == inode
@@ -218,18 +217,18 @@ def test_a_damaged_manifest_is_named_and_the_shards_outlive_it(folder):
 
 def test_a_later_format_is_refused(folder):
     manifest = json.loads((folder / "sweep.json").read_text())
-    (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(ej.InputError, match=r"format version 2.*upgrade"):
+    (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(ej.InputError, match=r"format version 3.*upgrade"):
         ej.load(folder)
 
 
 def test_shards_from_another_version_are_told_of(folder, caplog):
-    seal, content = sealing.unseal((path := next(iter(shards(folder)))).read_bytes(), path)
-    older = seal.model_copy(update={"versions": seal.versions | {"jax": "0.1"}})
-    path.write_bytes(bytes(content) + older.after(content))
+    footer, content = split_file((path := next(iter(shards(folder)))).read_bytes())
+    older = footer.model_copy(update={"versions": footer.versions | {"jax": "0.1"}})
+    path.write_bytes(older.appended_to(content))
     run(spec(), folder)
     assert "Some shards come from jax 0.1" in caplog.text
-    assert json.loads(ej.load(folder).attrs["versions"])["jax"] == f"0.1, {seal.versions['jax']}"
+    assert json.loads(ej.load(folder).attrs["versions"])["jax"] == f"0.1, {footer.versions['jax']}"
 
 
 def test_a_full_disk_is_named_and_leaves_finished_shards_whole(folder, monkeypatch, caplog):
@@ -248,14 +247,6 @@ def test_a_full_disk_is_named_and_leaves_finished_shards_whole(folder, monkeypat
     assert_holds(folder, simulated(20))
 
 
-def test_only_old_scratch_files_are_cleared(folder):
-    for name, age in (("old", 7200), ("new", 0)):
-        (scratch := folder / "shards" / f".partial-{name}").mkdir()
-        os.utime(scratch, (time.time() - age,) * 2)
-    run(spec(), folder)
-    assert [path.name for path in folder.glob("shards/.*")] == [".partial-new"]
-
-
 def test_models_that_are_not_kept_in_memory_must_come_back_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "_KEPT_BYTES", 0)
     for seed in (0, 1):
@@ -267,7 +258,7 @@ def test_models_that_are_not_kept_in_memory_must_come_back_the_same(tmp_path, mo
     expanded = grid.Grid(read(given))
     garnet(2).to_file(tmp_path / "1.npz", overwrite=True)
     with pytest.raises(ej.InputError, match="has changed since the sweep began"):
-        expanded.mdp(expanded.manifest.instances[1].key)
+        expanded.model(expanded.manifest.instances[1].key)
 
 
 def test_a_folder_of_format_version_1_opens_and_goes_on(tmp_path):

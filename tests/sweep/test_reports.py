@@ -11,7 +11,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
-from euler_jax.sweep.report import figures, tables
+from euler_jax.sweep import report
 from tests.cli import test_run
 from tests.sweep.specs import ENV, GREEDY, run, spec, write
 
@@ -84,7 +84,7 @@ def test_a_report_is_tidy_and_labels_stay_text(folder, command):
 
 
 def test_a_reports_table_is_that_of_the_loaded_runs_with_a_sample_pooled(folder):
-    text = tables.regret_tables(folder, ej.sweep.summary(folder), False)["table.md"]
+    text = report.regret_tables(folder, ej.sweep.summary(folder), False)["table.md"]
     regret = ej.load(folder)["regret"]
     for place, expected in enumerate([ej.stats.table(regret[:, 0]), ej.stats.table(regret[:, 1:], over="instance")], 2):
         found = [line.split("|")[place].strip() for line in text.splitlines()[2:5]]
@@ -94,8 +94,8 @@ def test_a_reports_table_is_that_of_the_loaded_runs_with_a_sample_pooled(folder)
 
 def test_the_figure_shows_the_means_under_their_labels(folder):
     summary = ej.sweep.summary(folder)
-    (page,) = figures.page_rows(3, 2)
-    left, right, *_ = figures.page(summary, page).axes
+    (page,) = report.page_rows(3, 2)
+    left, right, *_ = report.page(summary, page).axes
     texts = right.get_legend().get_texts()
     assert [text.get_text() for text in texts] == [f"{label} [no guarantee]" for label in LABELS]
     assert not any(text.get_parse_math() for text in (*texts, left.title))
@@ -107,7 +107,7 @@ def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
     with pytest.warns(UserWarning, match="incomplete"):
         summary = ej.sweep.summary(tmp_path, partial=True)
     summary["regret"][1] = 0
-    figure = figures.page(summary, next(figures.page_rows(3, 1)))
+    figure = report.page(summary, next(report.page_rows(3, 1)))
     figure.draw_without_rendering()
     caption = figure.axes[1].get_legend().get_title().get_text()
     assert caption == "mean of 0 to 6 seeds, 95% confidence band\nfrom an incomplete sweep"
@@ -116,7 +116,7 @@ def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
 
 
 def test_many_curves_go_on_several_pages():
-    pages = list(figures.page_rows(agents=25, environments=3))
+    pages = list(report.page_rows(agents=25, environments=3))
     drawn = [(place, agent) for page in pages for place, agents in page for agent in range(25)[agents]]
     assert len(pages) == 3 and drawn == [(place, agent) for place in range(3) for agent in range(25)]
 

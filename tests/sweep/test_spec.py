@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import euler_jax as ej
-from euler_jax.sweep.spec import code
-from euler_jax.sweep.spec.grid import Grid
-from euler_jax.sweep.spec.schema import read
+from euler_jax.sweep.builders import importable
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
 from tests.sweep.specs import ENV, GREEDY, garnet, run, shards, spec, write
 
 ROOT = Path(__file__).parents[2]
@@ -46,7 +46,7 @@ def broken():
 
 def manifest(given):
     source = read(given)
-    with code.importable(source.base):
+    with importable(source.base):
         return Grid(source).manifest
 
 
@@ -67,7 +67,7 @@ def test_lists_are_axes_and_a_file_from_windows_is_the_same_spec(tmp_path):
     (tmp_path / "plain.toml").write_bytes(TEXT.encode())
     (tmp_path / "windows.toml").write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
     plain = manifest(tmp_path / "plain.toml")
-    assert plain.settings.episodes == 10**6 and plain.box.runs == 4096
+    assert plain.options.episodes == 10**6 and plain.runs.size == 4096
     assert manifest(tmp_path / "windows.toml").model_dump() == plain.model_dump()
     expected = ["euler", "euler(bonus_scale=0.1)"], ["river_swim(horizon=10)", "river_swim"]
     assert labels(tmp_path / "plain.toml") == expected
@@ -177,11 +177,8 @@ def test_own_agents_plug_ins_and_environments_are_named_by_import_path(own, tmp_
         ["model(weights=[1, 2], seed=0)", "model(weights=[1, 2], seed=1)"],
     )
     before = manifest(path)
-    (tmp_path / "my_agents.py").write_bytes(AGENT.replace("\n", "\r\n").encode())
-    assert manifest(path).box == before.box
-    (tmp_path / "my_agents.py").write_text(AGENT + "# edited\n")
-    after = manifest(path).box
-    assert not {*after.agents, *after.instances} & {*before.box.agents, *before.box.instances}
+    (tmp_path / "my_agents.py").write_text(AGENT + "# a comment changes nothing that is computed\n")
+    assert manifest(path).runs == before.runs
 
 
 def test_editing_a_module_that_an_agent_imports_runs_it_again_with_the_new_code(own, tmp_path, caplog):
@@ -196,21 +193,6 @@ def test_editing_a_module_that_an_agent_imports_runs_it_again_with_the_new_code(
     expected = ej.simulate(ej.agents.Euler(bonus_scale=0.002), garnet(), 30, 6)
     np.testing.assert_array_equal(result["upper"][0], expected["upper"][0])
     assert json.loads(result.attrs["settings"])["agents"]["mine"]["import"] == "my_agents:cautious"
-
-
-def test_the_hash_follows_relative_imports_in_a_package(tmp_path):
-    (package := tmp_path / "my_package").mkdir()
-    (package / "__init__.py").write_text("")
-    (package / "sizes.py").write_text("SIZE = 1")
-    (package / "unused.py").write_text("")
-    (package / "main.py").write_text("def size():\n    from . import sizes\n    return sizes.SIZE")
-    with code.importable(tmp_path):
-        size, before = code.load("my_package.main:size")
-        (package / "unused.py").write_text("# edited")
-        assert (size(), code.load("my_package.main:size")[1]) == (1, before)
-        (package / "sizes.py").write_text("SIZE = 22")
-        size, after = code.load("my_package.main:size")
-        assert size() == 22 and after != before
 
 
 @pytest.mark.parametrize(
@@ -234,4 +216,4 @@ def test_a_bad_import_path_gets_its_cause(own, tmp_path, name, message):
 
 @pytest.mark.parametrize(("name", "runs"), [("laptop", 2048), ("gpu", 10**6), ("cluster", 960_000)])
 def test_the_guides_specs_have_the_sizes_that_it_gives(name, runs):
-    assert manifest(ROOT / "experiments" / "sweeps" / f"{name}.toml").box.runs == runs
+    assert manifest(ROOT / "experiments" / "sweeps" / f"{name}.toml").runs.size == runs

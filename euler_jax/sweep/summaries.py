@@ -15,9 +15,8 @@ from euler_jax.results.dataset import run_coordinates, with_options
 from euler_jax.results.variables import CURVE
 from euler_jax.simulation import numbered
 from euler_jax.stats.bands import measured, tail
-from euler_jax.sweep.store import boxes
-from euler_jax.sweep.store.manifest import Manifest
-from euler_jax.sweep.store.reading import Piece, Reader
+from euler_jax.sweep.manifest import Manifest, seed_count
+from euler_jax.sweep.reading import Piece, Reader
 
 _STATISTICS = ["mean", "std", "low", "high"]
 _MOST_CURVES = 8  # variables that are curves, for the size of a summary
@@ -70,12 +69,12 @@ def environments(manifest: Manifest) -> list[tuple[str, bool]]:
 
 class _Tally:
     def __init__(self, manifest: Manifest) -> None:
-        self._manifest, self._seeds = manifest, boxes.count(manifest.seeds)
+        self._manifest, self._seeds = manifest, seed_count(manifest.seeds)
         groups = environments(manifest)
         self._groups = {group: index for index, group in enumerate(dict.fromkeys(groups))}
         self._environment = [self._groups[group] for group in groups]
         self._shape = len(manifest.agents), len(self._groups)
-        size = 8 * (2 + len(_STATISTICS)) * _MOST_CURVES * len(manifest.settings.checkpoints)
+        size = 8 * (2 + len(_STATISTICS)) * _MOST_CURVES * len(manifest.options.checkpoints)
         checks.memory("the summary", size * self._shape[0] * self._shape[1], "run a smaller grid into this folder")
         self._names: list[str] = []
         self._open: dict[Cell, _Moments] = {}  # by agent and instance, until all its seeds are in
@@ -108,7 +107,7 @@ class _Tally:
     def dataset(self, share: float) -> xr.Dataset:
         for cell in list(self._open):
             self._close(*cell)
-        manifest, settings, units = self._manifest, self._manifest.settings, np.zeros(self._shape, np.int64)
+        manifest, settings, units = self._manifest, self._manifest.options, np.zeros(self._shape, np.int64)
         table = np.full((len(self._names), *self._shape, len(settings.checkpoints), len(_STATISTICS)), np.nan)
         for cell, (size, mean, squares) in self._closed.items():
             spread = np.sqrt(squares / (size - 1)) if size > 1 else np.nan * mean
@@ -129,6 +128,6 @@ class _Tally:
                 **run_coordinates(settings.checkpoints, settings.planned_episodes, settings.leap),
             },
             attrs={"planned_episodes": settings.planned_episodes, "settings": json.dumps(recipes)}
-            | {"missing_runs": manifest.box.runs - int(self._runs.sum())}
+            | {"missing_runs": manifest.runs.size - int(self._runs.sum())}
             | ({} if settings.leap is None else {"leap": settings.leap}),
         ).pipe(with_options)

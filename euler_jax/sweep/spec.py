@@ -1,28 +1,31 @@
-"""A sweep's spec, from TOML or a dict, checked for its form."""
+"""Read a sweep's spec from TOML or a dict, and check its form."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
+import jax
 import numpy as np
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from euler_jax import checks, files
+from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.files import PathLike
+from euler_jax.files import PathLike, checked_path
+from euler_jax.mdp import MDP
 from euler_jax.runtime.options import MOST_SEEDS, RunOptions, checked_seeds
-from euler_jax.sweep.store.boxes import Spans, spans_of
+from euler_jax.sweep.manifest import SeedRanges, seed_ranges
 
-MOST_BYTES = 4 * 10**6
-_HINTS = (
-    (r"\\", "write a path with / instead of \\"),
-    ("[\xa0\u2018-\u201e]", "retype its spaces and quotes as plain ones"),
-)
+SpecLike = PathLike | Mapping[str, Any]
 Count = Annotated[int, BeforeValidator(lambda value, info: checks.whole(str(info.field_name), value))]
+MOST_BYTES = 4 * 10**6
+_TOML_HINTS = {
+    r"\\": "write a path with / instead of \\",
+    "[\xa0\u2018-\u201e]": "retype its spaces and quotes as plain ones",
+}
 
 
 class Entry(BaseModel):
@@ -39,19 +42,18 @@ class Entry(BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _named(cls, table: Any) -> Any:
+    def _require_name(cls, table: Any) -> Any:
         if not isinstance(table, Mapping):
             raise InputError(f'it is {table!r:.60}; it must be a table, with a line such as name = "..."')
         if "name" not in table:
             near = checks.nearest("name", [str(key) for key in table])
-            raise InputError(
-                "it has no name; " + (f"did you mean 'name' for {near!r}?" if near else 'add name = "..."')
-            )
+            cure = f"did you mean 'name' for {near!r}?" if near else 'add name = "..."'
+            raise InputError(f"it has no name; {cure}")
         return table
 
     @pydantic.field_validator("label")
     @classmethod
-    def _printable(cls, label: str | None) -> str | None:
+    def _require_printable(cls, label: str | None) -> str | None:
         if label is not None and (not label.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", label)):
             raise InputError(f"label is {label!r}; it must be one line of printable text")
         return label
@@ -64,7 +66,7 @@ class EnvEntry(Entry):
 
 
 class Spec(BaseModel):
-    """The values that `simulate` also takes are checked as it checks them."""
+    """A whole spec. The keys that `simulate` also takes are checked as it checks them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -74,85 +76,110 @@ class Spec(BaseModel):
     envs: list[EnvEntry]
     runs_per_shard: Count | None = None
     checkpoints: Any = None
-    planned_episodes: Count | None = None
+    planned_episodes: Any = None
     record: Any = ()
     epsilons: Any = None
     leap: Any = None
     backend: Any = "auto"
 
     @property
-    def settings(self) -> RunOptions:
-        return RunOptions.checked(
-            self.episodes, self.checkpoints, self.planned_episodes, self.record, self.leap, self.backend, self.epsilons
-        )
+    def options(self) -> RunOptions:
+        return RunOptions.checked(**{name: value for name, value in self if name in RunOptions._fields})
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _check_keys(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         for key in given:
             checks.choice("key", key, list(cls.model_fields))
         for kind in ("agents", "envs"):
-            for table in tables if isinstance(tables := given.get(kind), list) else ():
+            tables = given.get(kind)
+            for table in tables if isinstance(tables, list) else ():
                 if isinstance(table, Mapping) and (strays := [key for key in table if key in cls.model_fields]):
                     raise InputError(f"{strays[0]} is under [[{kind}]], but is for the whole sweep; move it to the top")
         return given
 
     @pydantic.field_validator("agents", "envs", mode="before")
     @classmethod
-    def _tables(cls, tables: Any, info: ValidationInfo) -> Any:
-        if not isinstance(tables, list | tuple) or not tables:
+    def _require_tables(cls, tables: Any, info: ValidationInfo) -> Any:
+        if not isinstance(tables, list) or not tables:
             raise InputError(f"{info.field_name} must list one or more tables; head each with [[{info.field_name}]]")
         return tables
 
     @pydantic.field_validator("seeds")
     @classmethod
-    def _spans(cls, seeds: Any) -> Spans:
+    def _as_ranges(cls, seeds: Any) -> SeedRanges:
         if not checks.is_key(seeds) and (isinstance(seeds, str) or not np.iterable(seeds)):
             return ((0, checks.whole("seeds", seeds, most=MOST_SEEDS)),)
-        return spans_of(
-            np.sort(checked_seeds(seeds if hasattr(seeds, "shape") or isinstance(seeds, range) else iter(seeds)))
-        )
+        is_array = hasattr(seeds, "shape") or isinstance(seeds, range)
+        return seed_ranges(np.sort(checked_seeds(seeds if is_array else iter(seeds))))
 
     @pydantic.model_validator(mode="after")
-    def _usable(self) -> Self:
-        _ = self.settings
+    def _check_options(self) -> Self:
+        _ = self.options
         return self
 
 
 class Source(NamedTuple):
-    """A spec, what to call it in a message, and the folder from which its files and modules are looked for."""
+    """A spec, its name in messages, and the folder in which its files and modules are looked for."""
 
     spec: Spec
     name: str
     base: Path
 
 
-def read(given: PathLike | Mapping[str, Any]) -> Source:
+def read(given: SpecLike) -> Source:
+    """Read and check a spec, given as the path of a TOML file or as a mapping."""
     if isinstance(given, Mapping):
-        content, name, base = dict(given), "the spec", Path()
+        content = _with_plain_containers(given)
+        name, base = "the spec", Path()
     elif isinstance(given, str | os.PathLike):
-        content, name, base = _parse(Path(given)), str(given), Path(given).parent
+        path = checked_path("spec", given)
+        content = _parse(path)
+        name, base = str(path), path.parent
     else:
         raise InputError(f"spec is {given!r:.60}; it must be the path of a TOML file, or a dict with the same keys")
     try:
         return Source(Spec.model_validate(content), name, base)
     except pydantic.ValidationError as error:
-        raise InputError(f"{name}: {_explained(error.errors()[0])}") from None
+        raise InputError(f"{name}: {_explain(error.errors()[0])}") from None
+
+
+def as_list(value: Any) -> Any:
+    """Convert a NumPy or JAX array to lists and Python numbers, and return any other value as it is."""
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array) and not checks.is_key(value)
+    return value.tolist() if is_array else value
+
+
+def _with_plain_containers(value: Any) -> Any:
+    """Convert every mapping to a dict and every sequence to a list, as those of a configuration library are neither."""
+    if isinstance(value, Mapping):
+        return {key: _with_plain_containers(each) for key, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | range | MDP):
+        return [_with_plain_containers(each) for each in value]
+    return value
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    text = files.read_text(path, MOST_BYTES, "give a count of seeds, or use lists as axes, instead of listing runs")
+    if path.stat().st_size > MOST_BYTES:
+        cure = "give a count of seeds, or use lists as axes, instead of listing runs"
+        raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB; {cure}")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         message = f"{path} is not valid TOML: {error}"
         if place := re.search(r"at line (\d+)", str(error)):
             line = text.split("\n")[int(place[1]) - 1].strip()
-            message += f", in {line:.80}" + "".join(f"; {hint}" for sign, hint in _HINTS if re.search(sign, line))
+            hints = [hint for sign, hint in _TOML_HINTS.items() if re.search(sign, line)]
+            message = "; ".join([f"{message}, in {line:.80}", *hints])
         raise InputError(message) from None
 
 
-def _explained(error: Any) -> str:
+def _explain(error: Any) -> str:
+    """Turn one of pydantic's errors into a sentence."""
     path = error["loc"]
     table = f"[[{path[0]}]] number {path[1] + 1}: " if len(path) > 1 else ""
     if error["type"] == "value_error":

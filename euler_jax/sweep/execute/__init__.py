@@ -1,1 +1,0 @@
-"""Doing the runs that a folder lacks, here or on a cluster."""

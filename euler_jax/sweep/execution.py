@@ -1,0 +1,267 @@
+"""`run`: do the shards that a folder lacks, on this machine or on a cluster."""
+
+import contextlib
+import functools
+import shutil
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from euler_jax import checks, memory
+from euler_jax.checks import InputError
+from euler_jax.engine.devices import Machine
+from euler_jax.files import PathLike, checked_path
+from euler_jax.progress import Listener, reporter
+from euler_jax.runtime.driver import Driver
+from euler_jax.runtime.task import threads_for
+from euler_jax.sweep.builders import importable
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.manifest import Manifest, lengthens
+from euler_jax.sweep.matching import changed_meaning
+from euler_jax.sweep.schedule import Part, Schedule, WorkQueue, size_text
+from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
+from euler_jax.sweep.spec import SpecLike, read
+from euler_jax.sweep.store import SHARDS, SNAPSHOTS, Folder, Status, folder_status, log, shard_count
+
+_COPIES = 3  # of a shard's results while it is written: the arrays, their file, and what the library makes between
+
+
+def run(
+    spec: SpecLike,
+    out: PathLike,
+    *,
+    shard: str | tuple[int, int] | None = None,
+    scheduler: Any = None,
+    workers: int | None = None,
+    save_every: float = 60,
+    progress: bool | Listener = True,
+) -> Status:
+    """Run a grid into a folder, doing only what is not there yet. SIGTERM and Ctrl-C save before they take effect.
+
+    Args:
+        spec: A TOML file, or a dict with the same keys. One that names an import path runs that code.
+        out: The folder.
+        shard: (I, N) or "I/N", to do only part I of N, counting from 0.
+        scheduler: A Dask scheduler's address or a `distributed.Client`, to run there instead of here.
+        workers: How many cores or accelerators to use, here or in each Dask worker. By default all.
+        save_every: The seconds between snapshots of unfinished shards.
+        progress: As for `simulate`.
+
+    Returns:
+        The status of the whole folder afterwards.
+
+    Raises:
+        InputError: Before any work, if the spec is bad or conflicts with the folder. Or at the end, once all other
+            agents have finished, if an agent failed in the middle of a run.
+
+    Example:
+        >>> import tempfile, euler_jax as ej
+        >>> spec = {"episodes": 10, "seeds": 4, "agents": [{"name": "euler"}], "envs": [{"name": "river_swim"}]}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     print(ej.sweep.run(spec, folder))
+        complete: 4 of 4 runs are finished, in 1 shard
+    """
+    source = read(spec)
+    folder = Folder(checked_path("out", out))
+    if folder.root != folder.path:
+        raise InputError(f"{folder.path} only opens an earlier form of the sweep in {folder.root}; name that folder")
+    part = Part.checked(shard)
+    save_every = checks.real("save_every", save_every, least=0.1)
+    with importable(source.base), contextlib.ExitStack() as stack:
+        grid = Grid(source, folder.history())
+        if scheduler is None:
+            machine = Machine.local(workers)
+            schedule = Schedule(grid, folder, part, machine.platform)
+            work = functools.partial(_work_locally, machine=fit_to_memory(machine, schedule))
+        else:
+            from euler_jax.sweep import cluster
+
+            client = stack.enter_context(cluster.connected(scheduler))
+            platform, tasks = cluster.survey(client)
+            # Parts must agree on their shards, and each may see another number of workers.
+            schedule = Schedule(grid, folder, part, platform, tasks if shard is None else 1)
+            work = functools.partial(cluster.work, client=client, workers=workers)
+        _update_manifest(grid, folder)
+        _announce(schedule, folder)
+        with _deferred_signals() as stopping, reporter(progress) as report:
+            queue = WorkQueue(schedule, folder, save_every, stopping, report)
+            if schedule.todo:
+                work(queue)
+            if stopping():
+                log.warning("Stopped, with the work saved. Run the same sweep again to go on.")
+    status = folder_status(folder, grid.manifest)
+    if queue.failures:
+        raise _failure(queue.failures, grid.manifest, status)
+    if status.complete and status.damaged:
+        folder.set_damaged_aside()
+        return folder_status(folder, grid.manifest)
+    return status
+
+
+def shard_memory(schedule: Schedule) -> int:
+    """Estimate the memory that the largest shard takes while it is written."""
+    return _COPIES * max(todo.result_bytes for todo in schedule.todo)
+
+
+def fit_to_memory(machine: Machine, schedule: Schedule) -> Machine:
+    """Return the machine with as many threads as free memory allows, if each has a shard of its own."""
+    if not schedule.todo:
+        return machine
+    checks.memory("one shard", largest := shard_memory(schedule), "lower runs_per_shard, or record less")
+    threads = threads_for([program.sample for program in schedule.programs], machine)
+    most = max(1, memory.free_bytes() // largest - 1)  # one more is being written
+    return machine._replace(threads=threads if len(schedule.todo) <= most else min(threads, most))
+
+
+def _work_locally(queue: WorkQueue, machine: Machine) -> None:
+    with ShardWriter(lambda shard: queue.finish(shard.name, shard.result_file())) as writer:
+        while not queue.stopping():
+            try:
+                return _drive(queue, machine, writer)
+            except ShardError as error:
+                writer.wait()
+                queue.fail(error.name, error.message)
+                queue.put_back_open_shards()
+
+
+def _drive(queue: WorkQueue, machine: Machine, writer: "ShardWriter") -> None:
+    """Run the queue's shards until all are written or a signal comes, with snapshots at intervals and at any error."""
+
+    def shards() -> Iterator[Shard]:
+        while footer := queue.take():
+            shard = Shard(ShardInputs.of(queue.grid, footer), machine)
+            if (snapshot := queue.snapshot(shard.name)) and not shard.resume(snapshot):
+                queue.note_restart(shard.name)
+            yield shard
+
+    def watch() -> bool:
+        queue.report({shard.name: shard.share_done for shard in list(driver.open)})
+        return not queue.stopping() and time.monotonic() < due
+
+    def save() -> None:
+        for shard in driver.open:
+            if not shard.finished:
+                queue.folder.write(SNAPSHOTS, shard.name, shard.snapshot_file())
+
+    driver = Driver(shards(), machine.threads, writer.submit)
+    while not queue.stopping():
+        due = time.monotonic() + queue.save_every
+        try:
+            if driver.run(watch):
+                writer.wait()
+                return queue.report({})
+        except Exception:
+            with contextlib.suppress(OSError):  # the first error says more
+                save()
+            raise
+        save()
+
+
+class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
+    """Writes finished shards on a thread of its own, so that the thread that feeds a device never waits for a disk.
+
+    A caller waits only while the shard before its own is still being written, which bounds the memory.
+    """
+
+    def __init__(self, write: Callable[[Shard], object]) -> None:
+        self._write = write
+        self._thread = ThreadPoolExecutor(1, "euler-jax-writer")
+        self._pending: deque[Future[object]] = deque()
+        self._lock = threading.RLock()
+
+    def submit(self, shard: Shard) -> None:
+        with self._lock:
+            self.wait()
+            self._pending.append(self._thread.submit(self._write, shard))
+
+    def wait(self) -> None:
+        """Wait until every shard is written, and raise any error that writing met."""
+        with self._lock:
+            while self._pending:
+                self._pending.popleft().result()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.shutdown()
+        if kind is None:
+            self.wait()
+
+
+def _update_manifest(grid: Grid, folder: Folder) -> None:
+    """Make the folder answer for this grid. If that sets finished runs aside, keep the manifest that opens them."""
+    manifest = grid.manifest
+    before = folder.manifest() if folder.has_manifest else None
+    if before is not None and before.key not in {each.key for each in (manifest, *grid.history[:1])}:
+        raise InputError(f"another process has just begun a sweep with other settings in {folder.path}; choose another")
+    if before is not None and before.model_dump() == manifest.model_dump():
+        return
+    if before is not None and (reason := _what_is_set_aside(before, grid)) and folder.footers(SHARDS, before.key):
+        log.warning("%s The sweep as it was still opens as %s", reason, folder.archive(before))
+    folder.write_manifest(manifest)
+
+
+def _what_is_set_aside(before: Manifest, grid: Grid) -> str | None:
+    now = grid.manifest
+    stored = {(type(member), member.label): member.key for member in (*before.agents, *before.instances)}
+    changed = [m for m in (*now.agents, *now.instances) if stored.get((type(m), m.label), m.key) != m.key]
+    if changed:
+        first = changed[0]
+        subject = first.label if len(changed) == 1 else f"{first.label} and {len(changed) - 1:,} more"
+        if before.format_version == 1 and first.key in now.instance_index and changed_meaning(grid.model(first.key)):
+            return f"Agents now know a discount and a terminal reward, so the runs on {subject} are done again."
+        return f"The code or content of {subject} has changed: its old runs are not used."
+    if before.key != now.key:
+        change = "lengthened" if lengthens(now.options, before.options) else "taken back"
+        return f"The sweep is {change} to {now.options.checkpoints[-1]:,} episodes."
+    if left_out := before.runs.size - now.intersection(before.runs).size:
+        return f"This spec leaves out {left_out:,} runs of the last one."
+    return None
+
+
+def _announce(schedule: Schedule, folder: Folder) -> None:
+    for path in sorted(folder.damaged):
+        log.warning("%s is damaged, so its runs are done again.", path)
+    if schedule.runs:
+        counts = f"{schedule.runs_left:,}", f"{schedule.runs:,}", shard_count(len(schedule.todo))
+        log.info("%s of %s runs are left to do, in %s.", *counts)
+    else:
+        log.warning("This part has no shard, since there are more parts than shards; lower runs_per_shard to use it.")
+    if schedule.disk_bytes > (free := shutil.disk_usage(folder.path).free):
+        log.warning("They need about %s of disk, and only %s is free.", size_text(schedule.disk_bytes), size_text(free))
+
+
+def _failure(failures: Mapping[str, str], manifest: Manifest, status: Status) -> InputError:
+    labels = ", ".join(manifest.agent(key).label for key in failures)
+    return InputError(
+        f"the sweep went on without {labels}, and is {status}. The first failure: {next(iter(failures.values()))}"
+    )
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[Callable[[], bool]]:
+    """Yield a function that says whether SIGTERM or Ctrl-C has come. The signal takes effect once the block has ended.
+
+    A second Ctrl-C takes effect at once. A second SIGTERM does not, since schedulers send several.
+    """
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    before = {number: signal.signal(number, note) for number in heeded if may_handle}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if received:
+        if before[signal.Signals(received[0])] is signal.SIG_DFL:
+            raise SystemExit(128 + received[0])
+        signal.raise_signal(received[0])

@@ -1,1 +1,0 @@
-"""Summaries, tables and figures of a folder."""

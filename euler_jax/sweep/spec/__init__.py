@@ -1,1 +1,0 @@
-"""From a spec to its grid of agents, instances and seeds."""

@@ -17,8 +17,8 @@ def main() -> None:
     print("| agent | mean regret | 95% interval | published | ratio |\n| --- | --- | --- | --- | --- |")
     for agent in AGENTS:
         mean, low, high = (band[part].sel(agent=agent.label).item() for part in ("centre", "low", "high"))
-        theirs = PUBLISHED[agent.name]
-        print(f"| {agent.label} | {mean:,.1f} | {low:,.1f} to {high:,.1f} | {theirs:,} | {mean / theirs:.2f} |")
+        published = PUBLISHED[agent.name]
+        print(f"| {agent.label} | {mean:,.1f} | {low:,.1f} to {high:,.1f} | {published:,} | {mean / published:.2f} |")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Those figures are not published ones. Their regret is V* less the sampled return
 import euler_jax as ej
 
 # For each number of episodes, the least and the greatest regret of the three runs.
-THEIRS = {
+AUTHORS_RANGES = {
     "opsrl": {1000: (13_749, 14_134), 2000: (16_971, 17_330)},
     "rand_ql": {10_000: (216_637, 219_029), 30_000: (411_516, 421_785)},
 }
@@ -16,7 +16,7 @@ def main() -> None:
     grid = ej.envs.open_grid(10, 10, 50, success=0.8)
     print("| agent | episodes | exact regret | 95% interval | sampled regret | its range | the authors' code |")
     print("| --- " * 7 + "|")
-    for name, figures in THEIRS.items():
+    for name, figures in AUTHORS_RANGES.items():
         options = {"checkpoints": list(figures), "record": "reward", "backend": "fused"}
         result = ej.simulate(ej.agents.make(name), grid, max(figures), seeds=16, **options).squeeze()
         for episodes, (least, most) in figures.items():

@@ -32,7 +32,7 @@ _TABLE_AT = 10_000  # and at the end
 
 
 def played(learner: ej.Learner, grid: ej.MDP, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Each episode's states, actions and rewards, as their code plays it. The goal is the last state."""
+    """Yield each episode's states, actions and rewards, as the authors' code plays it. The goal is the last state."""
     cumulative, goal = grid.to_arrays()[0].cumsum(axis=-1)[..., :-1], grid.states - 1
     generator = np.random.default_rng(seed)
     while True:
@@ -47,32 +47,38 @@ def played(learner: ej.Learner, grid: ej.MDP, seed: int) -> Iterator[tuple[np.nd
         yield episode
 
 
-def unpaid_in_learner(agent: ej.agents.Agent, grid: ej.MDP, seed: int, stops: np.ndarray) -> np.ndarray:
-    episodes = played(ej.Learner(agent, grid.states, grid.actions, grid.horizon, stops[-1]), grid, seed)
-    return np.cumsum([1 - next(episodes)[2].sum() for _ in range(stops[-1])])[stops - 1]
+def unpaid_in_learner(agent: ej.agents.Agent, grid: ej.MDP, seed: int, checkpoints: np.ndarray) -> np.ndarray:
+    """Count the episodes that were never paid, up to each checkpoint, by playing in a `Learner`."""
+    episodes = played(ej.Learner(agent, grid.states, grid.actions, grid.horizon, checkpoints[-1]), grid, seed)
+    return np.cumsum([1 - next(episodes)[2].sum() for _ in range(checkpoints[-1])])[checkpoints - 1]
 
 
-def unpaid_in_simulate(agent: ej.agents.Agent, grid: ej.MDP, seeds: int, stops: np.ndarray) -> np.ndarray:
-    """[seed, stop]. The last move, which no agent values, is sent to the start, so each arrival at the goal is paid."""
+def unpaid_in_simulate(agent: ej.agents.Agent, grid: ej.MDP, seeds: int, checkpoints: np.ndarray) -> np.ndarray:
+    """Count the episodes that were never paid, [seed, checkpoint], with `simulate`.
+
+    The last move, which no agent values, is sent to the start, so that each arrival at the goal is paid.
+    """
     transitions, rewards = (np.stack([table] * grid.horizon) for table in grid.to_arrays())
     transitions[-1] = np.eye(grid.states)[0]
     mdp = ej.MDP.from_arrays(transitions, rewards, layout="HSAS", start=0)
-    moves = ej.simulate(agent, mdp, stops[-1], seeds, checkpoints=stops, record="transitions")["transitions"]
-    return stops - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(["state", "action"]).values
+    moves = ej.simulate(agent, mdp, checkpoints[-1], seeds, checkpoints=checkpoints, record="transitions")[
+        "transitions"
+    ]
+    return checkpoints - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(["state", "action"]).values
 
 
-def untold(grid: ej.MDP, seeds: int, learner_seeds: int, stops: np.ndarray) -> xr.Dataset:
-    """Their regret, on a grid whose goal keeps the agent. It is NaN for a seed that an agent did not play."""
+def untold(grid: ej.MDP, seeds: int, learner_seeds: int, checkpoints: np.ndarray) -> xr.Dataset:
+    """Return the authors' regret, on a grid whose goal is absorbing. It is NaN for a seed that was not played."""
 
     def regret(agent: ej.agents.Agent) -> ArrayLike:
         if agent.options.get("cap") != "horizon":
-            return unpaid_in_simulate(agent, grid, seeds, stops)
-        runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, stops) for seed in range(learner_seeds))
-        unplayed = np.full((seeds - learner_seeds, len(stops)), np.nan)
+            return unpaid_in_simulate(agent, grid, seeds, checkpoints)
+        runs = (joblib.delayed(unpaid_in_learner)(agent, grid, seed, checkpoints) for seed in range(learner_seeds))
+        unplayed = np.full((seeds - learner_seeds, len(checkpoints)), np.nan)
         return np.vstack([np.array(joblib.Parallel(n_jobs=-1)(runs)), unplayed])
 
     curves = np.array([regret(agent) for agent in AGENTS.values()], float)
-    labels = {"agent": list(AGENTS), "episode": stops, "instance": "open_grid, ending at the goal"}
+    labels = {"agent": list(AGENTS), "episode": checkpoints, "instance": "open_grid, ending at the goal"}
     return xr.Dataset({"regret": (("agent", "seed", "episode"), curves)}, labels)
 
 
@@ -90,13 +96,13 @@ def main(
     if at_goal not in _AT_GOAL:
         raise typer.BadParameter(f"choose from {', '.join(_AT_GOAL)}", param_hint="--at-goal")
     shown = sorted({min(_TABLE_AT, episodes), episodes})
-    stops = np.union1d(np.linspace(1, episodes, 50, dtype=int), shown)
+    checkpoints = np.union1d(np.linspace(1, episodes, 50, dtype=int), shown)
     if at_goal == "untold":
         fewer = min(seeds, learner_seeds or seeds)
-        result = untold(ej.envs.open_grid(rows, columns, horizon, at_goal="stay"), seeds, fewer, stops)
+        result = untold(ej.envs.open_grid(rows, columns, horizon, at_goal="stay"), seeds, fewer, checkpoints)
     else:
         grid = ej.envs.open_grid(rows, columns, horizon, at_goal=at_goal)
-        result = ej.simulate(AGENTS, grid, episodes, seeds, checkpoints=stops).isel(instance=0)
+        result = ej.simulate(AGENTS, grid, episodes, seeds, checkpoints=checkpoints).isel(instance=0)
     print("| agent | seeds |", *(f"mean regret at {stop:,} | 95% interval |" for stop in shown))
     print("|", *["--- |"] * (2 + 2 * len(shown)))
     for label in AGENTS:

@@ -1,4 +1,4 @@
-"""EULER's worst fork of the default search's size, in which one coin decides the episode, as in the lower bounds."""
+"""Search for EULER's worst fork: an MDP in which one coin decides the episode, as in the lower bounds."""
 
 import numpy as np
 from scipy.special import expit

@@ -17,8 +17,9 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 
 
 def install(extras: str) -> None:
-    """Install the package, unless this very pyproject.toml has been installed already."""
-    project, installed = (ROOT / "pyproject.toml").read_bytes(), ENVIRONMENT / f"installed{extras}.toml"
+    """Install the package, unless this same pyproject.toml has been installed already."""
+    project = (ROOT / "pyproject.toml").read_bytes()
+    installed = ENVIRONMENT / f"installed{extras}.toml"
     if installed.exists() and installed.read_bytes() == project:
         return
     print(f"Installing into {ENVIRONMENT}", file=sys.stderr, flush=True)
@@ -34,11 +35,11 @@ def main(arguments: list[str]) -> int:
         sys.exit("error: euler_jax needs Python 3.11 or later")
     testing = arguments[:1] == ["test"]
     install("[test]" if testing else "")
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too, which answers it
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too, which handles it
     if testing:
         # With work stealing a process keeps to neighbouring tests, which share their compiled programs.
-        shared_out = "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"
-        return subprocess.call([PYTHON, "-m", "pytest", *shared_out, *arguments[1:]], cwd=ROOT)
+        parallel = "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"
+        return subprocess.call([PYTHON, "-m", "pytest", *parallel, *arguments[1:]], cwd=ROOT)
     return subprocess.call([PYTHON, "-m", "euler_jax", *arguments])
 
 

@@ -1,4 +1,4 @@
-"""Put each claim of the EULER paper to an experiment. See docs/paper.md, or give --help."""
+"""Test each claim of the EULER paper by simulation. See docs/paper.md, or give --help."""
 
 import sys
 from pathlib import Path

@@ -7,9 +7,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import figures, wording
+from experiments.harness import figures, formatting
 from experiments.harness.experiment import Data, Experiment, Tables
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, context
 
 BENCHMARKS = ("mountain_car", "pinball", "taxi", "bottleneck", "inventory", "red_herring")
@@ -17,7 +17,7 @@ _COLUMNS = {"deviation": "sqrt(Q*)", "phi": "Phi", "range": "range of V*", "hori
 
 
 def measure(mdps: dict[str, ej.MDP], setting: str) -> xr.Dataset:
-    """In units of each model's reward range, in which H bounds all three."""
+    """Measure sqrt(Q*), Phi and the range of V*, in units of each model's reward range, in which H bounds all three."""
     rows = {}
     for name, mdp in mdps.items():
         hard, span = ej.hardness(mdp), mdp.reward_range.span
@@ -26,7 +26,7 @@ def measure(mdps: dict[str, ej.MDP], setting: str) -> xr.Dataset:
     return table.to_xarray().assign_attrs(setting=setting)
 
 
-def run(lab: Lab) -> Data:
+def run(runner: Runner) -> Data:
     hard = {"fork": ej.envs.fork(horizon=100, keeps_paying=True), "tree": ej.envs.tree(horizon=100)}
     return {
         "benchmarks": measure(
@@ -61,7 +61,7 @@ def draw(data: Data) -> list[Figure]:
 
 def tabulate(data: Data) -> Tables:
     table = xr.concat(list(data.values()), "model").to_dataframe()
-    return {"In units of the reward range": table.rename(columns=_COLUMNS).map(wording.number).reset_index()}
+    return {"In units of the reward range": table.rename(columns=_COLUMNS).map(formatting.number).reset_index()}
 
 
 EXPERIMENT = Experiment(

@@ -9,13 +9,13 @@ from jaxtyping import Array
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import cast, figures, policies, symbols, trials
+from experiments.harness import figures, paper, policies, presets, scaling_tests
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
 from experiments.harness.resampling import resampled, slope
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-INEQUALITY, CLOSES = Rule(most=symbols.DELTA), Rule.about(-0.5, 0.05)
+INEQUALITY, CLOSES = Rule(most=paper.DELTA), Rule.about(-0.5, 0.05)
 EPISODES, SETTLED, MEDIAN = 10**12, 10**8, 0.5
 RIVER = ej.envs.river_swim()
 TRAP = ej.envs.contextual_bandit(2, 2, 4, spread=0.25, trap=True, reward_noise="none")
@@ -32,25 +32,28 @@ SLOW, WIDE = ej.agents.Euler(interval=Slow()), ej.agents.Euler(interval="hoeffdi
 
 
 def allowed_width(mdp: ej.MDP, visits: np.ndarray, policy: np.ndarray) -> np.ndarray:
-    """The proposition's right side [H, S], with the constants that its proof reaches in equations 113 and 114.
+    """Return the proposition's right side, [H, S], with the constants of its proof (equations 113 and 114).
 
     The models' rewards have no noise, so b_r has only its term in 1 / n.
     """
-    horizon, log = mdp.horizon, symbols.logarithm(mdp, EPISODES)
+    horizon, log = mdp.horizon, paper.logarithm(mdp, EPISODES)
     n, b_v, j = np.maximum(visits, 2), math.sqrt(2 * log), horizon * log / 3
     g, b_p, b_r = b_v * np.sqrt(policies.variances(mdp, ej.solve(mdp).values)), horizon * b_v, 7 * log / (3 * (n - 1))
     slow = horizon * math.sqrt(mdp.states) * b_v + 2 * g + 4 * b_v * horizon
     costs = np.minimum(2 * b_r + slow / np.sqrt(n) + (2 * j + 4 * (4 * j + b_p)) / n, horizon)
-    return policies.to_go(mdp, policy, costs)[:-1]
+    return policies.expected_cost_to_go(mdp, policy, costs)[:-1]
 
 
-def widths(lab: Lab, agent: ej.agents.Agent, mdp: ej.MDP, about: str) -> xr.Dataset:
-    """A checkpoint just before each one gives the counts that its plan was made from."""
-    stops = [int(10 ** (half / 2)) for half in range(4, 25, lab.size(1, 4))]
-    options = {"checkpoints": [*stops, *(stop - 1 for stop in stops)], "leap": lab.leap}
+def widths(runner: Runner, agent: ej.agents.Agent, mdp: ej.MDP, about: str) -> xr.Dataset:
+    """Measure the bracket's width at several plans.
+
+    A further checkpoint just before each plan gives the counts from which it was made.
+    """
+    checkpoints = [int(10 ** (half / 2)) for half in range(4, 25, runner.size(1, 4))]
+    options = {"checkpoints": [*checkpoints, *(stop - 1 for stop in checkpoints)], "leap": runner.leap}
     record = ["upper_values", "lower_values", "policy", "visits"]
-    seeds = range(lab.seeds(96, 80))
-    result = lab.simulate({"agent": agent}, [mdp], EPISODES, seeds, record=record, **options)
+    seeds = range(runner.seeds(96, 80))
+    result = runner.simulate({"agent": agent}, [mdp], EPISODES, seeds, record=record, **options)
     runs = result.isel(agent=0, instance=0)
     plans, counts = runs.isel(episode=slice(1, None, 2)), runs["visits"].values[:, ::2]
     width = plans["upper_values"] - plans["lower_values"]
@@ -60,18 +63,20 @@ def widths(lab: Lab, agent: ej.agents.Agent, mdp: ej.MDP, about: str) -> xr.Data
         "last_state": width.isel(step=0, state=-1, drop=True),
         "share": (width / np.reshape(allowed, width.shape)).max(["step", "state"]),
     }
-    setting = f"{about}: {len(stops)} plans in each of {len(seeds)} runs of 10^12 episodes; leaping at {lab.leap:g}."
+    setting = (
+        f"{about}: {len(checkpoints)} plans in each of {len(seeds)} runs of 10^12 episodes; leaping at {runner.leap:g}."
+    )
     return xr.Dataset(parts, attrs={"setting": setting})
 
 
-def run(lab: Lab) -> Data:
+def run(runner: Runner) -> Data:
     trap = "A bandit with a trap, S = 3 and H = 4"
     return {
-        "river": widths(lab, cast.EULER.agent, RIVER, "RiverSwim with S = 6 and H = 20"),
-        "trap": widths(lab, cast.EULER.agent, TRAP, trap),
-        "slow": widths(lab, SLOW, TRAP, trap),
-        "wide": widths(lab, WIDE, TRAP, trap),
-        "uncorrected": widths(lab, cast.UNCORRECTED.agent, TRAP, trap),
+        "river": widths(runner, presets.EULER.agent, RIVER, "RiverSwim with S = 6 and H = 20"),
+        "trap": widths(runner, presets.EULER.agent, TRAP, trap),
+        "slow": widths(runner, SLOW, TRAP, trap),
+        "wide": widths(runner, WIDE, TRAP, trap),
+        "uncorrected": widths(runner, presets.UNCORRECTED.agent, TRAP, trap),
     }
 
 
@@ -83,11 +88,15 @@ def judge(data: Data) -> list[Check]:
     def exceeding(name: str) -> Estimate:
         return Estimate.of(ej.stats.tail_probability(data[name]["share"].max("episode"), above=1))
 
-    checks, rival = [], cast.UNCORRECTED.label
+    checks, rival = [], presets.UNCORRECTED.label
     for name, model in (("river", "RiverSwim"), ("trap", "bandit")):
         checks += [
             Check(f"{model}: slope of the median width at the start, in k from 10^8", closing(name), CLOSES),
-            Check(f"the same for the {trials.QUANTILE:.0%} quantile", closing(name, quantile=trials.QUANTILE), CLOSES),
+            Check(
+                f"the same for the {scaling_tests.QUANTILE:.0%} quantile",
+                closing(name, quantile=scaling_tests.QUANTILE),
+                CLOSES,
+            ),
             Check(f"{model}: share of runs in which some width exceeds the allowed", exceeding(name), INEQUALITY),
         ]
     ours = max(float(data[name]["share"].max()) for name in ("river", "trap"))
@@ -105,21 +114,21 @@ def judge(data: Data) -> list[Check]:
 
 def draw(data: Data) -> list[Figure]:
     figure, (width, share) = figures.panels(2)
-    river, bandit = cast.EULER.style, cast.EULER.style | {"linestyle": "dashed", "marker": "s"}
+    river, bandit = presets.EULER.style, presets.EULER.style | {"linestyle": "dashed", "marker": "s"}
     curves = [
         (width, "river", "start", "RiverSwim", river),
         (width, "trap", "start", "bandit", bandit),
-        (width, "slow", "start", "bandit, a bonus in $n^{-0.4}$", cast.look("#882255", (2, 2), "x")),
+        (width, "slow", "start", "bandit, a bonus in $n^{-0.4}$", presets.line_style("#882255", (2, 2), "x")),
         (share, "river", "share", "RiverSwim", river),
         (share, "trap", "share", "bandit", bandit),
-        (share, "wide", "share", "bandit, 8 x Hoeffding", cast.HOEFFDING.style),
+        (share, "wide", "share", "bandit, 8 x Hoeffding", presets.HOEFFDING.style),
     ]
     for ax, model, part, name, style in curves:
         band = figures.band_of(resampled(data[model][part], MEDIAN))
         figures.curve(ax, data[model]["episode"], band, name, style, markevery=2)
     settled = data["trap"]["start"].sel(episode=slice(SETTLED, None)).median("seed")
-    figures.guide(width, settled["episode"], settled, -0.5)
-    share.axhline(1, label="the proposition's limit", **figures.GUIDE)
+    figures.slope_line(width, settled["episode"], settled, -0.5)
+    share.axhline(1, label="the proposition's limit", **figures.REFERENCE_LINE)
     for ax, quantity in ((width, "upper - lower, at the start"), (share, "largest width / allowed, over (s, t)")):
         figures.label(ax, "EULER: medians over runs", figures.LONG_RUN, quantity)
     figures.legend(width)
@@ -134,13 +143,15 @@ EXPERIMENT = Experiment(
     statement="At each step and state, upper - lower is at most the expected sum, along the policy, of terms that fall "
     "like 1 / sqrt(n).",
     kind=Kind.RATE,
-    prediction="The inequality holds everywhere, and the width at the start has slope -0.5 in the episode k. In a trap "
-    "that the policy has learnt to avoid, n stands still and the bracket stays open.",
-    margins="0.05 in the slope is a factor 1.6 over this range. The inequality may fail in a share delta of runs.",
+    prediction="The inequality holds everywhere, and the width at the start state has slope -0.5 in the episode k. In "
+    "a trap that the policy has learnt to avoid, n stops growing and the bracket stays open.",
+    margins="An error of 0.05 in the slope is a factor 1.6 over this range. The inequality may fail in a share delta "
+    "of runs.",
     control="A bonus that falls like n^-0.4, for the slope; and 8 times the Hoeffding bonus, for the inequality.",
-    limits="The proposition hides a constant, which is taken from its proof and leaves much room. Any bonus in "
-    "1 / sqrt(n) has this slope. Only the plans at checkpoints are seen. The slope is the median's and not the "
-    "mean's, because in a pilot one plan that tried a worse arm, whose bracket is wide, left the mean's unclear.",
+    limits="The proposition hides a constant. We take it from the proof, and it is loose. Any bonus of order 1 / "
+    "sqrt(n) has this slope. Only the plans at checkpoints are seen. The slope is fitted to the median and not to the "
+    "mean, because in a pilot a single plan that tried a worse arm, whose bracket is wide, left the mean's slope "
+    "undecided.",
     run=run,
     judge=judge,
     draw=draw,

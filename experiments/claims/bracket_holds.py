@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 
 import euler_jax as ej
 from euler_jax.plots import styles
-from experiments.harness import cast, figures, symbols, wording
+from experiments.harness import figures, formatting, paper, presets
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-RULE = Rule(most=symbols.DELTA)
+RULE = Rule(most=paper.DELTA)
 CLOSED = Rule(most=0.5)  # of H. Bounds that stayed on their clips, 0 and H, could not break.
 SCALES, CONTROL = (1.0, 0.5, 0.3, 0.2, 0.1), 0.2
 MODELS = {
@@ -23,9 +23,9 @@ MODELS = {
 
 
 def margin(runs: xr.Dataset, mdp: ej.MDP) -> xr.DataArray:
-    """For each seed, the least distance of V* from a bound that is off its clip, as a share of the bracket's width.
+    """Return each seed's least distance from V* to a bound that is not clipped, as a share of the bracket's width.
 
-    It is 1/2 in the middle, and below 0 outside.
+    The share is 1/2 if V* is in the middle of the bracket, and negative if it is outside.
     """
     runs = runs.isel(step=slice(mdp.horizon), state=slice(mdp.states))
     upper, lower = runs["upper_values"], runs["lower_values"]
@@ -35,45 +35,45 @@ def margin(runs: xr.Dataset, mdp: ej.MDP) -> xr.DataArray:
     return (distance / (upper - lower)).min(["side", "episode", "step", "state"])
 
 
-def margins(lab: Lab, player: cast.Player, mdp: ej.MDP, episodes: int, seeds: range) -> xr.Dataset:
-    """On the exact engine: leaping would miss a bound that broke between two plans."""
-    stops = np.unique(np.geomspace(10, episodes, 24).round().astype(int)).tolist()
-    options = {"checkpoints": stops, "record": ["upper_values", "lower_values"]}
-    runs = lab.simulate({"agent": player.agent}, [mdp], episodes, seeds, **options).isel(agent=0, instance=0)
+def margins(runner: Runner, variant: presets.Variant, mdp: ej.MDP, episodes: int, seeds: range) -> xr.Dataset:
+    """Measure violations and margins in exact mode, since leaping would miss a bound that broke between two plans."""
+    checkpoints = np.unique(np.geomspace(10, episodes, 24).round().astype(int)).tolist()
+    options = {"checkpoints": checkpoints, "record": ["upper_values", "lower_values"]}
+    runs = runner.simulate({"agent": variant.agent}, [mdp], episodes, seeds, **options).isel(agent=0, instance=0)
     width = (runs["upper"] - runs["lower"]).isel(episode=-1) / mdp.horizon
     parts = {"first_violation": runs["first_violation"], "margin": margin(runs, mdp), "width": width}
     return xr.Dataset({name: ("seed", part.values) for name, part in parts.items()})
 
 
-def run(lab: Lab) -> Data:
-    episodes, seeds = lab.size(50_000, 25_000), range(lab.seeds(256, 80))
-    names = lab.size(list(MODELS), list(MODELS)[:2])
+def run(runner: Runner) -> Data:
+    episodes, seeds = runner.size(50_000, 25_000), range(runner.seeds(256, 80))
+    names = runner.size(list(MODELS), list(MODELS)[:2])
     mdps = [MODELS[name] for name in names]
 
-    def watched(player: cast.Player) -> xr.Dataset:
-        runs = xr.concat([margins(lab, player, mdp, episodes, seeds) for mdp in mdps], "instance")
+    def with_margins(variant: presets.Variant) -> xr.Dataset:
+        runs = xr.concat([margins(runner, variant, mdp, episodes, seeds) for mdp in mdps], "instance")
         about = f"{'; '.join(names)}; each with S = 3 and A = 2"
         setting = f"{about}: {episodes:,} episodes and {len(seeds)} seeds, with no leaping. Margins are from 24 plans."
         return runs.assign_coords(instance=names).assign_attrs(setting=setting)
 
     def played(agents: dict[str, ej.agents.Agent], episodes: int, setting: str) -> xr.Dataset:
-        result = lab.simulate(agents, mdps, episodes, seeds[: lab.seeds(80, 80)], checkpoints=[episodes])
+        result = runner.simulate(agents, mdps, episodes, seeds[: runner.seeds(80, 80)], checkpoints=[episodes])
         setting += f": {episodes:,} episodes and {result.sizes['seed']} seeds."
         return result.isel(episode=-1).assign_coords(instance=names).assign_attrs(setting=setting)
 
     scaled: dict[str, ej.agents.Agent] = {f"{scale:g}": ej.agents.Euler(bonus_scale=scale) for scale in SCALES[1:]}
     return {
-        "euler": watched(cast.EULER),
-        "uncorrected": watched(cast.UNCORRECTED),
-        "scaled": played(scaled, episodes, f"The same at bonus scales {wording.numbers(SCALES[1:])}").assign_coords(
+        "euler": with_margins(presets.EULER),
+        "uncorrected": with_margins(presets.UNCORRECTED),
+        "scaled": played(scaled, episodes, f"The same at bonus scales {formatting.numbers(SCALES[1:])}").assign_coords(
             agent=list(SCALES[1:])
         ),
-        "printed": played({"printed": cast.PRINTED_CAP.agent}, 100, "The same with the printed cap").isel(agent=0),
+        "printed": played({"printed": presets.PRINTED_CAP.agent}, 100, "The same with the printed cap").isel(agent=0),
     }
 
 
 def broken(runs: xr.Dataset) -> xr.Dataset:
-    """The share of runs that ever broke a bound."""
+    """Return the share of runs that ever broke a bound, with its interval."""
     return ej.stats.tail_probability(runs["first_violation"], above=0)
 
 
@@ -92,9 +92,9 @@ def judge(data: Data) -> list[Check]:
         ]
 
     return [
-        *each(data["euler"], cast.EULER.label, Role.CLAIM),
+        *each(data["euler"], presets.EULER.label, Role.CLAIM),
         *each(data["scaled"].sel(agent=CONTROL).isel(instance=[0]), f"bonus scale {CONTROL:g}", Role.CONTROL),
-        *each(data["uncorrected"], cast.UNCORRECTED.label, Role.RIVAL),
+        *each(data["uncorrected"], presets.UNCORRECTED.label, Role.RIVAL),
         *each(data["printed"].isel(instance=[1]), "cap H - t", Role.PRINTED),
         Check(
             "the widest final bracket at the start, over H",
@@ -118,7 +118,7 @@ def draw(data: Data) -> list[Figure]:
     )
     for name, style in zip(shares["instance"].values, styles.spare_styles(len(MODELS)), strict=False):
         figures.curve(ax, SCALES, shares.sel(instance=name), name, style)
-    ax.axhline(symbols.DELTA, label=r"$\delta$", **figures.GUIDE)
+    ax.axhline(paper.DELTA, label=r"$\delta$", **figures.REFERENCE_LINE)
     figures.label(
         ax, "EULER", "bonus scale (below 1 it has no guarantee)", "share of runs that ever break a bound", log="x"
     )
@@ -133,12 +133,13 @@ EXPERIMENT = Experiment(
     place="Proposition 4",
     statement="With probability at least 1 - delta, lower <= V* <= upper in every episode, at every step and state.",
     kind=Kind.PROBABILITY,
-    prediction="At most a share delta = 0.05 of runs ever breaks a bound. The printed cap H - t breaks it in all, "
-    "since it puts the last step's upper value at 0.",
+    prediction="At most a share delta = 0.05 of runs ever breaks a bound. With the printed cap H - t every run breaks "
+    "one, since that cap sets the last step's upper value to 0.",
     margins="The limit is delta itself.",
     control=f"EULER with {CONTROL:g} times its bonus, on the short fork.",
-    limits="The models are small, so that the bounds leave their clips within the run. They do not need the "
-    "correction; the study of the correction has one that does. Intervals are Clopper-Pearson.",
+    limits="The models are small, so that the bounds move away from their clipping limits within the run. These "
+    "models do not need the correction term; the study of the correction has one that does. Intervals are "
+    "Clopper-Pearson.",
     run=run,
     judge=judge,
     draw=draw,

@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 
 import euler_jax as ej
-from experiments.harness import cast, figures, models, scaling, trials
+from experiments.harness import figures, models, presets, scaling, scaling_tests
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
-from experiments.harness.trials import Level, Trial
+from experiments.harness.runner import Runner
+from experiments.harness.scaling_tests import BoundedRatio, ScalingTest
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
-RANGE, NEAR_THE_BANDITS = Rule(most=1), Rule(most=1.8)
+RANGE, NEAR_BANDIT_UCB = Rule(most=1), Rule(most=1.8)
 
 
 class BernsteinUCB(ej.agents.Euler):
-    """Knows that it faces a bandit: in each context it plays the highest mean reward + EULER's own b_r."""
+    """An agent that knows that it faces a bandit. In each context it maximises the mean reward plus EULER's b_r."""
 
     has_lower = has_upper = False
 
@@ -30,9 +30,10 @@ class BernsteinUCB(ej.agents.Euler):
 
 
 def model(gap: float, *, states: int = 2, actions: int = 2, horizon: int = 2, rarity: float = 1) -> ej.MDP:
-    """Half of the contexts pay about 1/4 and half 3/4. The first is `rarity` times as likely as the last.
+    """Build a bandit in which half of the contexts pay about 1/4, and half about 3/4.
 
-    A rarer context has a wider gap, so that all are hard at once.
+    The first context is `rarity` times as likely as the last. A rarer context has a wider gap, so that all are hard at
+    once.
     """
     shares = np.geomspace(rarity, 1, states)
     gaps = np.minimum(gap * np.sqrt(rarity / shares), 0.25)
@@ -40,13 +41,13 @@ def model(gap: float, *, states: int = 2, actions: int = 2, horizon: int = 2, ra
     return models.bandit(means, shares / shares.sum(), horizon)
 
 
-def family(dial: str, argument: str, values: Sequence[float], **fixed: int) -> scaling.Family:
+def family(parameter: str, argument: str, values: Sequence[float], **fixed: int) -> scaling.Family:
     sizes = {"states": 2, "actions": 2, "horizon": 2} | fixed
     held = ", ".join(f"{name[0].upper()} = {size}" for name, size in sizes.items() if name != argument)
     return scaling.Family(
         name=f"bandit, {held}",
         about=f"Contexts with Bernoulli arms of mean about 1/4 or 3/4, and {held}; the bound is Bernstein UCB's regret",
-        dial=dial,
+        parameter=parameter,
         values=values,
         model=lambda value, gap: model(gap, **fixed, **{argument: value}),
         term="variance",
@@ -56,18 +57,18 @@ def family(dial: str, argument: str, values: Sequence[float], **fixed: int) -> s
     )
 
 
-KNOWS = cast.Player("Bernstein UCB", BernsteinUCB(), cast.look("#332288", (5, 1.5), "s"))
-LEVEL = Level(1.25)
-TRIALS = (
-    Trial(family("H", "horizon", (2, 8, 32)), LEVEL, tilt=0.15, rivals=cast.RIVALS),
-    Trial(family("S", "states", (2, 4, 8)), LEVEL, tilt=0.3),
-    Trial(family("A", "actions", (2, 4, 8)), LEVEL, tilt=0.3),
-    Trial(family("rarity", "rarity", (1, 100, 10_000), states=4), LEVEL, tilt=0.1),
+BANDIT_UCB = presets.Variant("Bernstein UCB", BernsteinUCB(), presets.line_style("#332288", (5, 1.5), "s"))
+LEVEL = BoundedRatio(1.25)
+TESTS = (
+    ScalingTest(family("H", "horizon", (2, 8, 32)), LEVEL, control_power=0.15, rivals=presets.RIVALS),
+    ScalingTest(family("S", "states", (2, 4, 8)), LEVEL, control_power=0.3),
+    ScalingTest(family("A", "actions", (2, 4, 8)), LEVEL, control_power=0.3),
+    ScalingTest(family("rarity", "rarity", (1, 100, 10_000), states=4), LEVEL, control_power=0.1),
 )
 
 
-def value_ranges(lab: Lab) -> xr.Dataset:
-    count, rng = lab.size(500, 100), lab.generator()
+def value_ranges(runner: Runner) -> xr.Dataset:
+    count, rng = runner.size(500, 100), runner.generator()
     bandits = (models.bandit(rng.random((6, 2)) ** 3, rng.dirichlet(np.full(6, 0.2)), 20) for _ in range(count))
     setting = f"{count:,} random bandits with S = 6, A = 2 and H = 20; exact."
     return xr.Dataset(
@@ -75,30 +76,42 @@ def value_ranges(lab: Lab) -> xr.Dataset:
     )
 
 
-def beside(theirs: xr.Dataset, sweep: xr.Dataset) -> xr.Dataset:
-    """The sweep, with their regret at its settings and on its seeds as its bound."""
-    return sweep.assign(bound=theirs["regret"].sel(x=sweep["x"]).isel(seed=slice(sweep.sizes["seed"])))
+def relative_to(bandit_runs: xr.Dataset, sweep: xr.Dataset) -> xr.Dataset:
+    """Return the sweep with the bandit agent's regret, at the same values and on the same seeds, as its bound."""
+    return sweep.assign(bound=bandit_runs["regret"].sel(x=sweep["x"]).isel(seed=slice(sweep.sizes["seed"])))
 
 
-def run(lab: Lab) -> Data:
-    """Each agent has its own worst gap."""
+def run(runner: Runner) -> Data:
+    """Run each agent on its own worst gap."""
     data = {}
-    for trial in TRIALS:
-        theirs = scaling.worst_regret(lab, KNOWS, trial.family).assign_attrs(setting="")
-        data |= {key: beside(theirs, sweep) for key, sweep in trial.run(lab).items()}
-        data[f"{KNOWS.label}, {trial.family.dial}"] = theirs
-    first = TRIALS[0].family.only(TRIALS[0].family.values[0])
-    told = scaling.worst_regret(lab, cast.UNIT_RANGE, first).assign_attrs(setting="")
-    return data | {"range bonus": beside(data[f"{KNOWS.label}, {first.dial}"], told), "ranges": value_ranges(lab)}
+    for test in TESTS:
+        bandit_runs = scaling.worst_regret(runner, BANDIT_UCB, test.family).assign_attrs(setting="")
+        data |= {key: relative_to(bandit_runs, sweep) for key, sweep in test.run(runner).items()}
+        data[f"{BANDIT_UCB.label}, {test.family.parameter}"] = bandit_runs
+    first = TESTS[0].family.only(TESTS[0].family.values[0])
+    range_bonus = scaling.worst_regret(runner, presets.UNIT_RANGE, first).assign_attrs(setting="")
+    return data | {
+        "range bonus": relative_to(data[f"{BANDIT_UCB.label}, {first.parameter}"], range_bonus),
+        "ranges": value_ranges(runner),
+    }
 
 
 def judge(data: Data) -> list[Check]:
-    ours = np.hstack([trials.ratio(data[trial.key()]) for trial in TRIALS]).max(axis=1)
-    told = trials.ratio(data["range bonus"])[:, 0]
+    largest_ratio = np.hstack([scaling_tests.ratio(data[test.key()]) for test in TESTS]).max(axis=1)
+    range_bonus = scaling_tests.ratio(data["range bonus"])[:, 0]
     return [
-        Check("EULER: the largest ratio to Bernstein UCB, at any point", Estimate.of_resamples(ours), NEAR_THE_BANDITS),
-        Check("range bonus: the ratio at the first point", Estimate.of_resamples(told), NEAR_THE_BANDITS, Role.CONTROL),
-        *trials.judge(TRIALS, data),
+        Check(
+            "EULER: the largest ratio to Bernstein UCB, at any point",
+            Estimate.of_resamples(largest_ratio),
+            NEAR_BANDIT_UCB,
+        ),
+        Check(
+            "range bonus: the ratio at the first point",
+            Estimate.of_resamples(range_bonus),
+            NEAR_BANDIT_UCB,
+            Role.CONTROL,
+        ),
+        *scaling_tests.judge(TESTS, data),
         Check("algebra: the largest range of V*", Estimate.exact(data["ranges"]["range"].max()), RANGE, Role.PREMISE),
     ]
 
@@ -117,11 +130,11 @@ EXPERIMENT = Experiment(
     "times along each sweep, where a further root would at least double it.",
     control="The range bonus, which is told that values lie in [0, 1]; and EULER with its bonus multiplied by H^0.15, "
     "S^0.3, A^0.3 or rarity^0.1.",
-    limits="The range of V* is algebra, so it is a premise and no evidence. The last three sweeps have H = 2, so half "
-    "of their steps have no next context.",
+    limits="The bound on the range of V* follows from algebra, so it is checked as a premise and is not evidence. The "
+    "last three sweeps have H = 2, so half of their steps have no next context.",
     run=run,
     judge=judge,
-    draw=partial(figures.of_trials, TRIALS),
-    tabulate=partial(trials.tabulate, TRIALS),
+    draw=partial(figures.draw_tests, TESTS),
+    tabulate=partial(scaling_tests.tabulate, TESTS),
     featured=True,
 )

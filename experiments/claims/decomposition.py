@@ -8,45 +8,45 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import cast, figures, symbols, wording
+from experiments.harness import figures, formatting, paper, presets
 from experiments.harness.experiment import Data, Experiment, Tables
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, context
 
-BOUNDS, IDENTITY = Rule(most=symbols.DELTA), Rule(most=1e-9)
+BOUNDS, IDENTITY = Rule(most=paper.DELTA), Rule(most=1e-9)
 EPISODES, SETTLED = 10**12, 10**8
 MODEL = ej.envs.river_swim(4, 8, reward_noise="bernoulli")
 TERMS = {
-    "reward": ("reward", cast.look("#332288", (5, 1.5), "s")),
-    "optimism": ("transition optimism", cast.look("#44AA99", (4, 1.2, 1, 1.2), "^")),
-    "estimation": ("transition estimation", cast.look("#999933", (1, 1), "D")),
-    "lower_order": ("lower order", cast.look("#CC6677", (7, 1.2, 1, 1.2), "v")),
+    "reward": ("reward", presets.line_style("#332288", (5, 1.5), "s")),
+    "optimism": ("transition optimism", presets.line_style("#44AA99", (4, 1.2, 1, 1.2), "^")),
+    "estimation": ("transition estimation", presets.line_style("#999933", (1, 1), "D")),
+    "lower_order": ("lower order", presets.line_style("#CC6677", (7, 1.2, 1, 1.2), "v")),
 }
 _ROUNDING = 1e-9
 
 
-def terms(lab: Lab, agent: ej.agents.Euler) -> xr.Dataset:
-    """The terms of single episodes, beside the regret that the engine charged for each."""
-    stops = np.unique(np.geomspace(2, EPISODES, lab.size(48, 16)).round().astype(int)).tolist()
-    checkpoints, seeds = sorted({*stops, *(stop - 1 for stop in stops)}), range(lab.seeds(96, 80))
-    result = lab.simulate(
-        {"euler": agent}, [MODEL], EPISODES, seeds, checkpoints=checkpoints, record="all", leap=lab.leap
+def terms(runner: Runner, agent: ej.agents.Euler) -> xr.Dataset:
+    """Compute the four terms in single episodes, and the regret that the engine charged for each of those episodes."""
+    episodes = np.unique(np.geomspace(2, EPISODES, runner.size(48, 16)).round().astype(int)).tolist()
+    checkpoints, seeds = sorted({*episodes, *(stop - 1 for stop in episodes)}), range(runner.seeds(96, 80))
+    result = runner.simulate(
+        {"euler": agent}, [MODEL], EPISODES, seeds, checkpoints=checkpoints, record="all", leap=runner.leap
     )
     found, runs = ej.stats.regret_terms(result, agent, MODEL), result.isel(agent=0, instance=0)
     setting = (
         f"RiverSwim with S = 4, H = 8 and Bernoulli rewards: {found.sizes['episode']} episodes in each of {len(seeds)} "
-        f"runs of 10^12; leaping at {lab.leap:g}."
+        f"runs of 10^12; leaping at {runner.leap:g}."
     )
-    beside = {
+    engine_values = {
         "regret": runs["regret"].diff("episode"),
         "so_far": runs["regret"],
         "excess": runs["upper"] - runs["optimal_value"],
     }
-    return found.assign(beside).assign(total=found.to_dataarray().sum("variable")).assign_attrs(setting=setting)
+    return found.assign(engine_values).assign(total=found.to_dataarray().sum("variable")).assign_attrs(setting=setting)
 
 
-def run(lab: Lab) -> Data:
-    return {"euler": terms(lab, ej.agents.Euler()), "greedy": terms(lab, ej.agents.Euler(bonus_scale=0))}
+def run(runner: Runner) -> Data:
+    return {"euler": terms(runner, ej.agents.Euler()), "greedy": terms(runner, ej.agents.Euler(bonus_scale=0))}
 
 
 def judge(data: Data) -> list[Check]:
@@ -69,12 +69,12 @@ def judge(data: Data) -> list[Check]:
 
 
 def lemmas(episodes: np.ndarray) -> dict[str, np.ndarray]:
-    """What Lemmas 8 to 11 allow each term's sum, without their constants and their further logarithms.
+    """Return the bounds of Lemmas 8 to 11 on each term's sum, without their constants and further logarithms.
 
     C* is at most 2 L Q*, and a Bernoulli reward's variance at most 1/4. F and D are those of equations 100 and 101.
     """
     states, pairs, horizon = MODEL.states, MODEL.states * MODEL.actions, MODEL.horizon
-    log, steps = symbols.logarithm(MODEL, EPISODES), horizon * episodes
+    log, steps = paper.logarithm(MODEL, EPISODES), horizon * episodes
     j, b_v = horizon * log / 3, math.sqrt(2 * log)
     leading = np.sqrt(2 * log * ej.hardness(MODEL).q_star * pairs * steps)
     slow = pairs * horizon * (horizon * math.sqrt(states) + b_v * horizon + j + horizon * b_v + horizon**1.5)
@@ -94,7 +94,7 @@ def tabulate(data: Data) -> Tables:
     for name, (words, _) in TERMS.items():
         shares = abs(runs[name]).mean("seed").cumulative_integrate("episode").values / allowed[name]
         rows.append(
-            {"term": words} | {f"k = {wording.number(episodes[at])}": wording.number(shares[at]) for at in shown}
+            {"term": words} | {f"k = {formatting.number(episodes[at])}": formatting.number(shares[at]) for at in shown}
         )
     return {"Each term's size, summed to episode k, over what its lemma allows (Lemmas 8 to 11)": pd.DataFrame(rows)}
 
@@ -107,9 +107,9 @@ def draw(data: Data) -> list[Figure]:
         figures.curve(each, size["episode"], ej.stats.confidence_band(size), words, style, markevery=4)
     for name, slope in (("optimism", -0.5), ("lower_order", -1)):
         settled = abs(runs[name]).sel(episode=slice(SETTLED, None)).mean("seed")
-        figures.guide(each, settled["episode"], settled, slope, dashed=slope == -1)
+        figures.slope_line(each, settled["episode"], settled, slope, dashed=slope == -1)
     total = runs["total"].cumulative_integrate("episode") + 2 * runs["total"].isel(episode=0, drop=True)
-    sum_style = cast.look("0", (2, 1), "x")
+    sum_style = presets.line_style("0", (2, 1), "x")
     figures.curve(
         summed,
         runs["episode"],
@@ -119,7 +119,7 @@ def draw(data: Data) -> list[Figure]:
         markevery=4,
     )
     figures.curve(
-        summed, runs["episode"], ej.stats.confidence_band(runs["so_far"]), "regret", cast.EULER.style, markevery=4
+        summed, runs["episode"], ej.stats.confidence_band(runs["so_far"]), "regret", presets.EULER.style, markevery=4
     )
     for ax, quantity in ((each, "size of the term in one episode"), (summed, "sum over episodes")):
         figures.label(ax, "EULER on RiverSwim", figures.LONG_RUN, quantity)
@@ -136,9 +136,10 @@ EXPERIMENT = Experiment(
     kind=Kind.IDENTITY,
     prediction="The sum is at least the regret in every episode, which fails without a bonus. The first three terms "
     "fall at least like 1 / sqrt(k), and the last like 1 / k.",
-    limits="The optimism term is taken as what is left of the upper value, since the clip acts on the whole. So the "
-    "sum is an identity, and that it bounds the regret only repeats optimism. Episodes are sampled, so sums over all "
-    "of them are estimates. The lemmas hide constants and logarithms, so a ratio above 1 breaks nothing.",
+    limits="The optimism term is computed as the remainder of the upper value, since clipping acts on the whole "
+    "value. So the sum is an identity, and the fact that it bounds the regret only restates optimism. Only some "
+    "episodes are measured, so sums over all episodes are estimates. The lemmas hide constants and logarithms, so a "
+    "ratio above 1 contradicts nothing.",
     run=run,
     judge=judge,
     draw=draw,

@@ -4,18 +4,18 @@ import dataclasses
 from functools import partial
 
 import euler_jax as ej
-from experiments.harness import cast, figures, scaling, trials, wording
+from experiments.harness import figures, formatting, presets, scaling, scaling_tests
 from experiments.harness.experiment import Experiment
-from experiments.harness.trials import Level, Trial
+from experiments.harness.scaling_tests import BoundedRatio, ScalingTest
 from experiments.harness.verdicts import Kind, Role
 
-FLAT = Level(1.25)
+NO_GROWTH = BoundedRatio(1.25)
 LENGTHS = (10**12, 10**14)
 
 FORK = scaling.Family(
     name="fork",
     about="The fork with A = 4 and G = 1",
-    dial="H",
+    parameter="H",
     values=(4, 16, 32, 64),
     model=lambda horizon, gap: ej.envs.fork(horizon=horizon, gap=gap),
     term="return",
@@ -37,14 +37,22 @@ LONG_WALK = dataclasses.replace(
 
 
 def at_length(family: scaling.Family, episodes: int) -> scaling.Family:
-    return dataclasses.replace(family, name=f"{family.name}, K = {wording.number(episodes)}", episodes=episodes)
+    return dataclasses.replace(family, name=f"{family.name}, K = {formatting.number(episodes)}", episodes=episodes)
 
 
-TRIALS = (
-    *(Trial(at_length(FORK, episodes), FLAT, tilt=0.15, rivals=(*cast.RIVALS, cast.HOEFFDING)) for episodes in LENGTHS),
-    *(Trial(at_length(WALK, episodes), FLAT, tilt=0.15, rivals=cast.RIVALS) for episodes in LENGTHS),
+TESTS = (
+    *(
+        ScalingTest(
+            at_length(FORK, episodes), NO_GROWTH, control_power=0.15, rivals=(*presets.RIVALS, presets.HOEFFDING)
+        )
+        for episodes in LENGTHS
+    ),
+    *(
+        ScalingTest(at_length(WALK, episodes), NO_GROWTH, control_power=0.15, rivals=presets.RIVALS)
+        for episodes in LENGTHS
+    ),
 )
-BESIDE = Trial(LONG_WALK, FLAT, role=Role.CONTEXT)
+CONTEXT_TEST = ScalingTest(LONG_WALK, NO_GROWTH, role=Role.CONTEXT)
 
 EXPERIMENT = Experiment(
     name="horizon_free",
@@ -52,16 +60,18 @@ EXPERIMENT = Experiment(
     place="Section 5, equation 13",
     statement="If no episode pays more than 1, the leading term is sqrt(S A K). H remains only in a term without K.",
     kind=Kind.BOUND,
-    prediction="Regret over sqrt(L) is the same at H = 64 as at H = 4, at both lengths of run, with one random step or "
-    "with many.",
-    margins="It may grow 1.25 times over this factor 16 in H. A factor ln H would triple it, and sqrt(H) quadruple it.",
+    prediction="Regret divided by sqrt(L) is the same at H = 64 as at H = 4, for both numbers of episodes, whether an "
+    "episode has one random step or many.",
+    margins="That ratio may grow 1.25 times over this factor 16 in H. A factor ln H would triple it, and sqrt(H) "
+    "would quadruple it.",
     control="EULER with its bonus multiplied by H^0.15, on both families at both lengths.",
-    limits="It says nothing for short runs: the study of onset finds how long they must be. Study 1's walk of H steps "
-    "broke this rule in the pilots, and was then made context. The end of the episode often cuts it short, and its "
-    "ratio to the bound rose from below to that of the fork. The walk of H / 4 steps nearly always ends.",
-    run=partial(trials.run, (*TRIALS, BESIDE)),
-    judge=partial(trials.judge, (*TRIALS, BESIDE)),
-    draw=partial(figures.of_trials, TRIALS),
-    tabulate=partial(trials.tabulate, (*TRIALS, BESIDE)),
+    limits="The test says nothing about short runs: the study of onset finds how long they must be. Study 1's walk of "
+    "H steps broke this rule in the pilots, and since then it is reported but not judged. The end of the episode "
+    "often cuts that walk short, and its ratio to the bound rose from below to that of the fork. The walk of H / 4 "
+    "steps nearly always ends.",
+    run=partial(scaling_tests.run, (*TESTS, CONTEXT_TEST)),
+    judge=partial(scaling_tests.judge, (*TESTS, CONTEXT_TEST)),
+    draw=partial(figures.draw_tests, TESTS),
+    tabulate=partial(scaling_tests.tabulate, (*TESTS, CONTEXT_TEST)),
     featured=True,
 )

@@ -9,47 +9,53 @@ from matplotlib.figure import Figure
 
 import euler_jax as ej
 from experiments.claims import horizon_free, worst_case
-from experiments.harness import cast, figures, scaling
+from experiments.harness import figures, presets, scaling
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
 from experiments.harness.resampling import resampled, slope
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
 LENGTHS = (10**10, 10**12, 10**14)
 ACCURACIES = np.array([2e-6, 1e-6, 5e-7, 2e-7])  # over sqrt(L)
 IN_ACCURACY = Rule.about(2, 0.1)
-# Each family at its ends, with the exponent of its dial. The episodes needed go like the square of the regret.
+# Each family at its ends, with the exponent of its parameter. The episodes needed scale as regret squared.
 CASES = (
     (horizon_free.FORK.only(4, 64), Rule.about(0, 0.2)),
     (worst_case.MANY_FORKS.only(4, 16), Rule.about(1, 0.2)),
     (worst_case.HALF_BEST.only(4, 16), Rule.about(1, 0.2)),
 )
-SLOWER = cast.Player("bonus x K^0.05", cast.EULER.agent, cast.look("#882255", (2, 2), "x"))
-TILT = 0.05
+SLOWER = presets.Variant("bonus x K^0.05", presets.EULER.agent, presets.line_style("#882255", (2, 2), "x"))
+CONTROL_POWER = 0.05
 
 
 def over_lengths(
-    lab: Lab, family: scaling.Family, lengths: Sequence[int], players: Sequence[cast.Player]
+    runner: Runner, family: scaling.Family, lengths: Sequence[int], variants: Sequence[presets.Variant]
 ) -> xr.Dataset:
     sweeps = [
-        scaling.worst_regret(lab, player, dataclasses.replace(family, episodes=episodes))
-        for episodes, player in zip(lengths, players, strict=True)
+        scaling.worst_regret(runner, variant, dataclasses.replace(family, episodes=episodes))
+        for episodes, variant in zip(lengths, variants, strict=True)
     ]
     runs = xr.concat(sweeps, "episodes").assign_coords(episodes=np.array(lengths, float))
-    return runs.assign_attrs(setting=scaling.setting(lab, family, lengths))
+    return runs.assign_attrs(setting=scaling.setting(runner, family, lengths))
 
 
-def run(lab: Lab) -> Data:
-    lengths = lab.size(LENGTHS, LENGTHS[::2])
-    data = {family.dial: over_lengths(lab, family, lengths, [cast.EULER] * len(lengths)) for family, _ in CASES}
+def run(runner: Runner) -> Data:
+    lengths = runner.size(LENGTHS, LENGTHS[::2])
+    data = {
+        family.parameter: over_lengths(runner, family, lengths, [presets.EULER] * len(lengths)) for family, _ in CASES
+    }
     slower = [
-        SLOWER._replace(agent=ej.agents.Euler(bonus_scale=(episodes / lengths[0]) ** TILT)) for episodes in lengths
+        SLOWER._replace(agent=ej.agents.Euler(bonus_scale=(episodes / lengths[0]) ** CONTROL_POWER))
+        for episodes in lengths
     ]
-    return data | {"control": over_lengths(lab, CASES[0][0].only(64), lengths, slower).assign_attrs(setting="")}
+    return data | {"control": over_lengths(runner, CASES[0][0].only(64), lengths, slower).assign_attrs(setting="")}
 
 
 def episodes_needed(lengths: np.ndarray, regret: np.ndarray) -> np.ndarray:
-    """The K at which regret [..., K] / K comes down to each accuracy, as [..., accuracy]; NaN outside the lengths."""
+    """Interpolate the K at which regret [..., K] / K falls to each accuracy, [..., accuracy].
+
+    It is NaN outside the range of `lengths`.
+    """
 
     def invert(fall: np.ndarray) -> np.ndarray:
         return np.exp(np.interp(-np.log(ACCURACIES), fall, np.log(lengths), np.nan, np.nan))
@@ -58,7 +64,7 @@ def episodes_needed(lengths: np.ndarray, regret: np.ndarray) -> np.ndarray:
 
 
 def _needed(runs: xr.Dataset) -> np.ndarray:
-    """[resample, x, accuracy]."""
+    """Return resamples of the episodes needed, [resample, x, accuracy]."""
     return episodes_needed(runs["episodes"].values, resampled((runs["regret"] / runs["log"]).transpose("x", ...)))
 
 
@@ -70,21 +76,21 @@ def judge(data: Data) -> list[Check]:
             f"{runs.attrs['label']}, H = {runs['x'].values[end]:g}: slope in 1 / eps", found, IN_ACCURACY, role
         )
 
-    def in_dial(family: scaling.Family, rule: Rule) -> Check:
-        found = Estimate.of_resamples(slope(family.values, _needed(data[family.dial])[..., -1]))
-        return Check(f"EULER, {family.name}, at the least eps: slope in {family.dial}", found, rule)
+    def in_parameter(family: scaling.Family, rule: Rule) -> Check:
+        found = Estimate.of_resamples(slope(family.values, _needed(data[family.parameter])[..., -1]))
+        return Check(f"EULER, {family.name}, at the least eps: slope in {family.parameter}", found, rule)
 
     accuracy = in_accuracy("H", 0), in_accuracy("H", -1), in_accuracy("control", -1, Role.CONTROL)
-    return [*accuracy, *(in_dial(*case) for case in CASES), scaling.grids_suffice(data)]
+    return [*accuracy, *(in_parameter(*case) for case in CASES), scaling.check_gap_grids(data)]
 
 
 def draw(data: Data) -> list[Figure]:
     figure, (ax,) = figures.panels()
     for name, end, more in (("H", 0, {"linestyle": "dotted", "marker": "s"}), ("H", -1, {}), ("control", -1, {})):
         runs = data[name]
-        band, said = figures.band_of(_needed(runs)[:, end]), f"{runs.attrs['label']}, H = {runs['x'].values[end]:g}"
-        figures.curve(ax, 1 / ACCURACIES, band, said, runs.attrs["style"], **more)
-    figures.guide(ax, 1 / ACCURACIES, _needed(data["H"])[0, 0], 2)
+        band, text = figures.band_of(_needed(runs)[:, end]), f"{runs.attrs['label']}, H = {runs['x'].values[end]:g}"
+        figures.curve(ax, 1 / ACCURACIES, band, text, runs.attrs["style"], **more)
+    figures.slope_line(ax, 1 / ACCURACIES, _needed(data["H"])[0, 0], 2)
     figures.label(ax, "fork", r"$\sqrt{L} / \epsilon$", r"episodes until average regret < $\epsilon$")
     figures.legend(ax, loc="upper left")
     return [figure]
@@ -99,11 +105,12 @@ EXPERIMENT = Experiment(
     kind=Kind.RATE,
     corollary_of="horizon_free",
     prediction="For eps / sqrt(L) from 2e-06 to 2e-07, slopes of 2 in 1 / eps, 0 in H, and 1 in S and in A.",
-    margins="Twice those on regret, since the episodes needed go like its square: 0.1 in 1 / eps, and 0.2 in a size.",
+    margins="They are twice the margins on regret, since the episodes needed scale as its square: 0.1 in 1 / eps, and "
+    "0.2 in H, S or A.",
     control="EULER with its bonus multiplied by K^0.05, which has slope 2.22 in 1 / eps.",
-    limits="It inverts regret curves on the families of horizon_free and worst_case, some of them the same runs, "
-    "so it is no new evidence. The episodes needed are interpolated, on logarithmic axes, between runs planned for the "
-    "lengths given. This is an average over episodes, and no PAC guarantee.",
+    limits="The experiment inverts regret curves on the families of horizon_free and worst_case, some of them from "
+    "the same runs, so it adds no new evidence. The episodes needed are interpolated, on logarithmic axes, between "
+    "runs planned for the lengths given. The claim is about an average over episodes, and is not a PAC guarantee.",
     run=run,
     judge=judge,
     draw=draw,

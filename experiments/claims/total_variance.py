@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 import euler_jax as ej
 from experiments.harness import figures, policies
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
 
 EQUAL, WITHIN_RETURN = Rule(most=1e-9), Rule(most=1)
 
 
 def return_variance(mdp: ej.MDP, policy: np.ndarray) -> np.ndarray:
-    """The left side, for each first state: from the first two moments of the sum of mean rewards."""
+    """Return the lemma's left side for each first state, from the first two moments of the sum of mean rewards."""
     (transitions, rewards), states = mdp.to_arrays(), np.arange(mdp.states)
     first = second = np.zeros(mdp.states)
     for actions in policy[::-1]:
@@ -24,14 +24,14 @@ def return_variance(mdp: ej.MDP, policy: np.ndarray) -> np.ndarray:
 
 
 def summed_variance(mdp: ej.MDP, policy: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The right side, for each first state, if `values` are the policy's own."""
-    return policies.to_go(mdp, policy, policies.variances(mdp, values))[0]
+    """Return the lemma's right side for each first state, if `values` are the policy's own."""
+    return policies.expected_cost_to_go(mdp, policy, policies.variances(mdp, values))[0]
 
 
-def run(lab: Lab) -> Data:
-    count, rng, rows = lab.size(1000, 100), lab.generator(), []
+def run(runner: Runner) -> Data:
+    count, rng, rows = runner.size(1000, 100), runner.generator(), []
     for seed in range(count):
-        mdp = ej.envs.garnet(*rng.integers((3, 3, 2, 2), (12, 4, 4, 40)).tolist(), seed=lab.first_seed + seed)
+        mdp = ej.envs.garnet(*rng.integers((3, 3, 2, 2), (12, 4, 4, 40)).tolist(), seed=runner.first_seed + seed)
         policy = rng.integers(mdp.actions, size=(mdp.horizon, mdp.states))
         right, wrong = (
             summed_variance(mdp, policy, v)[0] for v in (policies.policy_values(mdp, policy), ej.solve(mdp).values)
@@ -59,7 +59,7 @@ def draw(data: Data) -> list[Figure]:
     ax.plot(sides["left"], sides["optimal"], "x", color="0.6", markersize=3, label="of V* (control)")
     ax.plot(sides["left"], sides["right"], ".", color="0", markersize=4, label="of the policy's own values")
     ends = [sides["left"].min(), sides["left"].max()]
-    ax.plot(ends, ends, label="equality", **figures.GUIDE)
+    ax.plot(ends, ends, label="equality", **figures.REFERENCE_LINE)
     figures.label(ax, "random models and policies", "variance of the return", "expected sum of the steps' variances")
     figures.legend(ax)
     return [figure]
@@ -72,9 +72,9 @@ EXPERIMENT = Experiment(
     statement="Under any policy, the variance of the sum of mean rewards equals the expected sum over steps of the "
     "variance of the policy's next value. So that sum is at most G^2.",
     kind=Kind.IDENTITY,
-    prediction="The sides, by separate recursions, agree to rounding. With V* in place of the policy's values they "
-    "differ.",
-    limits="It is an identity, and involves no agent. Noise in the rewards is no part of it.",
+    prediction="The two sides, computed by separate recursions, agree up to rounding. With V* in place of the "
+    "policy's values they differ.",
+    limits="This is an identity, and involves no agent. It does not include noise in the rewards.",
     run=run,
     judge=judge,
     draw=draw,

@@ -7,34 +7,34 @@ from functools import partial
 import numpy as np
 
 import euler_jax as ej
-from experiments.harness import cast, figures, models, scaling, trials
+from experiments.harness import figures, models, presets, scaling, scaling_tests
 from experiments.harness.experiment import Data, Experiment
-from experiments.harness.trials import Level, Rate, Trial
+from experiments.harness.scaling_tests import BoundedRatio, Rate, ScalingTest
 from experiments.harness.verdicts import Check, Kind, context
 
 TREE_HORIZON = 6
 
 
 def ideal_regret(choices: float) -> float:
-    """The worst-case regret, over c sqrt(K), of playing the highest mean + c / sqrt(n) when the means are known.
+    """Return the worst-case regret, over c sqrt(K), of maximising mean + c / sqrt(n) when the means are known.
 
-    If the best choice gets a share f of the episodes, the indices are level at a gap of
-    c (sqrt((choices - 1) / (1 - f)) - 1 / sqrt(f)) / sqrt(K), which the other 1 - f lose. The result is below
-    sqrt(choices) and tends to it, but it rises faster than a root on the way.
+    If the best choice gets a share f of the episodes, the indices are equal at a gap of
+    c (sqrt((choices - 1) / (1 - f)) - 1 / sqrt(f)) / sqrt(K), which the other episodes lose. The result is below
+    sqrt(choices) and tends to it, but it rises faster than a square root on the way.
     """
     share = np.linspace(0, 1, 1001)[1:]
     return float(np.max(np.sqrt((choices - 1) * (1 - share)) - (1 - share) / np.sqrt(share)))
 
 
 def ideal_term(choices: float, episodes: int) -> float:
-    """On fair coins, Bernstein's c is sqrt(L / 2)."""
+    """Return that regret over sqrt(L) on fair coins, where Bernstein's c is sqrt(L / 2)."""
     return ideal_regret(choices) * math.sqrt(episodes / 2)
 
 
 PAYING = scaling.Family(
     name="fork with G = H - 1",
     about="The fork with A = 4, whose good state pays 1 at each step",
-    dial="H",
+    parameter="H",
     values=(8, 16, 32, 64),
     quick=(16, 64),
     model=lambda horizon, gap: ej.envs.fork(horizon=horizon, gap=gap, keeps_paying=True),
@@ -55,7 +55,7 @@ TWO_STATE = dataclasses.replace(
 ONE_LEAF = scaling.Family(
     name="tree, one best choice",
     about=f"A binary tree with H = {TREE_HORIZON} and G = 1, where the bound is the ideal index's regret",
-    dial="S",
+    parameter="S",
     values=(5, 9, 17, 33),
     quick=(5, 17),
     model=lambda states, gap: models.tree(models.chances(states - 1, gap), TREE_HORIZON),
@@ -67,7 +67,7 @@ ONE_ACTION = dataclasses.replace(
     ONE_LEAF,
     name="fork, one best action",
     about="The fork with H = 2, where the bound is the ideal index's regret",
-    dial="A",
+    parameter="A",
     values=(4, 8, 16, 32),
     quick=(4, 16),
     model=lambda actions, gap: models.forks(models.chances(actions, gap)[None]),
@@ -77,7 +77,7 @@ MANY_FORKS = dataclasses.replace(
     ONE_ACTION,
     name="forks side by side",
     about="S - 2 forks with A = 2 and H = 2, any of which starts an episode",
-    dial="S - 2",
+    parameter="S - 2",
     model=lambda count, gap: models.forks(np.tile(models.chances(2, gap), (count, 1))),
     term="return",
 )
@@ -88,20 +88,23 @@ HALF_BEST = dataclasses.replace(
     model=lambda actions, gap: models.forks(models.chances(actions, gap, actions // 2)[None]),
     term="return",
 )
-LEVELS_OFF = Level(1.2, span=4)
-TRIALS = (
-    Trial(PAYING, LEVELS_OFF, tilt=0.25, rivals=cast.RIVALS),
-    Trial(ONE_LEAF, LEVELS_OFF, tilt=0.25),
-    Trial(ONE_ACTION, LEVELS_OFF, tilt=0.25),
-    Trial(TWO_STATE, LEVELS_OFF, tilt=0.25),
-    Trial(MANY_FORKS, Rate(0.5, 0.1), tilt=0.2, rivals=cast.RIVALS),
-    Trial(HALF_BEST, Rate(0.5, 0.1), tilt=0.2),
+LEVELS_OFF = BoundedRatio(1.2, span=4)
+TESTS = (
+    ScalingTest(PAYING, LEVELS_OFF, control_power=0.25, rivals=presets.RIVALS),
+    ScalingTest(ONE_LEAF, LEVELS_OFF, control_power=0.25),
+    ScalingTest(ONE_ACTION, LEVELS_OFF, control_power=0.25),
+    ScalingTest(TWO_STATE, LEVELS_OFF, control_power=0.25),
+    ScalingTest(MANY_FORKS, Rate(0.5, 0.1), control_power=0.2, rivals=presets.RIVALS),
+    ScalingTest(HALF_BEST, Rate(0.5, 0.1), control_power=0.2),
 )
 
 
 def judge(data: Data) -> list[Check]:
-    slopes = (Rate(0.5, 0).measure(data[trial.key()]) for trial in TRIALS if trial.family in (ONE_LEAF, ONE_ACTION))
-    return [*trials.judge(TRIALS, data), *(context(f"EULER, one best choice: {what}", found) for what, found in slopes)]
+    slopes = (Rate(0.5, 0).measure(data[test.key()]) for test in TESTS if test.family in (ONE_LEAF, ONE_ACTION))
+    return [
+        *scaling_tests.judge(TESTS, data),
+        *(context(f"EULER, one best choice: {what}", found) for what, found in slopes),
+    ]
 
 
 EXPERIMENT = Experiment(
@@ -110,18 +113,19 @@ EXPERIMENT = Experiment(
     place="Corollary 1.1",
     statement="On any MDP with rewards in [0, 1], the leading term is at most sqrt(H S A T), which is H sqrt(S A K).",
     kind=Kind.BOUND,
-    prediction="The ratio to the bound levels off in H. With one best choice among many, even an ideal index, whose "
-    "regret is provably below the root, is steeper than a root at these sizes; there the ratio to that index is level. "
-    "Where the share of best choices is fixed, the slopes in S and A are 0.5.",
-    margins="A ratio may grow 1.2 times over the last factor 4, where a further root would double it. A slope may miss "
-    "by 0.1, a fifth of the way to the next half power.",
-    control="EULER with its bonus multiplied by the dial to the power 0.25, which with one best choice makes regret "
-    "about linear in S or A; and to the power 0.2 for the two slopes.",
-    limits="The roots in S and A are seen directly only where many choices are best, and those models are not the "
-    "worst. With one best choice the root is not seen: it is inferred from the ideal index.",
-    run=partial(trials.run, TRIALS),
+    prediction="The ratio of regret to the bound levels off in H. With one best choice among many, even an ideal "
+    "index policy, whose regret is provably below the square root, grows faster than a square root at these sizes; "
+    "there, the ratio to that policy's regret levels off. Where the share of best choices is fixed, the slopes in S "
+    "and A are 0.5.",
+    margins="A ratio may grow 1.2 times over the last factor 4, where a further square root would double it. A slope "
+    "may miss by 0.1, a fifth of the way to the next half power.",
+    control="For the ratios, EULER with its bonus multiplied by the swept parameter to the power 0.25, which with one "
+    "best choice makes regret about linear in S or A. For the two slopes, the power is 0.2.",
+    limits="The square roots in S and A are seen directly only where many choices are best, and those models are not "
+    "the worst. With one best choice the square root is not seen: it is inferred from the ideal index policy.",
+    run=partial(scaling_tests.run, TESTS),
     judge=judge,
-    draw=partial(figures.of_trials, TRIALS),
-    tabulate=partial(trials.tabulate, TRIALS),
+    draw=partial(figures.draw_tests, TESTS),
+    tabulate=partial(scaling_tests.tabulate, TESTS),
     featured=True,
 )

@@ -15,11 +15,11 @@ import joblib
 import euler_jax as ej
 from euler_jax import checks
 from experiments.harness import folder, manual, report, study
-from experiments.harness.entries import CRASHED, Entry, carry_out
+from experiments.harness.entries import CRASHED, Entry, run_experiment
 from experiments.harness.experiment import Experiment
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 
-_SECONDS_A_LINE = 30
+_SECONDS_BETWEEN_LINES = 30
 _LAST_FIRST_SEED = 10**18  # which leaves room below 2^63 for the seeds after it
 
 
@@ -30,8 +30,9 @@ def main(
     *,
     processes: int = 1,
 ) -> int:
-    """The exit status is 1 if an experiment crashed or a file failed, 2 for bad input, and 130 after Ctrl-C.
+    """Run the command, and return its exit status.
 
+    The status is 1 if an experiment crashed or a file could not be written, 2 for bad input, and 130 after Ctrl-C.
     Compiling, drawing and short runs leave cores idle, so on a CPU up to `processes` experiments run at once.
     """
     parser = _parser()
@@ -52,7 +53,7 @@ def main(
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description="Put each claim of the EULER paper to an experiment, and report.")
+    parser = argparse.ArgumentParser(description="Test each claim of the EULER paper by simulation, and report.")
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="the experiments to run; by default all")
     add("--list", action="store_true", help="name the experiments, and stop")
@@ -72,28 +73,31 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _heartbeat(name: str) -> Callable[[], None]:
-    """A line now and then, which a log gets too."""
-    done, due = 0, time.monotonic() + _SECONDS_A_LINE
+    """Return a callback that counts simulations and prints a line now and then, even when the output is a log."""
+    done = 0
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def beat() -> None:
         nonlocal done, due
         done += 1
         if time.monotonic() >= due:
             print(f"    {name}: {done:,} simulations so far", file=sys.stderr, flush=True)
-            due = time.monotonic() + _SECONDS_A_LINE
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     return beat
 
 
-def _timed(experiment: Experiment, lab: Lab, out: Path) -> tuple[Entry, float]:
+def _timed(experiment: Experiment, runner: Runner, out: Path) -> tuple[Entry, float]:
+    """Run one experiment, and return its entry and the seconds that it took."""
     began = time.monotonic()
-    entry = carry_out(experiment, dataclasses.replace(lab, after_each=_heartbeat(experiment.name)), out)
+    entry = run_experiment(experiment, dataclasses.replace(runner, after_each=_heartbeat(experiment.name)), out)
     return entry, time.monotonic() - began
 
 
 def _reproduce(
     options: argparse.Namespace, claims: Sequence[Experiment], studies: Sequence[Experiment], processes: int
 ) -> int:
+    """Run the chosen experiments, rewriting the report after each."""
     known = {experiment.name: experiment for experiment in (*claims, *studies)}
     names = list(dict.fromkeys(checks.choice("experiment", name, known) for name in options.names or known))
     if options.docs and (options.quick or options.names):
@@ -104,33 +108,35 @@ def _reproduce(
     workers = None if options.workers is None else checks.whole("--workers", options.workers)
     factor = checks.whole("--seed-factor", options.seed_factor)
     first_seed = checks.whole("--first-seed", options.first_seed, least=0, most=_LAST_FIRST_SEED)
-    shares = workers is None and jax.default_backend() == "cpu"
-    at_once = min(processes, len(names), joblib.cpu_count()) if shares else 1
-    lab = Lab(out / "runs", options.quick, factor, workers, first_seed=first_seed, progress=at_once == 1)
-    entries = folder.earlier_entries(out, lab.settings, known, overwrite=options.overwrite)
+    can_share_cores = workers is None and jax.default_backend() == "cpu"
+    parallel = min(processes, len(names), joblib.cpu_count()) if can_share_cores else 1
+    runner = Runner(out / "runs", options.quick, factor, workers, first_seed=first_seed, progress=parallel == 1)
+    entries = folder.earlier_entries(out, runner.settings, known, overwrite=options.overwrite)
 
     def finished() -> tuple[list[Entry], list[Entry]]:
-        one, other = ([entries[each.name] for each in kind if each.name in entries] for kind in (claims, studies))
-        return one, other
+        finished_claims = [entries[claim.name] for claim in claims if claim.name in entries]
+        return finished_claims, [entries[each.name] for each in studies if each.name in entries]
 
     def write() -> None:
-        folder.write(out, lab.settings, *finished(), [name for name in known if name not in entries])
+        folder.write(out, runner.settings, *finished(), [name for name in known if name not in entries])
 
-    write()  # so that figures never lie there without a claims.json
-    print(f"Running {len(names)} of {len(known)} experiments, {at_once} at a time", file=sys.stderr, flush=True)
-    warnings.filterwarnings("ignore", "A worker stopped")  # joblib renews one that has grown, and loses nothing
-    pool: Any = joblib.Parallel(at_once, return_as="generator_unordered", batch_size=1)  # type: ignore[arg-type]
-    for number, (entry, seconds) in enumerate(pool(joblib.delayed(_timed)(known[name], lab, out) for name in names), 1):
+    write()  # The folder must never hold figures without a claims.json.
+    print(f"Running {len(names)} of {len(known)} experiments, {parallel} at a time", file=sys.stderr, flush=True)
+    warnings.filterwarnings("ignore", "A worker stopped")  # joblib replaces a worker whose memory has grown.
+    pool: Any = joblib.Parallel(parallel, return_as="generator_unordered", batch_size=1)  # type: ignore[arg-type]
+    for number, (entry, seconds) in enumerate(
+        pool(joblib.delayed(_timed)(known[name], runner, out) for name in names), 1
+    ):
         entries[entry["name"]] = entry
         write()
-        said = f"{entry['name']}: {report.verdict_of(entry)} ({seconds:.0f} s)"
-        print(f"[{number}/{len(names)}] {said}", file=sys.stderr, flush=True)
+        text = f"{entry['name']}: {report.verdict_of(entry)} ({seconds:.0f} s)"
+        print(f"[{number}/{len(names)}] {text}", file=sys.stderr, flush=True)
     print(f"Wrote {out / 'report.md'}")
     if crashed := [name for name in names if entries[name]["verdict"] == CRASHED]:
         unwritten = "; the manual's page was not written" if options.docs else ""
         print(f"error: {', '.join(crashed)} crashed{unwritten}", file=sys.stderr)
         return 1
     if options.docs:
-        manual.publish(options.docs, out, lab.settings, *finished())
+        manual.publish(options.docs, out, runner.settings, *finished())
         print(f"Wrote {options.docs / 'paper.md'}")
     return 0

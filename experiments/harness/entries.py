@@ -1,4 +1,4 @@
-"""Carrying out one experiment, to its entry in claims.json and its figures."""
+"""Run one experiment, and turn its findings into figures and an entry of claims.json."""
 
 import math
 import traceback
@@ -8,7 +8,7 @@ from typing import Any
 from euler_jax import files
 from experiments.harness import study
 from experiments.harness.experiment import Experiment
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Role, control_outcome, finding, rival_outcomes
 
 Entry = dict[str, Any]
@@ -17,8 +17,8 @@ _TEXTS = ("name", "title", "place", "statement", "kind", "prediction", "margins"
 _FORMATS: dict[str, dict[str, Any]] = {"png": {"dpi": 130}, "pdf": {"metadata": {"CreationDate": None}}}
 
 
-def blank(experiment: Experiment) -> Entry:
-    """Every field of an entry. `at_large_sizes`, like a check's `large`, was filled only in study 1."""
+def blank_entry(experiment: Experiment) -> Entry:
+    """Return an entry with every field and no findings. Only study 1 filled `at_large_sizes` and a check's `large`."""
     unknown = ("as_printed", "at_large_sizes", "verdict", "reason", "conclusion", "answer", "error")
     return {
         **{name: getattr(experiment, name) for name in _TEXTS},
@@ -30,22 +30,27 @@ def blank(experiment: Experiment) -> Entry:
     }
 
 
-def carry_out(experiment: Experiment, lab: Lab, out: Path) -> Entry:
-    """An experiment that fails prints its traceback and has the verdict "crashed", so that the others go on."""
+def run_experiment(experiment: Experiment, runner: Runner, out: Path) -> Entry:
+    """Run an experiment, and return its entry.
+
+    An experiment that raises an error prints its traceback and gets the verdict "crashed", so that the others go on.
+    """
     try:
-        return blank(experiment) | _findings(experiment, lab, out)
+        return blank_entry(experiment) | _findings(experiment, runner, out)
     except Exception as error:
         traceback.print_exc()
-        return blank(experiment) | {
+        return blank_entry(experiment) | {
             "verdict": CRASHED,
             "conclusion": CRASHED,
             "error": f"{type(error).__name__}: {error}",
         }
 
 
-def _findings(experiment: Experiment, lab: Lab, out: Path) -> Entry:
-    data = experiment.run(lab)
-    checks, figures = experiment.judge(data), []
+def _findings(experiment: Experiment, runner: Runner, out: Path) -> Entry:
+    """Run, judge and draw an experiment, and return the fields of its entry that depend on the data."""
+    data = experiment.run(runner)
+    checks = experiment.judge(data)
+    figures = []
     for number, figure in enumerate(experiment.draw(data), 1):
         stem = f"figures/{experiment.name}" + (f"_{number}" if number > 1 else "")
         for ending, options in _FORMATS.items():
@@ -72,7 +77,7 @@ def _findings(experiment: Experiment, lab: Lab, out: Path) -> Entry:
 
 
 def _check(check: Check) -> dict[str, Any]:
-    """JSON has no NaN and no infinity, so those are null."""
+    """Convert a check to JSON, which has no NaN and no infinity: both become null."""
     measured = {part: value if math.isfinite(value) else None for part, value in check.estimate._asdict().items()}
     rule = None if check.rule is None else str(check.rule)
     named = {"what": check.what, "role": check.role, "agent": check.agent}

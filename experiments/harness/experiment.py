@@ -1,4 +1,4 @@
-"""What one experiment consists of."""
+"""The description of one experiment."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Check, Kind
 
 Data = dict[str, xr.Dataset]
@@ -19,18 +19,18 @@ class Experiment:
     """A claim of the paper, or a study beyond it, with running kept apart from analysis and drawing.
 
     Attributes:
-        name: What the command and the files call it.
+        name: Its name in the command and in file names.
         title, statement, place: The claim in a few words and in full, and where the paper makes it.
         kind: What sort of claim it is. A study has none.
         prediction: What the measurements should be if it is true.
         margins: Why its rules have the limits that they have.
-        control: What must fail those rules. Every claim but an identity has one.
+        control: The deliberately wrong variant that must fail those rules. Every claim but an identity has one.
         corollary_of: A claim whose evidence this one restates, so that it is not counted again.
         limits: What this experiment cannot show.
-        run: Makes the data. Each Dataset says how in its attribute `setting`.
-        judge: Puts the data to rules that do not depend on them.
+        run: Runs the simulations. Each Dataset describes its sizes in its attribute `setting`.
+        judge: Tests the data against rules that were fixed in advance.
         draw, tabulate: Its figures, and its tables by title.
-        answer: For a study that asks a question, what the data say to it.
+        answer: For a study that asks a question, states the answer that the data give.
         featured: Whether the manual shows its figures.
     """
 
@@ -44,7 +44,7 @@ class Experiment:
     control: str | None = None
     corollary_of: str | None = None
     limits: str
-    run: Callable[[Lab], Data]
+    run: Callable[[Runner], Data]
     judge: Callable[[Data], list[Check]]
     draw: Callable[[Data], list[Figure]]
     tabulate: Callable[[Data], Tables] = lambda data: {}

@@ -1,4 +1,4 @@
-"""The output folder. It holds the entries of one kind of run, and a run of another kind does not replace them."""
+"""Read and write the output folder. A run never replaces a report that was made with other settings, unless told to."""
 
 import json
 import sys
@@ -10,17 +10,17 @@ from typing import Any
 import euler_jax as ej
 from euler_jax import files
 from experiments.harness import method, report
-from experiments.harness.entries import Entry, blank
+from experiments.harness.entries import Entry, blank_entry
 from experiments.harness.experiment import Experiment
 
 FORMAT, FORMAT_VERSION = "euler_jax claims", 1
-_CURE = "choose another --out, or add --overwrite to replace the report"
+_ADVICE = "choose another --out, or add --overwrite to replace the report"
 
 
 def earlier_entries(
     out: Path, settings: Mapping[str, Any], known: Mapping[str, Experiment], *, overwrite: bool
 ) -> dict[str, Entry]:
-    """The entries to carry on from. This also finds out, before any work, whether the folder can be written."""
+    """Return the entries that the folder already holds. Refuse a folder that cannot be written, before any work."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
@@ -30,13 +30,13 @@ def earlier_entries(
         return {}
     if not (out / "claims.json").exists():
         if foreign := [name for name in ("report.md", "figures", report.PAGES) if (out / name).exists()]:
-            raise ej.InputError(f"{out / foreign[0]} exists, with no claims.json beside it; {_CURE}")
+            raise ej.InputError(f"{out / foreign[0]} exists, with no claims.json beside it; {_ADVICE}")
         return {}
-    theirs, entries = _read(out / "claims.json")
-    first_study = "study" not in theirs
+    stored_settings, entries = _read(out / "claims.json")
+    first_study = "study" not in stored_settings
     for name in ("quick", "seed_factor") if first_study else settings:
-        if (found := theirs.get(name)) != settings[name]:
-            raise ej.InputError(f"{out} holds a report made with {name} = {found}, not {settings[name]}; {_CURE}")
+        if (found := stored_settings.get(name)) != settings[name]:
+            raise ej.InputError(f"{out} holds a report made with {name} = {found}, not {settings[name]}; {_ADVICE}")
     if not first_study:
         return entries
     _copy_report(out, out / "study-1")
@@ -44,7 +44,7 @@ def earlier_entries(
 
 
 def _copy_report(out: Path, copy: Path) -> None:
-    """Running an experiment again replaces its entry, and the old rules can no longer be run."""
+    """Copy a report of study 1. Its rules can no longer be run, and a new run would replace its entries."""
     for path in (out / "claims.json", *out.glob("report.md"), *out.glob("figures/*.*")):
         with files.atomic(copy / path.relative_to(out), overwrite=True) as scratch:
             scratch.write_bytes(path.read_bytes())
@@ -52,26 +52,32 @@ def _copy_report(out: Path, copy: Path) -> None:
 
 
 def _of_first_study(entry: Entry, experiment: Experiment) -> Entry:
-    """It stays in the report, marked and not counted, until its experiment is run again."""
+    """Convert an entry of study 1. It stays in the report, marked and not counted, until it is run again."""
     conclusion = f"{entry.get('verdict') or 'measured'}, by the rules of study 1"
-    return blank(experiment) | entry | {"study": 1, "margins": None, "control": None, "conclusion": conclusion}
+    return blank_entry(experiment) | entry | {"study": 1, "margins": None, "control": None, "conclusion": conclusion}
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Entry]]:
+    """Return the settings and the entries in a claims.json."""
     try:
-        held = json.loads(path.read_bytes())
-        if (held["format"], held["format_version"]) == (FORMAT, FORMAT_VERSION):
-            return dict(held["settings"]), {entry["name"]: entry for entry in (*held["claims"], *held["studies"])}
+        document = json.loads(path.read_bytes())
+        if (document["format"], document["format_version"]) == (FORMAT, FORMAT_VERSION):
+            return dict(document["settings"]), {
+                entry["name"]: entry for entry in (*document["claims"], *document["studies"])
+            }
     except (KeyError, TypeError, ValueError) as error:
-        raise ej.InputError(f"{path} is damaged, or was not written by this script; {_CURE}") from error
-    raise ej.InputError(f"{path} is {held['format']} version {held['format_version']}, not {FORMAT_VERSION}; {_CURE}")
+        raise ej.InputError(f"{path} is damaged, or was not written by this script; {_ADVICE}") from error
+    raise ej.InputError(
+        f"{path} is {document['format']} version {document['format_version']}, not {FORMAT_VERSION}; {_ADVICE}"
+    )
 
 
 def write(
     out: Path, settings: Mapping[str, Any], claims: Sequence[Entry], studies: Sequence[Entry], not_run: Sequence[str]
 ) -> None:
-    held = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings, "not_run": not_run}
-    write_text(out / "claims.json", json.dumps(held | {"claims": claims, "studies": studies}, indent=1) + "\n")
+    """Write claims.json, the summary and a page for each entry."""
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings, "not_run": not_run}
+    write_text(out / "claims.json", json.dumps(document | {"claims": claims, "studies": studies}, indent=1) + "\n")
     write_text(out / "report.md", report.summary(settings, [*claims, *studies], not_run))
     pages = out / report.PAGES
     write_text(pages / "method.md", report.page(method.BLOCKS))
@@ -82,5 +88,6 @@ def write(
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a text file atomically."""
     with files.atomic(path, overwrite=True) as scratch:
         scratch.write_text(text, encoding="utf-8")

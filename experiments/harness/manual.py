@@ -1,4 +1,4 @@
-"""The manual's page of verdicts, paper.md, its page for each experiment, and their figures."""
+"""Write the manual's page of verdicts, paper.md, its page for each experiment, and their figures."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,26 +13,34 @@ from experiments.harness.entries import Entry
 _COLOURS = 96  # a palette of this size takes a figure to a third of its bytes
 _HEAD = """# Reproducing the paper
 
-The paper has theorems and no experiments. One command puts each of its claims to one, at the paper's own constants.
-This page and those of the claims are written by `python scripts/reproduce_paper.py --docs docs`; edit `experiments/`,
-not the pages.
+EULER's paper has theorems and no experiments. One command tests each of its claims by simulation, at the paper's own
+constants. This page and those of the experiments are written by `python scripts/reproduce_paper.py --docs docs`, so
+edit `experiments/` and not the pages.
+
+The symbols are the paper's: S states, A actions, horizon H, K episodes and T = K H steps. L is EULER's logarithm, Q*
+the largest variance of one step, and G the largest return of an episode.
 
 ## Verdicts
 """
 _READING = """## What a pass means
 
-- **It is no proof.** The theorems are upper bounds that hide constants. A pass is a rate seen, or a ratio that levels
-  off, on the models and sizes tried, beside a near miss that fails. [The method](paper/method.md) has the rules.
-- **The rules were set with the pilots' results in view.** Fresh seeds guard against luck, and not against a kind choice
-  of families. One family that failed in the pilots was made context: see [the horizon](paper/horizon_free.md).
-- **A rule that "no correction" passes says nothing of EULER's correction.** It credits the variance in the bonus.
-- **A rival is judged at EULER's K,** and only by the rules that the page lists. One that fails may pass in longer runs.
-- **With one best choice, the roots in S and A are not seen directly.** They are inferred from
-  [an ideal index](paper/worst_case.md). There regret is still climbing towards the paper's bound, and "not exceeded"
-  refers to the ratio to that index.
+- **A pass is not a proof.** The theorems are upper bounds that hide constants. A pass means that a rate was seen, or
+  that a ratio levelled off, on the models and sizes tried, while a deliberately wrong variant failed the same rule.
+  [The method](paper/method.md) has the rules.
+- **The rules were set with the pilots' results in view.** Fresh seeds guard against luck, and not against selection
+  bias in the choice of MDP families. One family that failed in the pilots is reported but not judged: see
+  [the horizon](paper/horizon_free.md).
+- **A rule that "no correction" passes says nothing about EULER's correction term.** That variant leaves the term out,
+  so such a rule only shows the benefit of the variance in the bonus.
+- **Another agent is judged at EULER's K,** and only by the rules that the page lists. One that fails may pass in longer
+  runs, or with other constants. In the table, ORLC has its simple bonus; [the study of onset](paper/onset.md) shows how
+  much its tight bonus differs.
+- **With one best choice among many, the square roots in S and A are not seen directly.** They are inferred from
+  [an ideal index policy](paper/worst_case.md). There regret is still climbing towards the paper's bound, and "not
+  exceeded" refers to the ratio to that policy's regret.
 - **Two passes are narrow,** as they were in the pilots. On [the chain](paper/chain.md) the slope in N is within its
   margin, but clearly above 0.5. On [deterministic models](paper/deterministic.md) the ratio is still rising in S.
-  Other seeds, or `--quick`, may give either another verdict.
+  Other seeds, or `--quick`, may give either of them another verdict.
 """
 _RUNNING = """## Running it
 

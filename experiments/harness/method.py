@@ -8,7 +8,7 @@ _STUDIES = f"""# The method
 
 A study chooses its families, ranges and rules on pilot seeds, commits them, and then runs once on seeds that nothing
 has used. The pilots' results were known when the rules were set, so the confirmation guards against luck in the seeds,
-and not against a kind choice of families. A rule changed afterwards makes a new study: see
+and not against selection bias in the choice of MDP families. A rule changed afterwards makes a new study: see
 `experiments/harness/study.py`.
 
 {study.EARLIER}
@@ -18,7 +18,7 @@ _VERDICTS = """## How a verdict is reached
 The paper proves upper bounds that hide constants and logarithms. An experiment can neither prove nor refute them. It
 can show a rate, or a ratio that levels off, on the models and sizes tried.
 
-Each check puts a 95% interval to a rule. The rule **holds** if the whole interval meets it, **breaks** if none of it
+Each check compares a 95% interval with a rule. The rule **holds** if the whole interval meets it, **breaks** if none of it
 does, and is otherwise **unclear**. Each claim's page gives the reasons for its limits.
 
 | Kind | What is judged | If every check holds | If one breaks |
@@ -30,7 +30,7 @@ does, and is otherwise **unclear**. Each claim's page gives the reasons for its 
 
 Some claims have checks of two kinds, and are counted under the main one. The theorems hold with probability 1 - delta,
 so regret is judged by its 95% quantile over seeds as well as by its mean. A quantile's slope has 1.5 times the margin,
-since it is noisier, and also moves as the runs draw together.
+since it is noisier, and also moves as the runs concentrate.
 
 | Role of a check | What it does to the verdict |
 | --- | --- |
@@ -39,12 +39,12 @@ since it is noisier, and also moves as the runs draw together.
 | premise | It must hold. Otherwise there is no verdict: a **premise failed**. |
 | rival | Nothing. It shows whether another agent, or EULER without its correction, passes the same rule. |
 | as printed | A misprinted form of the claim, with a verdict of its own. |
-| context | Nothing. |
+| context | Nothing. It is reported and not judged. |
 
-Most controls are near misses made on purpose: EULER itself, with its bonus multiplied by a small power of the dial.
-Controls and rivals run only at the two ends of the range that is judged, and are judged by their means. A rival has
-half the seeds. It is put only to the rules that its page lists, at the same K as EULER, so one that fails may pass in
-longer runs.
+Most controls are near misses made on purpose: EULER itself, with its bonus multiplied by a small power of the swept
+parameter. Controls and rivals run only at the two ends of the range that is judged, and are judged by their means. A
+rival has half the seeds. It is tested only against the rules that its page lists, at the same K as EULER, so one that
+fails may pass in longer runs.
 
 On one model regret flattens, so every rate is a worst case over gaps. Trial seeds search a coarse grid of gaps and then
 one four times as fine, and the worst gap is measured again on fresh seeds. The quantile is taken at that same gap.
@@ -55,6 +55,9 @@ predicted slope at a height that means nothing.
 
 EULER has the constants of Algorithm 1, with delta = 0.05, the cap H - t + 1 and L = ln(28 S A T / delta). On the fork,
 one random step leads to a state that pays or one that does not. On the single goal, a walk of many steps does.
+"No correction" is EULER without its correction term. "ORLC" has its simple bonus unless a page says otherwise. Its
+lower-order term is much larger than that of its tight bonus, so a rule that it fails is not one that both forms fail:
+the study of onset runs both.
 """
 _FILES = """## The output folder
 

@@ -1,4 +1,4 @@
-"""Models that several experiments share, with dials that the package's own families lack."""
+"""Models that several experiments share, with parameters that the package's own families lack."""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,41 +7,44 @@ import euler_jax as ej
 
 
 def forks(wins: Float[np.ndarray, "forks actions"], horizon: int = 2) -> ej.MDP:
-    """Episodes start at any fork alike. Each action has its own chance of reaching a state that pays 1 once."""
+    """Build independent forks, any of which starts an episode with equal probability.
+
+    `wins` holds each action's probability of reaching a state that pays 1 once.
+    """
     count, actions = wins.shape
-    transitions, rewards = _with_ends(count, actions)
+    transitions, rewards = _tables_with_terminal_states(count, actions)
     transitions[:count, :, -2:] = np.stack([wins, 1 - wins], axis=-1)
     return ej.MDP.from_arrays(transitions, rewards, horizon, start=np.pad(np.full(count, 1 / count), (0, 2)))
 
 
 def tree(wins: Float[np.ndarray, " choices"], horizon: int) -> ej.MDP:
-    """A full binary tree whose leaves' actions are the choices, each with its chance of being paid 1 once.
+    """Build a full binary tree. Each action at a leaf is a choice, which is paid 1 once with its probability in `wins`.
 
-    It has one state more than it has choices, and its return is at most 1 whatever its depth.
+    The tree has one state more than it has choices, and its return is at most 1 whatever its depth.
     """
     nodes, inner = len(wins) - 1, len(wins) // 2 - 1
-    transitions, rewards = _with_ends(nodes, 2)
+    transitions, rewards = _tables_with_terminal_states(nodes, 2)
     node, action = np.ogrid[:inner, :2]
     transitions[node, action, 2 * node + action + 1] = 1
     transitions[inner:nodes, :, -2:] = np.stack([wins, 1 - wins], axis=-1).reshape(-1, 2, 2)
     return ej.MDP.from_arrays(transitions, rewards, horizon)
 
 
-def _with_ends(states: int, actions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Tables with two more states: one that pays 1, and the last, which follows it and pays nothing for ever."""
+def _tables_with_terminal_states(states: int, actions: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return tables with two more states: one that pays 1, and an absorbing state after it that pays nothing."""
     transitions, rewards = np.zeros((states + 2, actions, states + 2)), np.zeros((states + 2, actions))
     transitions[-2:, :, -1], rewards[-2] = 1, 1
     return transitions, rewards
 
 
 def chances(choices: int, gap: float, better: int = 1) -> Float[np.ndarray, " choices"]:
-    """Chances of 1/2, of which the last are higher by the gap. Agents break ties towards the first."""
+    """Return probabilities of 1/2, with the last `better` raised by the gap. Agents break ties towards the first."""
     return 0.5 + gap * (np.arange(choices) >= choices - better)
 
 
 def bandit(
     means: Float[np.ndarray, "contexts actions"], shares: Float[np.ndarray, " contexts"], horizon: int
 ) -> ej.MDP:
-    """Bernoulli arms in contexts that come with the given probabilities, whatever is played."""
+    """Build Bernoulli arms in contexts that are drawn with the probabilities `shares`, whatever is played."""
     transitions = np.broadcast_to(shares, (*means.shape, len(shares)))
     return ej.MDP.from_arrays(transitions, means, horizon, start=shares, reward_noise="bernoulli", layout="SAS")

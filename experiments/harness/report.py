@@ -1,16 +1,16 @@
-"""Entries as Markdown."""
+"""Render the experiments' entries as Markdown."""
 
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from experiments.harness import study, wording
+from experiments.harness import formatting, study
 from experiments.harness.entries import CRASHED, Entry
 from experiments.harness.verdicts import Kind, Outcome, Verdict
 
 PAGES = "pages"
-_MET = {
+_CONTROL_OUTCOMES = {
     Outcome.BREAKS: "It failed, as it must.",
     Outcome.UNCLEAR: "It did not clearly fail.",
     Outcome.HOLDS: "It did not fail.",
@@ -24,46 +24,48 @@ _KINDS = {
 
 
 def summary(settings: Mapping[str, Any], entries: Sequence[Entry], not_run: Sequence[str]) -> str:
-    """report.md."""
+    """Return the text of report.md."""
     blocks = ["# EULER's claims, put to experiment", provenance(settings), *findings(entries, PAGES)]
-    blocks += [_filled(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
+    blocks += [_wrap(f"Not run yet: {', '.join(not_run)}.")] if not_run else []
     return page([*blocks, f"[The method]({PAGES}/method.md) says how a verdict is reached, and what it cannot show."])
 
 
 def page(blocks: Iterable[str]) -> str:
+    """Join Markdown blocks into a page."""
     return "\n\n".join(block.strip() for block in blocks) + "\n"
 
 
 def provenance(settings: Mapping[str, Any]) -> str:
+    """Return a paragraph that says which rules, seeds and versions produced the numbers."""
     size = "a **quick** run, which is too coarse to quote" if settings["quick"] else "a full-size run"
     seeds = f", with {settings['seed_factor']} times the seeds" if settings["seed_factor"] > 1 else ""
     rules = f"were frozen in commit {study.RULES_COMMIT}" if study.RULES_COMMIT else "have not been frozen"
     used = "which its pilots used too" if settings["first_seed"] < study.PILOT_SEEDS else "which no pilot used"
-    return _filled(
+    return _wrap(
         f"The claims are those of Zanette and Brunskill (ICML 2019, arXiv 1901.00210). This is study {study.NUMBER}, "
         f"whose families, ranges, rules and numbers of seeds {rules}. These numbers are from {size}{seeds}, on seeds "
         f"from {settings['first_seed']:,}, {used}: euler-jax {settings['euler-jax']}, jax {settings['jax']}, "
-        f"device {_text(settings['device'])}."
+        f"device {_escape(settings['device'])}."
     )
 
 
 def findings(entries: Sequence[Entry], pages: str) -> list[str]:
-    """The counts, the verdicts and the answers. Each title links to its page in the folder `pages`."""
+    """Return the counts, the table of verdicts and the answers. Each title links to its page in the folder `pages`."""
 
     def link(entry: Entry) -> str:
-        return f"[{_text(entry['title'])}]({pages}/{entry['name']}.md)"
+        return f"[{_escape(entry['title'])}]({pages}/{entry['name']}.md)"
 
     def row(entry: Entry) -> list[str]:
         kind = f"corollary of `{entry['corollary_of']}`" if entry["corollary_of"] else entry["kind"] or "study"
-        return [link(entry), f"`{entry['name']}`", _text(entry["place"]), kind, verdict_of(entry), _rivals(entry)]
+        return [link(entry), f"`{entry['name']}`", _escape(entry["place"]), kind, verdict_of(entry), _rivals(entry)]
 
-    verdicts = _table(["Claim", "Name", "Place", "Kind", "Verdict", "Rivals that pass too"], map(row, entries))
-    answers = [_filled(f"**{link(entry)}.** {_text(entry['answer'])}") for entry in entries if entry["answer"]]
+    verdicts = _table(["Claim", "Name", "Place", "Kind", "Verdict", "Other agents that pass"], map(row, entries))
+    answers = [_wrap(f"**{link(entry)}.** {_escape(entry['answer'])}") for entry in entries if entry["answer"]]
     return [counts(entries), verdicts, *answers]
 
 
 def counts(entries: Sequence[Entry]) -> str:
-    """Kinds are counted apart. A corollary is not counted, and nor is an entry that an earlier study left."""
+    """Return a table of verdicts by kind of claim. Corollaries and entries of an earlier study are not counted."""
     counted = [entry for entry in entries if entry["study"] == study.NUMBER and not entry["corollary_of"]]
 
     def row(kind: Kind) -> list[str]:
@@ -75,7 +77,7 @@ def counts(entries: Sequence[Entry]) -> str:
 
 
 def _rivals(entry: Entry) -> str:
-    """Those that pass any rule, and how many if not all."""
+    """List the rivals that pass any rule, with the number of rules if they do not pass all."""
     passing = []
     for name in entry["rivals"]:
         held = [each["outcome"] == Outcome.HOLDS for each in entry["checks"] if each["agent"] == name]
@@ -85,50 +87,52 @@ def _rivals(entry: Entry) -> str:
 
 
 def verdict_of(entry: Entry) -> str:
+    """Return an entry's verdict in words, with that of the misprinted form if there is one."""
     return entry["conclusion"] + (f"; as printed, {entry['as_printed']}" if entry["as_printed"] else "")
 
 
 def entry_page(entry: Entry, figures: Sequence[str], verdicts: str) -> str:
-    """The paths of its figures, and of the page of verdicts, are from the folder above its own."""
+    """Return an experiment's page. The paths in `figures` and `verdicts` are relative to its parent folder."""
     foot = f"See [all the verdicts](../{verdicts}), and [how one is reached](method.md#how-a-verdict-is-reached)."
-    blocks = [f"# {_text(entry['title'])}", _filled(f"**{_text(entry['place'])}.** {_text(entry['statement'])}")]
+    blocks = [f"# {_escape(entry['title'])}", _wrap(f"**{_escape(entry['place'])}.** {_escape(entry['statement'])}")]
     if entry["verdict"] == CRASHED:
-        return page([*blocks, f"**Verdict: {CRASHED}.** {_text(entry['error'])}", foot])
+        return page([*blocks, f"**Verdict: {CRASHED}.** {_escape(entry['error'])}", foot])
     if entry["answer"]:
-        blocks += [_filled(f"**Answer.** {_text(entry['answer'])}")]
+        blocks += [_wrap(f"**Answer.** {_escape(entry['answer'])}")]
     if entry["kind"] or entry["verdict"]:
         blocks += [f"**Verdict: {verdict_of(entry)}.**"]
-    blocks += [f"![{_text(entry['title'])}](../{figure})" for figure in figures]
+    blocks += [f"![{_escape(entry['title'])}](../{figure})" for figure in figures]
     control = (
-        entry["control"] and f"{entry['control']['what']} {_MET.get(entry['control']['outcome'], 'It was not run.')}"
+        entry["control"]
+        and f"{entry['control']['what']} {_CONTROL_OUTCOMES.get(entry['control']['outcome'], 'It was not run.')}"
     )
     facts = [("Prediction", entry["prediction"]), ("Margins", entry["margins"]), ("Control", control)]
     facts += [("Limits", entry["limits"]), *(("Setting", setting) for setting in entry["setting"])]
-    blocks += ["\n".join(_filled(f"- {name}: {_text(fact)}", indent="  ") for name, fact in facts if fact)]
+    blocks += ["\n".join(_wrap(f"- {name}: {_escape(fact)}", indent="  ") for name, fact in facts if fact)]
     if entry["checks"]:
         rows = (_check(part) for check in entry["checks"] for part in (check, check["large"]) if part)
         blocks += [_table(["Check", "Role", "Measured", "Rule", "Outcome"], rows)]
     for table in entry["tables"]:
-        cells = [map(_text, row) for row in (table["columns"], *table["rows"])]
-        blocks += [f"{_text(table['title'])}:", _table(list(cells[0]), cells[1:])]
+        cells = [map(_escape, row) for row in (table["columns"], *table["rows"])]
+        blocks += [f"{_escape(table['title'])}:", _table(list(cells[0]), cells[1:])]
     return page([*blocks, foot])
 
 
 def _check(check: Mapping[str, Any]) -> list[str]:
-    measured = wording.interval(check["centre"], check["low"], check["high"])
-    return [_text(check["what"]), check["role"], measured, check["rule"] or "", check["outcome"] or ""]
+    measured = formatting.interval(check["centre"], check["low"], check["high"])
+    return [_escape(check["what"]), check["role"], measured, check["rule"] or "", check["outcome"] or ""]
 
 
 def _table(columns: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
 
 
-def _text(words: str) -> str:
-    """Words on one line, with nothing that Markdown would act on."""
+def _escape(words: str) -> str:
+    """Put text on one line, and escape whatever Markdown would interpret."""
     return re.sub(r"([\\`*|\[\]$]|<(?=[^\s=])|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(words.split()))
 
 
-def _filled(paragraph: str, indent: str = "") -> str:
-    """No line may begin with a sign or a number's full stop, which would start a list."""
+def _wrap(paragraph: str, indent: str = "") -> str:
+    """Wrap a paragraph so that no line begins with a sign or a numbered point, which would start a list."""
     tied = re.sub(r" (?=[-+>=] |\d+[.)] )", "\0", paragraph)
     return textwrap.fill(tied, 120, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")

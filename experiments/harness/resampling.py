@@ -9,7 +9,7 @@ _RESAMPLES = 2000
 
 
 def resampled(values: xr.DataArray, quantile: float | None = None) -> Float[np.ndarray, "1+resamples ..."]:
-    """The mean over seeds, or a quantile: first of the sample itself, and then of each resample.
+    """Return the mean over seeds, or a quantile: first of the sample itself, and then of each bootstrap resample.
 
     Samples of one size get the same resamples. Values with no seeds are exact, and come back as a single row.
     """
@@ -25,11 +25,11 @@ def resampled(values: xr.DataArray, quantile: float | None = None) -> Float[np.n
 
 
 def gradient(x: ArrayLike, y: Float[np.ndarray, "... points"]) -> Float[np.ndarray, " ..."]:
-    """The least-squares slope of y against x."""
+    """Return the least-squares slope of y against x."""
     centred = np.asarray(x, float) - np.mean(x)  # type: ignore[arg-type]
     return y @ centred / (centred @ centred)
 
 
 def slope(x: ArrayLike, y: Float[np.ndarray, "... points"]) -> Float[np.ndarray, " ..."]:
-    """The same on logarithmic axes."""
+    """Return the least-squares slope of log y against log x."""
     return gradient(np.log(x), np.log(y))

@@ -1,4 +1,4 @@
-"""Which study the rules in `experiments/` belong to.
+"""The numbered study to which the rules in `experiments/` belong.
 
 A study explores on some seeds, commits its families, ranges, rules and numbers of seeds, and then runs once on seeds
 that nothing has used. To change any of those is to begin another: raise `NUMBER`, pilot below `PILOT_SEEDS`, move

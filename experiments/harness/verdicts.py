@@ -1,4 +1,4 @@
-"""Rules, the checks that put an interval to a rule, and the verdict that follows from a claim's checks."""
+"""Rules, the checks that compare an interval with a rule, and the verdict that follows from a claim's checks."""
 
 import math
 from collections.abc import Sequence
@@ -19,12 +19,12 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, band: xr.Dataset) -> "Estimate":
-        """From an interval of `ej.stats`."""
+        """Convert an interval of `ej.stats`."""
         return cls(*(float(band[part].item()) for part in cls._fields))
 
     @classmethod
     def of_resamples(cls, values: np.ndarray) -> "Estimate":
-        """From a number worked out on `resampling.resampled`: the sample itself, and then its resamples."""
+        """Convert a statistic of `resampling.resampled`: its value on the sample, and then on each resample."""
         if np.isnan(values).any():
             return cls(float(values[0]), math.nan, math.nan)
         return cls(float(values[0]), *map(float, np.quantile(values[1:], (0.025, 0.975), method="nearest")))
@@ -41,7 +41,7 @@ class Outcome(StrEnum):
 
 
 class Rule(NamedTuple):
-    """The values that agree with a claim."""
+    """The range of values that agree with a claim."""
 
     least: float = -math.inf
     most: float = math.inf
@@ -51,7 +51,7 @@ class Rule(NamedTuple):
         return cls(centre - margin, centre + margin)
 
     def outcome(self, estimate: Estimate) -> Outcome:
-        """The whole interval decides. One that straddles a limit, or is NaN, decides nothing."""
+        """Judge an estimate by its whole interval. An interval that straddles a limit, or is NaN, decides nothing."""
         if self.least <= estimate.low and estimate.high <= self.most:
             return Outcome.HOLDS
         return Outcome.BREAKS if estimate.high < self.least or estimate.low > self.most else Outcome.UNCLEAR
@@ -86,6 +86,7 @@ class Check:
 
 
 def context(what: str, estimate: Estimate) -> Check:
+    """Return a measurement that is reported and not judged."""
     return Check(what, estimate, None, Role.CONTEXT)
 
 
@@ -117,7 +118,7 @@ class Finding(NamedTuple):
     reason: Reason | None = None
 
     def conclusion(self, kind: Kind | None) -> str:
-        """In words that claim no more than an experiment of that kind can show."""
+        """State the verdict in words that claim no more than an experiment of this kind can show."""
         if self.verdict is None:
             return "measured"
         if self.reason:
@@ -135,7 +136,7 @@ _WORDS = {
 
 
 def finding(checks: Sequence[Check], of: Role = Role.CLAIM) -> Finding:
-    """What follows for the checks of one role."""
+    """Return the verdict on the checks of one role, given the premises and the controls."""
     outcomes = {role: {check.outcome for check in checks if check.role == role} for role in Role}
     if not outcomes[of]:
         return Finding(None)
@@ -151,13 +152,13 @@ def finding(checks: Sequence[Check], of: Role = Role.CLAIM) -> Finding:
 
 
 def control_outcome(checks: Sequence[Check]) -> Outcome | None:
-    """Controls break only if every one of them does."""
+    """Combine the controls' outcomes. They count as breaking their rules only if every one of them does."""
     outcomes = {check.outcome for check in checks if check.role == Role.CONTROL}
     return next((each for each in (Outcome.HOLDS, Outcome.UNCLEAR, Outcome.BREAKS) if each in outcomes), None)
 
 
 def rival_outcomes(checks: Sequence[Check]) -> dict[str | None, Outcome]:
-    """A rival holds only if it does under every rule that it was put to."""
+    """Combine each rival's outcomes. A rival holds only if it does so under every rule that it was tested against."""
     met = [(check.agent, check.outcome) for check in checks if check.role == Role.RIVAL]
     worst_first = Outcome.BREAKS, Outcome.UNCLEAR, Outcome.HOLDS
     return {agent: next(each for each in worst_first if (agent, each) in met) for agent, _ in met}

@@ -6,21 +6,21 @@ from matplotlib.figure import Figure
 import euler_jax as ej
 from experiments.harness import figures
 from experiments.harness.experiment import Data, Experiment, Tables
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.studies import rivals
 
 EPISODES = 10**10
 AGENTS = {name: agent for name in ej.agents.names() if (agent := ej.agents.make(name)).why_not_leap() is None}
 
 
-def run(lab: Lab) -> Data:
-    seeds, options = lab.seeds(16, 8), {"checkpoints": [10**power for power in range(1, 11)], "leap": lab.leap}
-    setting = f"10^10 episodes and {seeds} seeds; leaping at {lab.leap:g}."
+def run(runner: Runner) -> Data:
+    seeds, options = runner.seeds(16, 8), {"checkpoints": [10**power for power in range(1, 11)], "leap": runner.leap}
+    setting = f"10^10 episodes and {seeds} seeds; leaping at {runner.leap:g}."
     return {
-        title: lab.simulate(AGENTS, [mdp], EPISODES, range(seeds), **options)
+        title: runner.simulate(AGENTS, [mdp], EPISODES, range(seeds), **options)
         .isel(instance=0)
         .assign_attrs(setting=setting)
-        for title, mdp in rivals.benchmarks(lab).items()
+        for title, mdp in rivals.benchmarks(runner).items()
     }
 
 
@@ -47,7 +47,8 @@ EXPERIMENT = Experiment(
     name="long_runs",
     title="The agents that leap, over long runs",
     place="Beyond the paper",
-    statement="At their published constants the optimistic agents need long runs to learn. This is what those cost.",
+    statement="At their published constants the optimistic agents need long runs to learn. This study measures their "
+    "regret over such runs.",
     prediction="None. Regret is in each benchmark's own units.",
     limits="These are fixed models, so the curves show no rate. The intervals do not allow for the bias of leaping. "
     "Some agents' constants were not checked against their papers, as the manual's page on agents says.",

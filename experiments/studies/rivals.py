@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from experiments.harness import figures, wording
+from experiments.harness import figures, formatting
 from experiments.harness.experiment import Data, Experiment, Tables
-from experiments.harness.lab import Lab
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Estimate
 
 SCALES = tuple(float(f"{digit}e-{power}") for power in range(8) for digit in (3, 1))[1:]
@@ -27,34 +27,34 @@ QUICK, QUICK_AGENTS = ["chain, N = 6"], ["euler", "ucbvi", "q_learning", "psrl",
 FORMS = ("published", "tuned")
 
 
-def contest(lab: Lab, name: str, mdp: ej.MDP, episodes: int) -> xr.Dataset:
-    """One agent's final regret in both forms. Tuning has seeds of its own, after those that are reported."""
-    agent, seeds = ej.agents.make(name), range(lab.seeds(32))
+def compare_forms(runner: Runner, name: str, mdp: ej.MDP, episodes: int) -> xr.Dataset:
+    """Return one agent's final regret, as published and as tuned. Tuning uses seeds after those that are reported."""
+    agent, seeds = ej.agents.make(name), range(runner.seeds(32))
 
     def final(agents: dict[str, ej.agents.Agent], seeds: range) -> np.ndarray:
-        return lab.simulate(agents, [mdp], episodes, seeds, checkpoints=[episodes])["regret"].values[:, 0, :, 0]
+        return runner.simulate(agents, [mdp], episodes, seeds, checkpoints=[episodes])["regret"].values[:, 0, :, 0]
 
     if "bonus_scale" not in agent.options:
         scale, regret = np.nan, np.repeat(final({name: agent}, seeds), 2, axis=0)
     else:
         grid = {str(scale): ej.agents.make(name, bonus_scale=scale) for scale in SCALES}
-        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + lab.seeds(8, 8))).mean(axis=1).argmin()]
+        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + runner.seeds(8, 8))).mean(axis=1).argmin()]
         regret = final({"published": agent, "tuned": grid[str(scale)]}, seeds)
     return xr.Dataset({"regret": (("form", "seed"), regret), "scale": scale}, {"form": list(FORMS), "agent": name})
 
 
-def benchmarks(lab: Lab) -> dict[str, ej.MDP]:
-    return {title: BENCHMARKS[title] for title in lab.size(list(BENCHMARKS), QUICK)}
+def benchmarks(runner: Runner) -> dict[str, ej.MDP]:
+    return {title: BENCHMARKS[title] for title in runner.size(list(BENCHMARKS), QUICK)}
 
 
-def run(lab: Lab) -> Data:
-    episodes, data = lab.size(2000, 300), {}
+def run(runner: Runner) -> Data:
+    episodes, data = runner.size(2000, 300), {}
     setting = (
-        f"{episodes:,} episodes and {lab.seeds(32)} seeds, with no leaping. Each agent's scale is chosen for each "
-        f"benchmark from 1, 0.3, 0.1 and so on to {SCALES[-1]:g}, on {lab.seeds(8, 8)} other seeds."
+        f"{episodes:,} episodes and {runner.seeds(32)} seeds, with no leaping. Each agent's scale is chosen for each "
+        f"benchmark from 1, 0.3, 0.1 and so on to {SCALES[-1]:g}, on {runner.seeds(8, 8)} other seeds."
     )
-    for title, mdp in benchmarks(lab).items():
-        contests = [contest(lab, name, mdp, episodes) for name in lab.size(ej.agents.names(), QUICK_AGENTS)]
+    for title, mdp in benchmarks(runner).items():
+        contests = [compare_forms(runner, name, mdp, episodes) for name in runner.size(ej.agents.names(), QUICK_AGENTS)]
         data[title] = xr.concat(contests, "agent").assign_attrs(setting=setting)
     return data
 
@@ -86,7 +86,7 @@ def draw(data: Data) -> list[Figure]:
 
 def mean_of(regret: xr.DataArray) -> str:
     mean, _, high = Estimate.of(ej.stats.confidence_band(regret))
-    return f"{wording.number(mean)} ± {float(f'{high - mean:.2g}'):,g}"
+    return f"{formatting.number(mean)} ± {float(f'{high - mean:.2g}'):,g}"
 
 
 def tabulate(data: Data) -> Tables:
@@ -108,11 +108,12 @@ EXPERIMENT = Experiment(
     name="rivals",
     title="Every agent on six benchmarks",
     place="Beyond the paper",
-    statement="The paper compares bounds, and runs no agent. This is what the agents cost in a short run.",
+    statement="The paper compares bounds, and runs no agent. This study measures each agent's regret in a short run.",
     prediction="None. Regret is in each benchmark's own units.",
-    limits="Half of the agents cannot leap, so the runs are short and the models small: at published constants this "
-    "measures the first episodes, and no rate. Few seeds choose a scale, so they can miss a rare run that gets stuck. "
-    "A best scale of 1e-07 is the end of the grid. Three agents have no bonus to scale.",
+    limits="Many of the agents cannot leap, so the runs are short and the models small: at published constants this "
+    "measures the first episodes, and not a rate. Each scale is chosen on few seeds, which can miss a rare run that "
+    "gets stuck. A best scale of 1e-07 is the end of the grid. An agent with no bonus to scale is left out of the "
+    "second table.",
     run=run,
     judge=lambda data: [],
     draw=draw,

@@ -13,7 +13,7 @@ from PIL import Image
 
 import euler_jax as ej
 from experiments.claims import CLAIMS
-from experiments.harness import cast, figures, lab, study
+from experiments.harness import figures, presets, runner, study
 from experiments.harness.command import main
 from experiments.harness.experiment import Experiment
 from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule
@@ -23,8 +23,8 @@ from tests.models import small
 ROOT = Path(__file__).parents[2]
 
 
-def run(lab):
-    result = lab.simulate({"euler": cast.EULER.agent}, [small()], 20, range(lab.seeds(4, 2)), checkpoints=[20])
+def run(runner):
+    result = runner.simulate({"euler": presets.EULER.agent}, [small()], 20, range(runner.seeds(4, 2)), checkpoints=[20])
     return {"runs": result.assign_attrs(setting=f"{result.sizes['seed']} seeds")}
 
 
@@ -68,7 +68,9 @@ def simulations(monkeypatch):
 
 def mean_regret(first_seed):
     return (
-        ej.simulate(cast.EULER.agent, small(), 20, range(first_seed, first_seed + 4))["regret"].isel(episode=-1).mean()
+        ej.simulate(presets.EULER.agent, small(), 20, range(first_seed, first_seed + 4))["regret"]
+        .isel(episode=-1)
+        .mean()
     )
 
 
@@ -121,7 +123,7 @@ def test_kinds_are_counted_apart_and_each_control_is_reported(command, tmp_path)
             name,
             kind=kind,
             control="A near miss.",
-            run=lambda lab: {},
+            run=lambda runner: {},
             judge=lambda data: checks,
             draw=lambda data: [],
             **more,
@@ -146,7 +148,7 @@ def test_kinds_are_counted_apart_and_each_control_is_reported(command, tmp_path)
 def test_the_verdicts_say_how_many_rules_each_rival_passes(command, tmp_path):
     met = {"always": (0, 0), "once": (0, 2), "never": (2, 2)}
     checks = [Check("x", Estimate.exact(x), Rule(most=1), Role.RIVAL, name) for name in met for x in met[name]]
-    assert command(claims=[variant("a", run=lambda lab: {}, judge=lambda data: checks, draw=lambda data: [])]) == 0
+    assert command(claims=[variant("a", run=lambda runner: {}, judge=lambda data: checks, draw=lambda data: [])]) == 0
     assert "| measured | always, once (1 of 2) |" in (tmp_path / "out/report.md").read_text()
 
 
@@ -191,27 +193,27 @@ def test_other_settings_neither_replace_a_report_unasked_nor_reuse_its_runs(comm
 
 
 def test_a_run_is_kept_under_everything_that_it_depends_on(tmp_path, simulations, monkeypatch):
-    usual = {"agents": {"a": cast.EULER.agent}, "mdps": [small()], "episodes": 5, "seeds": range(2)}
+    usual = {"agents": {"a": presets.EULER.agent}, "mdps": [small()], "episodes": 5, "seeds": range(2)}
     changes = [
         {},
         {"agents": {"a": ej.agents.Euler(delta=0.1)}},
-        {"agents": {"b": cast.EULER.agent}},
+        {"agents": {"b": presets.EULER.agent}},
         {"mdps": [small(1, name=small().label)]},
         {"episodes": 6},
         {"seeds": range(1, 3)},
         {"planned_episodes": 9},
     ]
-    first, again = ([lab.Lab(tmp_path).simulate(**usual | change) for change in changes] for _ in range(2))
+    first, again = ([runner.Runner(tmp_path).simulate(**usual | change) for change in changes] for _ in range(2))
     assert len(simulations) == len(changes)
     xr.testing.assert_equal(first[-1], again[-1])
-    edited = lab._software() | {"code": "edited"}
-    monkeypatch.setattr(lab, "_software", lambda: edited)
-    lab.Lab(tmp_path).simulate(**usual)
+    edited = runner._software() | {"code": "edited"}
+    monkeypatch.setattr(runner, "_software", lambda: edited)
+    runner.Runner(tmp_path).simulate(**usual)
     assert len(simulations) == len(changes) + 1
-    before = lab._identity(cast.UNIT_RANGE.agent, [small()])
-    assert lab._identity(cast.UNIT_RANGE.agent, [small()]) == before
-    monkeypatch.setattr(type(cast.UNIT_RANGE.agent.interval), "leading", lambda self, variance, *_: 7 * variance)
-    assert lab._identity(cast.UNIT_RANGE.agent, [small()]) != before
+    before = runner._identity(presets.UNIT_RANGE.agent, [small()])
+    assert runner._identity(presets.UNIT_RANGE.agent, [small()]) == before
+    monkeypatch.setattr(type(presets.UNIT_RANGE.agent.interval), "leading", lambda self, variance, *_: 7 * variance)
+    assert runner._identity(presets.UNIT_RANGE.agent, [small()]) != before
 
 
 def test_a_damaged_run_is_made_again(command, tmp_path, simulations, capsys):
@@ -274,3 +276,11 @@ def test_the_script_and_the_manual_name_every_experiment(tmp_path):
     assert {path.stem for path in (ROOT / "experiments/claims").glob("[a-z]*.py")} == set(names[:16])
     assert all(f"| `{name}` |" in (ROOT / "docs/paper.md").read_text() for name in names)
     assert {path.stem for path in (ROOT / "docs/paper").iterdir()} == {*names, "method"}
+
+
+@pytest.mark.parametrize("experiment", [*CLAIMS, *STUDIES], ids=lambda experiment: experiment.name)
+def test_a_published_page_states_what_its_experiment_states(experiment):
+    page = (ROOT / "docs/paper" / f"{experiment.name}.md").read_text(encoding="utf-8")
+    words = " ".join(page.replace("\\", "").split())
+    texts = [experiment.statement, experiment.prediction, experiment.margins, experiment.control, experiment.limits]
+    assert [text for text in texts if text and text not in words] == []

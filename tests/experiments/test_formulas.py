@@ -20,8 +20,8 @@ from experiments.claims import (
     total_variance,
     worst_case,
 )
-from experiments.harness import cast, models, policies, resampling
-from experiments.harness.lab import Lab
+from experiments.harness import models, policies, presets, resampling
+from experiments.harness.runner import Runner
 from experiments.studies import correction, onset, rivals
 from tests.models import H, small, stochastic
 
@@ -73,7 +73,7 @@ def test_the_allowed_width_of_one_certain_step():
 
 def test_the_constants_of_a_fork_with_one_fair_coin(tmp_path):
     """One step in H = 8 has variance 1/4, and g^2 = 2 L Var."""
-    found = admissible.constants(Lab(tmp_path, quick=True, workers=1), cast.EULER.agent, ej.envs.fork(gap=0))
+    found = admissible.constants(Runner(tmp_path, quick=True, workers=1), presets.EULER.agent, ej.envs.fork(gap=0))
     assert found == pytest.approx([2 * math.log(4 * 3 * 4 * 8e12 * 140) / 4 / 8] * 2, rel=1e-5)
 
 
@@ -81,7 +81,7 @@ def test_a_narrowed_interval_fails_the_assumptions_that_freedmans_meets():
     assert [admissible.meets_assumptions(admissible.Freedman(slack=slack), 8) for slack in (1, 0.3)] == [True, False]
 
 
-def test_each_dial_moves_its_own_quantity_and_holds_the_others_still():
+def test_each_parameter_moves_its_own_quantity_and_holds_the_others_still():
     for most, variance in ((2**-7, 2**-16), (0.5, 2**-16), (1, 2**-4)):
         hard = ej.hardness(largest_return.model(most, variance, 0))
         assert (hard.max_return, hard.q_star) == pytest.approx((most, variance))
@@ -114,7 +114,7 @@ def test_the_floor_on_the_rare_prize_is_that_of_the_bonus_worked_by_hand(tmp_pat
     tries, log = np.arange(2, 200), math.log(4 * 3 * 64 * 1200 * 140)
     idle = 5 * 64 * (tries + 1) + 63 * tries
     chances = 1.001 * 71 * log / 3 * (1 / (tries - 1) + 63 / (idle - 1)) / 63
-    found = correction.floors(Lab(tmp_path, workers=1), cast.UNCORRECTED.agent)["floor"]
+    found = correction.floors(Runner(tmp_path, workers=1), presets.UNCORRECTED.agent)["floor"]
     assert found[0] == pytest.approx(np.max((1 - np.minimum(chances, 1)) ** tries), rel=1e-3)
 
 
@@ -132,11 +132,11 @@ def test_resampled_means_spread_as_a_standard_error_says():
 
 
 def test_a_scale_is_chosen_on_seeds_that_are_not_reported():
-    class Lucky(Lab):
+    class Lucky(Runner):
         def simulate(self, agents, mdps, episodes, seeds, **options):
             """The scale 0.1 is best on the seeds from 32 on, and worst on those before."""
             regret = [[(agent.bonus_scale == 0.1) == (seed < 32) for seed in seeds] for agent in agents.values()]
             return {"regret": xr.DataArray(np.array(regret, float)[:, None, :, None])}
 
-    found = rivals.contest(Lucky(None), "euler", small(), 10)
+    found = rivals.compare_forms(Lucky(None), "euler", small(), 10)
     assert found["scale"] == 0.1 and found["regret"].mean("seed").values.tolist() == [0, 1]

@@ -9,8 +9,8 @@ import xarray as xr
 
 import euler_jax as ej
 from experiments.claims import CLAIMS, admissible, chain, contextual_bandit, square_root
-from experiments.harness import cast, trials
-from experiments.harness.lab import Lab
+from experiments.harness import presets, scaling_tests
+from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Role, finding
 from experiments.studies import STUDIES
 
@@ -19,7 +19,7 @@ EXPERIMENTS = {experiment.name: experiment for experiment in (*CLAIMS, *STUDIES)
 
 def wild(agent, mdp, episodes):
     """Too steep in every size, in 1 / delta and in an interval's width; and falling with variance and return."""
-    if agent == contextual_bandit.KNOWS.agent:
+    if agent == contextual_bandit.BANDIT_UCB.agent:
         return 1.0
     slack, hard = getattr(getattr(agent, "interval", None), "slack", 1), ej.hardness(mdp)
     sizes = (mdp.horizon**2 * mdp.states * mdp.actions * slack) ** 3 / mdp.start[mdp.start > 0].min()
@@ -37,9 +37,9 @@ def theorem(agent, mdp, episodes, terms_used=("variance", "return")):
 
 
 def imagined(law, worst=1, noise=lambda episodes, seeds: 1 + 1e-3 * (seeds % 3), quick=True):
-    """A lab in which regret follows a law at the narrowest gap offered, and is worst at one place in any list."""
+    """Return a runner in which regret follows a law at the narrowest gap offered, and peaks at one place."""
 
-    class Imagined(Lab):
+    class Imagined(Runner):
         def seeds(self, full=64, quick=None):
             return self.size(max(4, full // 16), 4)
 
@@ -53,8 +53,8 @@ def imagined(law, worst=1, noise=lambda episodes, seeds: 1 + 1e-3 * (seeds % 3),
     return Imagined(None, quick=quick)
 
 
-def checks_of(name, lab):
-    return EXPERIMENTS[name].judge(EXPERIMENTS[name].run(lab))
+def checks_of(name, runner):
+    return EXPERIMENTS[name].judge(EXPERIMENTS[name].run(runner))
 
 
 def assert_every_rule_breaks(checks):
@@ -73,9 +73,9 @@ SCALING = ["square_root", "variance", "largest_return", "horizon_free", "success
 def test_regret_that_ignores_the_bound_contradicts_it(name, monkeypatch):
     waits = xr.Dataset({"wait": (("x", "seed"), np.outer([4**3, 16**3], [1, 2, 1])), "cut_off": 0}, {"x": [4, 16]})
     variances = scale(chain.variances(), all=chain.variances()["x"] ** 0.5) if name == "chain" else None
-    monkeypatch.setattr(chain, "first_reward", lambda lab, player: waits)
+    monkeypatch.setattr(chain, "first_reward", lambda runner, variant: waits)
     monkeypatch.setattr(chain, "variances", lambda: variances)
-    monkeypatch.setattr(admissible, "constants", lambda lab, agent, mdp: (1.0, 1.0))
+    monkeypatch.setattr(admissible, "constants", lambda runner, agent, mdp: (1.0, 1.0))
     monkeypatch.setattr(admissible, "meets_assumptions", lambda interval, horizon: True)
     assert_every_rule_breaks(checks_of(name, imagined(wild)))
 
@@ -87,11 +87,13 @@ def test_regret_that_follows_the_bound_passes_and_each_near_miss_fails(name):
     assert finding(checks_of(name, imagined(law, worst=-2))) == ("supported", None)
 
 
-ROOT = trials.Trial(square_root.FORK, trials.Rate(0.5, 0.03), tilt=0.06, rivals=[cast.ORLC])
+ROOT = scaling_tests.ScalingTest(
+    square_root.FORK, scaling_tests.Rate(0.5, 0.03), control_power=0.06, rivals=[presets.ORLC]
+)
 
 
-def outcomes(lab):
-    return [check.outcome for check in ROOT.checks(ROOT.run(lab)) if check.role == Role.CLAIM]
+def outcomes(runner):
+    return [check.outcome for check in ROOT.checks(ROOT.run(runner)) if check.role == Role.CLAIM]
 
 
 @pytest.mark.parametrize("power", [0, 0.46, 0.56])
@@ -101,18 +103,18 @@ def test_a_curve_that_is_too_flat_is_no_more_a_root_than_one_that_is_too_steep(p
 
 def test_a_tail_that_outgrows_the_root_breaks_the_quantile_though_the_mean_holds():
     def sweep(regret):
-        return xr.Dataset({"regret": (("x", "seed"), regret), "log": 1.0}, {"x": [1e4, 1e8]}, {"dial": "K"})
+        return xr.Dataset({"regret": (("x", "seed"), regret), "log": 1.0}, {"x": [1e4, 1e8]}, {"parameter": "K"})
 
     usual, unlucky = np.full(2000, 1e2), np.where(np.arange(2000) < 200, 2e4, 1e4)
-    found = [ROOT.target.measure(sweep([usual, unlucky]), quantile)[1] for quantile in (None, trials.QUANTILE)]
+    found = [ROOT.target.measure(sweep([usual, unlucky]), quantile)[1] for quantile in (None, scaling_tests.QUANTILE)]
     assert [each.centre for each in found] == pytest.approx([math.log(110, 1e4), math.log(200, 1e4)])
-    assert [ROOT.target.rule(trials.QUANTILE).outcome(each) for each in found] == ["holds", "breaks"]
+    assert [ROOT.target.rule(scaling_tests.QUANTILE).outcome(each) for each in found] == ["holds", "breaks"]
 
 
-def test_a_ratio_is_judged_over_the_last_span_of_its_dial():
+def test_a_ratio_is_judged_over_the_last_span_of_its_parameter():
     parts = {"regret": (("x", "seed"), np.outer([1, 8, 16, 32, 70], [1, 1])), "bound": ("x", [4, 8, 16, 32, 64])}
-    sweep = xr.Dataset(parts, {"x": [4, 8, 16, 32, 64]}, {"dial": "H"})
-    growths = [trials.Level(1.2, span).measure(sweep)[1].centre for span in (4, math.inf)]
+    sweep = xr.Dataset(parts, {"x": [4, 8, 16, 32, 64]}, {"parameter": "H"})
+    growths = [scaling_tests.BoundedRatio(1.2, span).measure(sweep)[1].centre for span in (4, math.inf)]
     assert growths == pytest.approx([70 / 64, 70 / 16])
 
 
@@ -121,26 +123,28 @@ def test_a_full_run_has_rivals_slopes_between_neighbours_and_finer_ends():
     data = ROOT.run(imagined(theorem, worst=-2, noise=lambda episodes, seeds: np.ones(len(seeds)), quick=False))
     (rival,) = (check for check in ROOT.checks(data) if check.role == Role.RIVAL)
     assert (rival.agent, rival.outcome) == ("ORLC", "breaks")
-    (table,) = trials.tabulate([ROOT], data).values()
+    (table,) = scaling_tests.tabulate([ROOT], data).values()
     assert table.values[0, -2:].tolist() == ["0.50; 0.50; 0.50; 0.50", "0.968; 0.968"]
 
 
 def test_a_rival_on_half_the_seeds_is_set_beside_the_bandit_agent_on_the_same_ones(monkeypatch):
     def law(agent, mdp, episodes):
-        return 1.0 if agent == contextual_bandit.KNOWS.agent else 3.0
+        return 1.0 if agent == contextual_bandit.BANDIT_UCB.agent else 3.0
 
-    monkeypatch.setattr(contextual_bandit, "TRIALS", contextual_bandit.TRIALS[:1])
-    monkeypatch.setattr(contextual_bandit, "value_ranges", lambda lab: None)
+    monkeypatch.setattr(contextual_bandit, "TESTS", contextual_bandit.TESTS[:1])
+    monkeypatch.setattr(contextual_bandit, "value_ranges", lambda runner: None)
     data = contextual_bandit.run(imagined(law, noise=lambda episodes, seeds: 1 + seeds, quick=False))
-    rival = data[contextual_bandit.TRIALS[0].key(cast.ORLC.label)]
-    assert rival.sizes["seed"] == 4 and trials.ratio(rival) == pytest.approx(3)
+    rival = data[contextual_bandit.TESTS[0].key(presets.ORLC.label)]
+    assert rival.sizes["seed"] == 4 and scaling_tests.ratio(rival) == pytest.approx(3)
 
 
 def test_the_reason_is_named_if_the_control_does_as_well_or_the_grid_falls_short():
     def alike(agent, mdp, episodes):
         return theorem(ej.agents.Euler(delta=getattr(agent, "delta", 0.05)), mdp, episodes)
 
-    reasons = [finding(checks_of("square_root", lab)).reason for lab in (imagined(alike), imagined(theorem, worst=-1))]
+    reasons = [
+        finding(checks_of("square_root", runner)).reason for runner in (imagined(alike), imagined(theorem, worst=-1))
+    ]
     assert reasons == ["control did not fail", "premise failed"]
 
 
@@ -159,7 +163,7 @@ def _with_brackets_that_stay_open(data):
     return {name: scale(runs, share=50, start=runs["episode"] ** 0.06) for name, runs in data.items()}
 
 
-SPOIL = {
+CORRUPTIONS = {
     "bracket_holds": _with_every_run_broken,
     "bracket_closes": _with_brackets_that_stay_open,
     "decomposition": lambda data: {"euler": scale(data["euler"], total=0.01)},
@@ -168,10 +172,10 @@ SPOIL = {
 }
 
 
-@pytest.mark.parametrize("name", SPOIL)
+@pytest.mark.parametrize("name", CORRUPTIONS)
 @pytest.mark.slow
 def test_real_runs_support_a_claim_and_spoilt_ones_contradict_it(name, tmp_path):
     experiment = EXPERIMENTS[name]
-    data = experiment.run(Lab(tmp_path, quick=True, workers=1))
+    data = experiment.run(Runner(tmp_path, quick=True, workers=1))
     assert finding(experiment.judge(data)).verdict == "supported"
-    assert_every_rule_breaks(experiment.judge(data | SPOIL[name](data)))
+    assert_every_rule_breaks(experiment.judge(data | CORRUPTIONS[name](data)))

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from experiments.harness import wording
+from experiments.harness import formatting
 from experiments.harness.verdicts import (
     Check,
     Estimate,
@@ -74,4 +74,4 @@ def test_controls_fail_only_if_all_do_and_a_rival_passes_only_if_it_passes_every
 
 def test_numbers_are_short():
     values = [1e12, 12345.6, 999.9, 0.12345, -0.0, 2.5e7, math.nan]
-    assert wording.numbers(values, " ") == "10^12 12,346 1,000 0.123 0 2.5e+07 n/a"
+    assert formatting.numbers(values, " ") == "10^12 12,346 1,000 0.123 0 2.5e+07 n/a"

@@ -1,11 +1,11 @@
-"""Numbers as text."""
+"""Format numbers for the reports."""
 
 import math
 from collections.abc import Iterable
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, or a whole number in full. Large powers of ten are written as such."""
+    """Format with three significant digits, or a whole number in full. Large powers of ten are written as such."""
     if value is None or math.isnan(value):
         return "n/a"
     if 1e5 <= value < math.inf and value == 10 ** round(math.log10(value)):
@@ -18,6 +18,7 @@ def numbers(values: Iterable[float], between: str = ", ") -> str:
 
 
 def interval(centre: float | None, low: float | None, high: float | None) -> str:
+    """Format an estimate, followed by its interval unless it is exact."""
     return number(centre) if low == high == centre else f"{number(centre)} ({number(low)} to {number(high)})"
 
 

@@ -8,5 +8,5 @@ DELTA = ej.agents.Euler().delta
 
 
 def logarithm(mdp: ej.MDP, episodes: int, delta: float = DELTA) -> float:
-    """L = ln(4 S A T / delta'), with delta' = delta / 7."""
+    """Return L = ln(4 S A T / delta'), with delta' = delta / 7."""
     return math.log(4 * mdp.states * mdp.actions * mdp.horizon * episodes / (delta / 7))

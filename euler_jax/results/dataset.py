@@ -144,7 +144,7 @@ def with_options(result: xr.Dataset, *, trusted: bool = True) -> xr.Dataset:
 
     Args:
         result: A result, or a selection from one.
-        trusted: Whether the recipes are known to describe these runs. If not, only the shared options are added, as NaN.
+        trusted: Whether the recipes describe these runs. If not, only the shared options are added, as NaN.
     """
     settings = json.loads(result.attrs["settings"]) if trusted else {}
     coordinates = {}

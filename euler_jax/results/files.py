@@ -70,7 +70,7 @@ def write(dataset: xr.Dataset, path: PathLike, kind: str, *, overwrite: bool, ve
 def encode(
     dataset: xr.Dataset, target: BinaryIO, kind: str, *, checksums: bool = True, version: int | None = None
 ) -> None:
-    """Write netCDF to an open file. Numeric arrays get checksums, so that damage is noticed instead of being read as numbers."""
+    """Write netCDF to an open file. Numeric arrays get checksums, so that damage is not read as numbers."""
     import h5netcdf  # simulating works without it
 
     encoding = {
@@ -135,7 +135,7 @@ def _encoded_attributes(attributes: dict[Any, Any]) -> dict[str, Any]:
                 as_json[name] = json.dumps(value, default=lambda array: array.tolist())
             except (AttributeError, TypeError, ValueError) as error:
                 raise InputError(
-                    f"the attribute {name!r} is {value!r:.60}, which a file cannot hold; convert it to text or remove it"
+                    f"the attribute {name!r} is {value!r:.60}, which no file can hold; make it text or remove it"
                 ) from error
     return attributes | as_json | {_JSON_NAMES: json.dumps(list(as_json))} if as_json else attributes
 

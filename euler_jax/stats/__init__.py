@@ -1,14 +1,15 @@
-"""Summaries and comparisons of runs. Intervals are pointwise: each holds at one checkpoint, not along a whole curve.
+"""Summaries and comparisons of runs, with intervals.
 
-Each interval takes `over`, the independent unit: "seed", or "instance" where the instances were sampled from a family.
-An instance then counts as the mean of its seeds. A statistic of runs of which any is missing is NaN.
+Each function takes one variable of a result, such as `result["regret"]`. `over` names the independent unit: "seed", or
+"instance" if the instances were sampled from a family. NaN is a missing value, and makes a statistic NaN. Infinity is
+a censored value: the run ended before the event. Intervals are pointwise: each holds at one checkpoint on one
+instance, not along a whole curve.
 """
 
-from euler_jax.stats.bands import confidence_band, quantile_band, tail_probability
-from euler_jax.stats.comparison import paired_difference, ranking, slope
+from euler_jax.stats.bands import confidence_band, quantile_band, stopping_time, tail_probability
+from euler_jax.stats.comparison import WorstCase, paired_difference, ranking, slope, worst_case
 from euler_jax.stats.tables import table
 from euler_jax.stats.terms import regret_terms
-from euler_jax.stats.worst import WorstCase, worst_case
 
 __all__ = [
     "WorstCase",
@@ -18,6 +19,7 @@ __all__ = [
     "ranking",
     "regret_terms",
     "slope",
+    "stopping_time",
     "table",
     "tail_probability",
     "worst_case",

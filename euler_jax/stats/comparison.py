@@ -1,99 +1,247 @@
-"""Comparisons with percentile bootstrap intervals. Whole curves are resampled, by a fixed generator."""
+"""Compare agents, fit rates of growth, and find the worst case over a family of instances."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.stats.bands import band, confidence_band, tail, units
+from euler_jax.stats.bands import band, mean_band, tail
+from euler_jax.stats.runs import final, measured, notes, require_distinct, units
 
-_RESAMPLES = 4000
-_NUMBERS_AT_ONCE = 2**22
+Member = TypeVar("Member")
+Measure = Callable[[list[Member], range], xr.DataArray]
 
 
 def paired_difference(
     values: xr.DataArray, first: str, second: str, *, level: float = 0.95, over: str = "seed"
 ) -> xr.Dataset:
-    """The mean of agent `first` less agent `second`, paired by seed, as `centre`, `low` and `high`."""
+    """Compute the mean of one agent less another, paired by unit, with the interval of `confidence_band`.
+
+    Args:
+        values: One variable of a result.
+        first: The label of one agent.
+        second: The label of the agent to subtract.
+        level: The interval's coverage.
+        over: The independent unit, "seed" or "instance".
+
+    Returns:
+        `centre`, `low` and `high`. They are NaN where either agent has a missing or censored run.
+
+    Example:
+        >>> import xarray as xr
+        >>> import euler_jax as ej
+        >>> regret = xr.DataArray([[11, 22, 33], [10, 20, 30]], {"agent": ["a", "b"]}, ("agent", "seed"))
+        >>> ej.stats.paired_difference(regret, "a", "b").to_pandas().round(2).to_dict()
+        {'centre': 2.0, 'low': -0.48, 'high': 4.48}
+    """
     values = units(values, over)
-    one, other = (
-        values.sel(agent=checks.choice("agent", label, _agents(values)), drop=True) for label in (first, second)
-    )
-    return _bootstrap(one - other, [over], np.mean, level)
+    agents = _agents(values)
+    values = values.where(np.isfinite(values))
+    one, other = (values.sel(agent=checks.choice("agent", label, agents), drop=True) for label in (first, second))
+    return mean_band(one - other, over, tail(level))
 
 
 def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> pd.DataFrame:
-    """Agents from the lowest mean to the highest, at the last checkpoint, on each instance.
+    """Rank the agents on each instance from the lowest mean to the highest, at the latest checkpoint.
 
-    The columns are `rank`; `mean` with its t interval `low` and `high`; and `behind`, the paired difference from the
-    leader, with `behind_low` and `behind_high`. The intervals do not allow for having chosen the leader from the data.
-    An agent whose mean is NaN, as when a run is missing, comes last and has a rank of NaN.
+    An agent whose runs are all censored ranks after those with a finite mean. One with a missing run, or with some
+    runs censored, has no known mean: it comes last, with a rank of NaN.
+
+    Args:
+        values: One variable of a result.
+        level: The coverage of each mean's interval, and of all the differences on one instance together.
+        over: The independent unit, "seed" or "instance".
+
+    Returns:
+        A row for each instance and agent. The columns are `rank`; `mean`, with its interval `low` and `high`; `behind`,
+        the paired difference from the leader, with `behind_low` and `behind_high`; and `caveat`, if `values` has
+        caveats. An agent is clearly behind if its `behind_low` is above 0.
+
+    Example:
+        >>> import xarray as xr
+        >>> import euler_jax as ej
+        >>> regret = xr.DataArray([[11, 22, 33], [10, 20, 30]], {"agent": ["a", "b"]}, ("agent", "seed"))
+        >>> ej.stats.ranking(regret)["rank"].to_dict()
+        {'b': 1, 'a': 2}
     """
-    values = units(values, over)
-    _agents(values)
-    final = values.isel(episode=-1, missing_dims="ignore").reset_coords(drop=True)
-    table = confidence_band(final, level=level, over=over).rename(centre="mean")
-    leader = final.isel(table["mean"].fillna(np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
-    for name, array in _bootstrap(final - leader, [over], np.mean, level).items():
-        table["behind" if name == "centre" else f"behind_{name}"] = array
-    better = table["mean"].rename(agent="rival") < table["mean"]
-    rank, known = 1 + better.sum("rival"), table["mean"].notnull()
+    runs = final(values)
+    latest = units(runs, over).reset_coords(drop=True)
+    agents = _agents(latest)
+    table = standings(latest, over, level)
+    finite = np.isfinite(table["mean"])
+    rank = 1 + ((table["mean"].rename(agent="rival") < table["mean"]) & finite.rename(agent="rival")).sum("rival")
+    known = finite | ((latest == np.inf).all(over) & finite.any("agent"))
+    table["rank"] = rank if known.all() else rank.where(known)
+    columns = ["rank", "mean", "low", "high", "behind", "behind_low", "behind_high"]
+    caveats = [notes(runs.isel(agent=row), runs) for row in range(len(agents))]
+    if "caveat" in runs.coords or any(caveats):
+        table["caveat"] = "agent", caveats
+        columns.append("caveat")
     others = [str(dim) for dim in table.dims if dim != "agent"]
-    frame = table.assign(rank=rank if known.all() else rank.where(known)).to_dataframe([*others, "agent"])
-    return frame.reindex(columns=["rank", *table.data_vars]).sort_values([*others, "rank"], kind="stable")
+    return table.to_dataframe([*others, "agent"]).reindex(columns=columns).sort_values([*others, "rank"], kind="stable")
+
+
+def standings(values: xr.DataArray, over: str, level: float) -> xr.Dataset:
+    """Compute each agent's mean, and its paired difference from the agent with the lowest finite mean.
+
+    The leader is chosen from the data, so any pair of agents might be the one compared. Bonferroni's correction over
+    all the pairs makes the intervals of the differences hold together.
+    """
+    table = mean_band(values, over, tail(level)).rename(centre="mean")
+    finite = np.isfinite(table["mean"])
+    values = values.where(finite)
+    leader = values.isel(table["mean"].where(finite, np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
+    pairs = max(1, math.comb(int(finite.sum("agent").max()), 2))
+    behind = mean_band(values - leader, over, tail(level) / pairs)
+    return table.assign(behind=behind["centre"], behind_low=behind["low"], behind_high=behind["high"])
 
 
 def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95, over: str = "seed") -> xr.Dataset:
-    """The least-squares slope of ln(mean) against the logarithm of a coordinate, as `centre`, `low` and `high`.
+    """Fit the exponent of a power law: the least-squares slope of ln(mean) against the logarithm of a coordinate.
 
-    Select the range first, as in `values.sel(episode=slice(10_000, None))`. `against` may also be a coordinate of the
-    instances, such as "horizon".
+    Select the range first, as in `values.sel(episode=slice(10_000, None))`. With `over="instance"` and a coordinate of
+    the instances, each instance is one point, and the interval comes from their scatter about the line.
+
+    Args:
+        values: One variable of a result.
+        against: "episode", or another coordinate such as "horizon".
+        level: The interval's coverage.
+        over: The independent unit, "seed" or "instance".
+
+    Returns:
+        `centre`, `low` and `high`. They are NaN where a run is missing or censored.
+
+    Example:
+        >>> import xarray as xr
+        >>> import euler_jax as ej
+        >>> regret = xr.DataArray([[10, 100], [20, 200]], {"episode": [100, 10_000]}, ("seed", "episode"))
+        >>> round(ej.stats.slope(regret)["centre"].item(), 3)
+        0.5
     """
     values = units(values, over)
-    axes = [str(name) for name, axis in values.coords.items() if axis.ndim == 1 and axis.dims != (over,)]
-    x = values[checks.choice("coordinate", against, [name for name in axes if values[name].dtype.kind in "iuf"])]
-    if (x <= 0).any() or len(np.unique(x)) < 2:
-        raise InputError(f"{against} must have two or more different values, all above 0, to fit a slope")
-    if (values.mean(over, skipna=False) <= 0).any():
+    values = values.where(np.isfinite(values))
+    axes = [str(name) for name, axis in values.coords.items() if axis.ndim == 1 and axis.dtype.kind in "iuf"]
+    x = values[checks.choice("coordinate", against, [name for name in axes if values[name].dims != ("seed",)])]
+    along = str(x.dims[0])
+    require_distinct(values, along)
+    if not (np.isfinite(x) & (x > 0)).all() or len(np.unique(x)) < 2:
+        raise InputError(f"{against} must have two or more different values, all finite and above 0, to fit a slope")
+    means = values if along == over else values.mean(over, skipna=False)
+    if (means <= 0).any():
         raise InputError(f"some means are not above 0, so they have no logarithm; select a range of {against} without")
-    centred = np.log(x.values) - np.log(x.values).mean()
+    centred = xr.Variable(along, np.log(x.values) - np.log(x.values).mean())
+    weights = centred / (centred**2).sum()
+    logarithms = means.copy(data=np.log(means.values))
+    centre = (logarithms * weights).sum(along, skipna=False)
+    if along == over:
+        residuals = logarithms - logarithms.mean(along, skipna=False) - centre * centred
+        half = xr.apply_ufunc(_scatter_width, residuals, centred, tail(level), input_core_dims=[[along], [along], []])
+    else:  # the delta method: to first order, the slope's error is the mean over the units of these terms
+        terms = mean_band((values / means * weights).sum(along, skipna=False), over, tail(level))
+        half = terms["high"] - terms["centre"]
+    return band(centre, centre - half, centre + half)
 
-    def fit(sample: np.ndarray, axis: int) -> np.ndarray:
-        means = np.moveaxis(sample.mean(axis), values.ndim - 2, -1)  # scipy adds an axis of resamples after it
-        return np.log(np.maximum(means, np.finfo(float).tiny)) @ centred / (centred @ centred)
 
-    return _bootstrap(values, [str(x.dims[0]), over], fit, level)
+def _scatter_width(residuals: np.ndarray, centred: np.ndarray, tail: float) -> np.ndarray:
+    """Compute half the width of a least-squares slope's interval, for points that are independent.
+
+    The variance is the larger of the classical one and MacKinnon and White's HC3, which allows the scatter to change
+    along the line.
+    """
+    count, spread = len(centred), centred @ centred
+    if count < 3:
+        return np.full(residuals.shape[:-1], np.nan)
+    leverage = np.minimum(1 / count + centred**2 / spread, 1 - 1e-9)  # a point alone at its x has a residual of 0
+    terms = centred / spread * residuals / (1 - leverage)
+    classical, robust = (residuals**2).sum(axis=-1) / (count - 2) / spread, (terms**2).sum(axis=-1)
+    return -special.stdtrit(count - 2, tail) * np.sqrt(np.maximum(classical, robust))
 
 
 def _agents(values: xr.DataArray) -> list[str]:
-    if "agent" not in values.dims:
+    """List the agents' labels, which must differ."""
+    if not values.sizes.get("agent"):
         raise InputError("values has no agent dimension; select agents with a list, as in .sel(agent=['a', 'b'])")
+    require_distinct(values, "agent")
     return values["agent"].values.tolist()
 
 
-def _bootstrap(values: xr.DataArray, core: list[str], statistic: Callable[..., Any], level: float) -> xr.Dataset:
-    """`statistic` removes the dimensions `core`, of which the last is resampled."""
-    from scipy.stats import bootstrap  # slow to import
+@dataclasses.dataclass(frozen=True, eq=False)
+class WorstCase:
+    """The member of a family that `worst_case` chose, and its values.
 
-    def interval(sample: np.ndarray) -> tuple[Any, Any, Any]:
-        centre = statistic(sample, axis=-1)
-        if sample.shape[-1] < 2:
-            return centre, centre * np.nan, centre * np.nan
-        low, high = bootstrap(
-            (np.where(np.isnan(sample), 0, sample),),  # SciPy would warn of NaN, and blame another cause
-            statistic,
-            n_resamples=_RESAMPLES,
-            batch=max(1, _NUMBERS_AT_ONCE // sample.size),
-            axis=-1,
-            confidence_level=confidence,
-            method="percentile",
-            rng=np.random.default_rng(0),
-        ).confidence_interval
-        return centre, *np.where(np.isnan(centre), np.nan, [low, high])
+    Attributes:
+        position: The worst member's place in the family.
+        inside: Whether that is neither end. If it is an end, a longer family may hold a worse member.
+        scores: Each member's mean on the trial seeds. The largest of these is biased high.
+        values: The worst member's values on the other seeds, which are what to report.
+    """
 
-    confidence = 1 - 2 * tail(level)
-    return band(*xr.apply_ufunc(interval, values, input_core_dims=[core], output_core_dims=[[], [], []]))
+    position: int
+    inside: bool
+    scores: xr.DataArray
+    values: xr.DataArray
+
+
+def worst_case(
+    measure: Measure[Member],
+    family: Iterable[Member],
+    *,
+    seeds: int = 32,
+    trial_seeds: int = 8,
+    trial: Measure[Member] | None = None,
+) -> WorstCase:
+    """Find the member of a family with the largest mean, and measure it again on fresh seeds.
+
+    Args:
+        measure: A function of some members and some seeds that gives one agent's values over (instance, seed). The
+            latest checkpoint counts.
+        family: MDPs, or whatever `measure` builds them from, in the order of the parameter that varies.
+        seeds: The values reported are those of seeds 0 to `seeds` - 1.
+        trial_seeds: How many of the seeds after those choose the member.
+        trial: A cheaper function to choose with, such as `measure` at a larger tolerance.
+
+    Returns:
+        The chosen member's position and its values on the fresh seeds.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> def first_episode(mdps, seeds):
+        ...     return ej.simulate(ej.agents.Euler(), mdps, 1, seeds)["regret"]
+        >>> ej.stats.worst_case(first_episode, [ej.envs.fork(gap=gap) for gap in (0.1, 0.4, 0.2)]).position
+        1
+    """
+    members = list(family) if isinstance(family, Iterable) else []
+    if not members:
+        raise InputError(f"family is {family!r:.60}; list its members, such as an MDP for each gap")
+    seeds = checks.whole("seeds", seeds)
+    held_out = range(seeds, seeds + checks.whole("trial_seeds", trial_seeds))
+    scores = _measure_final(trial or measure, members, held_out).mean("seed")
+    position = int(scores.values.argmax())
+    values = _measure_final(measure, [members[position]], range(seeds)).isel(instance=0)
+    return WorstCase(position, 0 < position < len(members) - 1, scores, values)
+
+
+def _measure_final(measure: Measure[Member], members: list[Member], seeds: range) -> xr.DataArray:
+    """Call the user's function, and check that it gave one number for each member and seed."""
+    values = measure(members, seeds)
+    if not isinstance(values, xr.DataArray):
+        raise InputError(f"measure gave a {type(values).__name__}; return one variable, such as result['regret']")
+    values = measured(final(values))
+    if values.sizes.get("agent") == 1:
+        values = values.isel(agent=0)
+    if dict(values.sizes) != (wanted := {"instance": len(members), "seed": len(seeds)}):
+        raise InputError(
+            f"measure gave the sizes {dict(values.sizes)}, not {wanted}; run one agent on what it is given"
+        )
+    if values.isnull().any():
+        raise InputError(
+            "measure gave NaN or missing runs, which cannot be ranked; return a variable that this agent keeps"
+        )
+    return values

@@ -1,86 +1,121 @@
-"""`table`: final means and their intervals, as text for a paper."""
+"""Write final means and their intervals as a Markdown or LaTeX table."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from pylatexenc.latexencode import unicode_to_latex
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.stats.bands import confidence_band, units
-from euler_jax.stats.escaping import latex_text, markdown_text
+from euler_jax.stats.comparison import standings
+from euler_jax.stats.runs import final, noted, notes, require_distinct, units
 
 _SIGNS = {"lowest": 1, "highest": -1}
 _PLAIN_POWERS = range(-3, 7)  # others are written as powers of ten
 _DIGITS_ALONE, _MOST_DIGITS = 4, 7  # of a mean with no interval, and of any
 _LATEX_POWER = r"\rule{0pt}{2.5ex}$\times 10^{%d}$"  # the strut keeps the exponent clear of the line above
+# Where pylatexenc would leave a sign that a table misreads, or take it from a bitmap (Type 3) font.
+_LATEX_SIGNS = {
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after the end of a row they would be its arguments
+    **{sign: f"$^{digit}$" for digit, sign in enumerate("¹²³", 1)},
+    **{"|": r"\textbar{}", '"': r"\texttt{\char34}", "`": r"\`{}", "$": r"$\$$", "µ": r"$\mu$", "·": r"$\cdot$"},
+    **{"→": r"$\to$", "←": r"$\gets$", "÷": r"$\div$", "°": r"$^\circ$", "\N{MULTIPLICATION SIGN}": r"$\times$"},
+}
 
 
 class Cell(NamedTuple):
-    """A mean, half its interval's width, and whether it is the best of its column or tied with that."""
+    """One entry of a table.
+
+    Attributes:
+        mean: The mean over the units.
+        half: Half the width of its interval.
+        bold: Whether it is the best of its column, or tied with the best.
+        censored: The number of units that are infinite.
+        units: The number of units.
+    """
 
     mean: float
     half: float
     bold: bool
+    censored: int
+    units: int
 
 
 def table(
     values: xr.DataArray, *, format: str = "markdown", level: float = 0.95, over: str = "seed", best: str = "lowest"
 ) -> str:
-    """Each agent's mean and t interval at the last checkpoint, with a column for each instance.
+    """Write each agent's mean and its interval at the latest checkpoint, with a column for each instance.
 
-    The best of a column is bold, and so is each agent whose paired difference from it has a t interval that holds 0.
-    That does not allow for having chosen the best from the data. A mean with a missing run is a dash. Labels are
-    escaped and carry their caveats.
+    The best of a column is bold, and so is every agent that `ranking` would not show as clearly behind it. A mean with
+    a missing run is a dash, and one with a censored run is infinite. Neither is ever bold. Labels are escaped, and
+    carry their caveats.
 
     Args:
-        values: One variable of a result. The columns may be another dimension, such as epsilon, for one instance.
+        values: One variable of a result. For one instance, the columns may be another dimension, such as epsilon.
         format: "markdown", or "latex" for a `tabular` that needs no package.
-        level: The coverage of both kinds of interval.
-        over: The independent unit. With "instance" they are pooled into one column.
+        level: The coverage of each mean's interval, and of all the ties in one column together.
+        over: The independent unit. With "instance", the instances are pooled into one column.
         best: "lowest" or "highest".
+
+    Returns:
+        The table's text.
+
+    Example:
+        >>> import xarray as xr
+        >>> import euler_jax as ej
+        >>> regret = xr.DataArray([[10, 11, 12], [20, 22, 24]], {"agent": ["a", "b"]}, ("agent", "seed"))
+        >>> print(ej.stats.table(regret), end="")
+        | agent | mean |
+        | --- | ---: |
+        | a | **11.0 ± 2.5** |
+        | b | 22.0 ± 5.0 |
     """
     checks.choice("format", format, _FORMATS)
     sign = _SIGNS[checks.choice("best", best, _SIGNS)]
-    final = units(values, over).isel(episode=-1, missing_dims="ignore")
-    if "agent" not in final.coords or final["agent"].dims not in ((), ("agent",)) or over == "agent":
+    runs = final(values)
+    latest = units(runs, over)
+    if "agent" not in runs.coords or runs["agent"].dims not in ((), ("agent",)) or over == "agent":
         raise InputError("a table has a row for each agent; pass values that have their agent dimension")
-    if not final.size:
+    if not latest.size:
         raise InputError("values is empty; select at least one agent, instance and seed")
-    final = final if "agent" in final.dims else final.expand_dims("agent")
-    final = final.squeeze([dim for dim in final.dims if dim not in ("agent", over) and final.sizes[dim] == 1])
-    across = [str(dim) for dim in final.dims if dim not in ("agent", over)]
+    if "agent" not in runs.dims:
+        runs, latest = runs.expand_dims("agent"), latest.expand_dims("agent")
+    require_distinct(latest, "agent")
+    latest = latest.squeeze([dim for dim in latest.dims if dim not in ("agent", over) and latest.sizes[dim] == 1])
+    across = [str(dim) for dim in latest.dims if dim not in ("agent", over)]
     if len(across) > 1:
         raise InputError(f"values has both {across[0]} and {across[1]}, and only one can be the columns; select one")
     if across:
         (dim,) = across
-        heads = [f"{dim} = " * (dim != "instance") + str(label) for label in final[dim].values]
-        samples = final.transpose(dim, "agent", over).values
+        heads = [str(label) if dim == "instance" else f"{dim} = {label}" for label in latest[dim].values]
+        samples = latest.transpose(dim, "agent", over).values
     else:
-        heads = [str(final["instance"].item()) if over != "instance" and "instance" in final.coords else "mean"]
-        samples = [final.transpose("agent", over).values]
-    return written(row_labels(final), heads, [column(sample, level, sign) for sample in samples], format)
+        heads = [str(latest["instance"].item()) if over != "instance" and "instance" in latest.coords else "mean"]
+        samples = [latest.transpose("agent", over).values]
+    return written(row_labels(runs), heads, [column(sample, level, sign) for sample in samples], format)
 
 
-def row_labels(labelled: xr.DataArray | xr.Dataset) -> list[str]:
-    agents = labelled["agent"].values
-    caveats = np.broadcast_to(labelled.coords.get("caveat", ""), agents.shape)
-    return [f"{agent} [{caveat}]" if caveat else str(agent) for agent, caveat in zip(agents, caveats, strict=True)]
+def row_labels(runs: xr.DataArray | xr.Dataset) -> list[str]:
+    """List the agents' labels, each with the caveats that it has anywhere in its row."""
+    return [noted(agent, notes(runs.isel(agent=row), runs)) for row, agent in enumerate(runs["agent"].values)]
 
 
 def column(sample: np.ndarray, level: float, sign: int = 1) -> list[Cell]:
-    """From [agent, unit]. The best has the lowest mean, once that is multiplied by `sign`."""
-    values = xr.DataArray(np.where(np.isfinite(sample), sample, np.nan), dims=("agent", "seed"))
-    band = confidence_band(values, level=level)
-    leader = np.nan_to_num(sign * band["centre"].values, nan=np.inf).argmin()
-    behind = confidence_band(sign * (values - values[leader]), level=level)
-    tied = (behind["low"] <= 0) | (behind["centre"] <= 0)  # a single run has no interval
-    return list(map(Cell, band["centre"].values, (band["high"] - band["centre"]).values, tied.values))
+    """Make a column from values of shape [agent, unit]. The best has the lowest mean, once multiplied by `sign`."""
+    found = standings(xr.DataArray(sign * sample.astype(float), dims=("agent", "unit")), "unit", level)
+    tied = (found["behind_low"] <= 0) | (found["behind"] <= 0)  # a single unit has no interval
+    means, halves = sign * found["mean"].values, (found["high"] - found["mean"]).values
+    entries = zip(means, halves, tied.values, np.isinf(sample).sum(axis=1), strict=True)
+    return [Cell(*entry, units=sample.shape[1]) for entry in entries]
 
 
 def written(rows: Sequence[str], heads: Sequence[str], columns: Sequence[Sequence[Cell]], format: str) -> str:
+    """Lay out a table from its row labels, its column heads and its columns."""
     words = _FORMATS[format]
     lines = [["agent", *heads], *([row] for row in rows)]
     lines = [[words.escape(" ".join(label.split())) for label in line] for line in lines]
@@ -90,9 +125,12 @@ def written(rows: Sequence[str], heads: Sequence[str], columns: Sequence[Sequenc
 
 
 class _Format(NamedTuple):
+    """How one output format writes text, numbers and the whole table."""
+
     escape: Callable[[str], str]
     lay_out: Callable[[list[list[str]]], str]
     missing: str
+    infinity: str
     minus: str
     plus_minus: str
     power: str
@@ -100,9 +138,12 @@ class _Format(NamedTuple):
 
 
 def _entry(cell: Cell, words: _Format) -> str:
-    """Two digits of the interval, and the mean to the same place. No whole digit is rounded away."""
+    """Write two digits of the interval, and the mean to the same place. No whole digit is rounded away."""
     if math.isnan(cell.mean):
         return words.missing
+    if math.isinf(cell.mean):
+        infinity = words.infinity if cell.mean > 0 else words.minus + words.infinity
+        return infinity if cell.censored == cell.units else f"{infinity} in {cell.censored:,} of {cell.units:,}"
     numbers = [cell.mean] if math.isnan(cell.half) else [cell.mean, cell.half]
     size = _power(max(map(abs, numbers)))
     place = max(_power(cell.half) - 1, size + 1 - _MOST_DIGITS) if cell.half > 0 else size + 1 - _DIGITS_ALONE
@@ -118,6 +159,26 @@ def _power(number: float) -> int:
     return math.floor(math.log10(number)) if number else 0
 
 
+def _latex_text(label: str) -> str:
+    """Escape a label for LaTeX. Accented letters and other scripts stay as they are, for TeX's own input encoding."""
+
+    def escape(sign: str) -> str:
+        if sign in _LATEX_SIGNS:
+            return _LATEX_SIGNS[sign]
+        if sign.isalpha() and not unicodedata.name(sign, "").startswith("GREEK"):
+            return sign
+        return unicode_to_latex(sign, unknown_char_warning=False)
+
+    # TeX needs an accent joined to its letter, and stops at a sign that prints nothing.
+    signs = filter(str.isprintable, unicodedata.normalize("NFC", label))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(escape, signs)))  # no ligatures
+
+
+def _markdown_text(label: str) -> str:
+    """Escape a label for Markdown. An underscore inside a word needs no escape."""
+    return re.sub(r"[\\`*|\[\]$<>&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", label)
+
+
 def _tabular(lines: list[list[str]]) -> str:
     head, *body = (" & ".join(line) + r" \\" for line in lines)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
@@ -130,6 +191,8 @@ def _pipes(lines: list[list[str]]) -> str:
 
 
 _FORMATS = {
-    "markdown": _Format(markdown_text, _pipes, "—", "-", "±", "e%d", "**%s**"),
-    "latex": _Format(latex_text, _tabular, "---", "$-$", r"$\pm$", _LATEX_POWER, r"\textbf{\boldmath %s}"),
+    "markdown": _Format(_markdown_text, _pipes, "—", "∞", "-", "±", "e%d", "**%s**"),
+    "latex": _Format(
+        _latex_text, _tabular, "---", r"$\infty$", "$-$", r"$\pm$", _LATEX_POWER, r"\textbf{\boldmath %s}"
+    ),
 }

@@ -54,8 +54,8 @@ def test_mistakes_are_the_last_checkpoints_means_by_rising_epsilon(cell, ax):
     assert ax.get_ylabel() == "mistakes in 100 episodes" and ax.get_ylim()[0] == 0 and legend(ax) == ["$e^$"]
 
 
-def test_a_missing_run_is_not_minus_one_mistake(cell, ax):
-    (line,) = ej.plots.mistakes(cell.assign(mistakes=cell["mistakes"].where(cell["seed"] > 0, -1)), ax).lines
+def test_a_missing_run_leaves_its_curve_out(cell, ax):
+    (line,) = ej.plots.mistakes(cell.assign(mistakes=cell["mistakes"].where(cell["seed"] > 0)), ax).lines
     assert np.isnan(line.get_ydata()).all()
 
 

@@ -53,21 +53,22 @@ def test_a_mean_has_the_digits_that_its_interval_allows(pair, written):
 
 
 def test_a_missing_run_is_a_dash_and_never_the_best():
-    assert entries(ej.stats.table(runs({"a": [0, -1], "b": [5, 5]}, "mistakes"))) == ["—", "**5.000 ± 0**"]
+    assert entries(ej.stats.table(runs({"a": [0, np.nan], "b": [5, 5]}, "mistakes"))) == ["—", "**5.000 ± 0**"]
     assert entries(ej.stats.table(runs({"a": [np.nan, 1]}))) == ["—"]
 
 
 def test_labels_stay_text():
     values = runs({"*a_b* | $x$\n<i> & 5% \\ __λ--": [1]})
     assert r"| \*a_b\* \| \$x\$ \<i\> \& 5% \\ \_\_λ-- |" in ej.stats.table(values)
-    latex = r"{*}a\_b{*} \textbar{} $\$$x$\$$ \textless{}i\textgreater{} \& 5\% \textbackslash{} \_\_$\lambda$-{}- &"
-    assert latex in ej.stats.table(values, format="latex")
+    latex = r"{*}a\_b{*} \textbar{} $\$$x$\$$ \ensuremath{<}i\ensuremath{>} \& 5\% {\textbackslash} \_\_"
+    assert latex + r"\ensuremath{\lambda}-{}- &" in ej.stats.table(values, format="latex")
 
 
 def test_signs_that_pdflatex_lacks_in_text_are_set_as_mathematics():
     """The second label has a loose accent, a bell and a space of no width."""
     lines = ej.stats.table(runs({"Δ≤10⁻³±µ": [1], "e\u0301\a\u200b": [2]}), format="latex").splitlines()
-    assert lines[4].startswith(r"$\Delta$$\leq$10$^-$$^3$$\pm$$\mu$ &") and lines[5].startswith("\xe9 &")
+    assert lines[4].startswith(r"\ensuremath{\Delta}\ensuremath{\leq}10\ensuremath{^-}$^3$\ensuremath{\pm}$\mu$ &")
+    assert lines[5].startswith("\xe9 &")
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_the_terms_add_up_with_a_mask_a_known_end_and_noisy_means_below_the_rang
     assert_allclose(sum(terms.values()), runs["upper"].sel(episode=10), atol=1e-6)
 
 
-def test_a_model_that_euler_learns_by_step_is_refused(result):
+def test_a_model_outside_the_papers_setting_is_refused(result):
     for mdp, message in [
         (ej.envs.hard_stage_dependent(), "is stage-dependent"),
         (ej.MDP.from_arrays(*stochastic(0), H, discount=0.9), "has a discount"),

@@ -3,13 +3,18 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.results.variables import RECORDS, variables_of
 
 
-def test_confidence_band_is_students_interval():
+def test_a_symmetric_sample_has_students_interval():
     """Mean 3, standard error sqrt(2.5 / 5), and t = 2.776445 from the tables."""
     band = ej.stats.confidence_band(xr.DataArray([1.0, 2, 3, 4, 5], dims="seed"))
     assert [band[name].item() for name in ("low", "centre", "high")] == pytest.approx([1.036757, 3, 4.963243])
+
+
+def test_a_skewed_sample_has_a_wider_interval():
+    """Mean 1, standard error 1, t = 3.182446 and skewness 2, so the factor is 1 + 5 * 1.959964 * 2 / 6."""
+    band = ej.stats.confidence_band(xr.DataArray([0.0, 0, 0, 4], dims="seed"))
+    assert [band[name].item() - 1 for name in ("low", "high")] == pytest.approx([-13.57825, 13.57825])
 
 
 def test_one_run_has_no_interval():
@@ -46,7 +51,7 @@ def test_pairing_cancels_the_noise_that_agents_share():
     band = ej.stats.paired_difference(curves(np.stack([shared + own, shared]) * [1, 3]), "a0", "a1").squeeze()
     assert band["centre"].values == pytest.approx(own.mean() * np.array([1, 3]))
     assert (band["high"] - band["low"])[0] == pytest.approx(2 * 1.96 * own.std() / 20, rel=0.06)
-    assert band["low"][1] == pytest.approx(3 * band["low"][0].item()), "whole curves are resampled"
+    assert band["low"][1] == pytest.approx(3 * band["low"][0].item()), "each checkpoint has its own spread"
 
 
 def test_sampled_instances_are_the_unit_when_asked():
@@ -106,15 +111,16 @@ STATISTICS = {
     "quantile": ej.stats.quantile_band,
     "tail": lambda values: ej.stats.tail_probability(values, above=0),
     "slope": ej.stats.slope,
+    "stopping": ej.stats.stopping_time,
     "over instances": lambda values: ej.stats.quantile_band(values, over="instance"),
 }
 
 
 @pytest.mark.parametrize("statistic", STATISTICS.values(), ids=STATISTICS)
-@pytest.mark.parametrize("marked_by", ["-1", "finished"])
+@pytest.mark.parametrize("marked_by", ["NaN", "finished"])
 def test_a_missing_run_makes_a_statistic_nan_for_its_agent_only(statistic, marked_by):
-    values = curves(np.full((2, 1, 3, 2), 4), episode=[1, 2]).rename("violations")
-    values[0, 0, 0] = -1
+    values = curves(np.full((2, 1, 3, 2), 4.0), episode=[1, 2]).rename("violations")
+    values[0, 0, 0] = np.nan
     if marked_by == "finished":
         values = values.assign_coords(finished=values.isel(episode=0, drop=True) >= 0) > 0
     band = statistic(values).to_dataarray()
@@ -122,17 +128,8 @@ def test_a_missing_run_makes_a_statistic_nan_for_its_agent_only(statistic, marke
 
 
 def test_a_paired_difference_does_not_subtract_a_missing_count():
-    values = curves(np.array([-1, 3])[:, None, None, None] * np.ones((1, 3, 1), int)).rename("violations")
+    values = curves(np.array([np.nan, 3])[:, None, None, None] * np.ones((1, 3, 1), int)).rename("violations")
     assert ej.stats.paired_difference(values, "a0", "a1").to_dataarray().isnull().all()
-
-
-def test_minus_one_is_absent_in_each_integer_array_of_a_result_and_a_number_elsewhere():
-    def mean(name):
-        return ej.stats.confidence_band(xr.DataArray([-1, 3], dims="seed", name=name))["centre"].item()
-
-    variables = variables_of(RECORDS, leaps=True, epsilons=1)
-    integers = [name for name, v in variables.items() if np.dtype(v.dtype).kind == "i"]
-    assert np.isnan([mean(name) for name in integers]).all() and mean("mine") == 1
 
 
 def test_no_run_is_below_a_threshold_of_nan():
@@ -141,7 +138,7 @@ def test_no_run_is_below_a_threshold_of_nan():
 
 def test_the_worst_case_is_not_chosen_by_violations_that_were_never_counted():
     def measure(members, seeds):
-        return xr.DataArray(np.full((len(members), len(seeds)), -1), dims=("instance", "seed"), name="violations")
+        return xr.DataArray(np.full((len(members), len(seeds)), np.nan), dims=("instance", "seed"), name="violations")
 
     with pytest.raises(ej.InputError, match="cannot be ranked"):
         ej.stats.worst_case(measure, [1, 2])

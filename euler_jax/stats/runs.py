@@ -1,0 +1,99 @@
+"""Select runs for a statistic or a figure, and describe them, however they were joined or reordered."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from euler_jax import checks
+from euler_jax.checks import InputError
+
+Runs = TypeVar("Runs", xr.DataArray, xr.Dataset)
+
+
+def measured(values: xr.DataArray) -> xr.DataArray:
+    """Load one variable into memory, with NaN for the missing runs of an incomplete sweep."""
+    if not isinstance(values, xr.DataArray):
+        raise InputError(f"values is a {type(values).__name__}; pass one variable, such as result['regret']")
+    values = values.compute()
+    if "finished" in values.coords:  # a comparison such as `values > 0` loses the NaN, but keeps this coordinate
+        values = values.where(values["finished"].variable)
+    return values
+
+
+def units(values: xr.DataArray, over: str) -> xr.DataArray:
+    """Return one value for each independent unit. A sampled instance counts as the mean of its seeds."""
+    values = independent(values, over)
+    return values.mean("seed", skipna=False) if over == "instance" and "seed" in values.dims else values
+
+
+def independent(values: xr.DataArray, over: str) -> xr.DataArray:
+    """Load one variable, and check that it has the dimension `over` and holds no run twice."""
+    values = measured(values)
+    checks.choice("dimension", over, [str(dim) for dim in values.dims])
+    if not values.sizes[over]:
+        raise InputError(f"values is empty; select at least one {over}")
+    require_distinct(values, "seed", over)
+    return values
+
+
+def require_distinct(runs: xr.DataArray | xr.Dataset, *dims: str) -> None:
+    """Refuse a repeated label on any of the dimensions, which joining results can leave."""
+    for dim in dims:
+        if dim in runs.dims and dim in runs.indexes and not (index := runs.indexes[dim]).is_unique:
+            label = index[index.duplicated()].tolist()[0]
+            raise InputError(
+                f"the {dim} {label!r} appears more than once, as after joining results; keep one with "
+                f".drop_duplicates({dim!r}), or relabel runs that differ with .assign_coords({dim}=...)"
+            )
+
+
+def final(runs: Runs) -> Runs:
+    """Select the latest checkpoint, wherever it stands. Anything that has no checkpoints is returned as it is."""
+    if "episode" not in getattr(runs, "dims", ()):
+        return runs
+    if not runs.sizes["episode"]:
+        raise InputError("no checkpoint is selected; select at least one episode")
+    latest = runs.isel(episode=np.flatnonzero(runs["episode"].values == runs["episode"].values.max()))
+    require_distinct(latest, "episode")
+    return latest.isel(episode=0)
+
+
+def distinct(runs: xr.DataArray | xr.Dataset, name: str) -> list[Any]:
+    """List the different values of a coordinate, which a join may have spread over any dimensions. NaN is unknown."""
+    if name not in runs.coords:
+        return []
+    return [value for value in dict.fromkeys(runs[name].values.ravel().tolist()) if value == value]
+
+
+def planned_text(runs: xr.DataArray | xr.Dataset) -> str:
+    """Say which K the agents were told, or nothing if that is not known."""
+    if "planned_episodes" not in runs.coords or runs["planned_episodes"].isnull().any():
+        return ""
+    if "episode" in runs["planned_episodes"].dims and (runs["planned_episodes"] == runs["episode"]).all():
+        return "planned for each checkpoint"
+    return "planned for " + " or ".join(f"{int(count):,}" for count in distinct(runs, "planned_episodes"))
+
+
+def leap_text(runs: xr.DataArray | xr.Dataset) -> str:
+    """Say at which tolerance the runs leapt, or nothing if all were exact."""
+    tolerances = distinct(runs, "leap")
+    if not tolerances:  # an old file of joined results tells only of its first part
+        return "leaping" if "leap" in runs.attrs else ""
+    listed = " or ".join(f"{tolerance:g}" for tolerance in tolerances if tolerance)
+    return listed and f"{'partly ' if 0 in tolerances else ''}leaping at tolerance {listed}"
+
+
+def notes(part: xr.DataArray | xr.Dataset, whole: xr.DataArray | xr.Dataset) -> str:
+    """List the caveats of some runs, and their K and tolerance if those vary within the whole."""
+    found = [each for caveat in distinct(part, "caveat") for each in str(caveat).split("; ")]
+    if len(distinct(whole, "planned_episodes")) > 1 and planned_text(whole) != "planned for each checkpoint":
+        found.append(planned_text(part))
+    if len(distinct(whole, "leap")) > 1:
+        found.append(leap_text(part))
+    return "; ".join(dict.fromkeys(filter(None, found)))
+
+
+def noted(label: object, note: str) -> str:
+    """Append a note to a label, in brackets."""
+    return f"{label} [{note}]" if note else str(label)

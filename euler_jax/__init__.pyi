@@ -6,6 +6,7 @@ from . import plots as plots
 from . import stats as stats
 from . import sweep as sweep
 from .analysis.bias import check_leaping as check_leaping
+from .analysis.planning import planning_error as planning_error
 from .analysis.tuning import Tuning as Tuning
 from .analysis.tuning import tune as tune
 from .analysis.worst import WorstCase as WorstCase

@@ -111,10 +111,12 @@ def instances(name: str, count: int, /, *, seed: int = 0, **options: Any) -> MDP
     first = make(name, seed=seed, **options)
     full = first.recipe["options"]
     shown = _shown(full | {"seed": 0}, _defaults(FAMILIES[name]))
+    unseeded = naming.label(name, shown, {})
+    prefix = naming.label(name, shown | {"seed": ""}, {}).removesuffix(")")
 
     def chunk(members: range) -> MDPBatch:
         seeds = range(seed + members.start, seed + members.stop)
-        labels = (naming.label(name, shown | {"seed": brief(each)} if each else shown, {}) for each in seeds)
+        labels = (f"{prefix}{brief(each)})" if each else unseeded for each in seeds)
         recipes = ({"name": name, "options": full | {"seed": each}} for each in seeds)
         return _BATCH_BUILDERS[name](seed=seeds, **options).renamed(labels, recipes)
 

@@ -1,7 +1,8 @@
 """Stand-ins for the taxi and inventory domains of section 6.2 of the paper."""
 
+import decimal
+
 import numpy as np
-import scipy  # which imports `special` on first use
 
 from euler_jax import checks
 from euler_jax.envs.catalogue import family
@@ -63,8 +64,7 @@ def inventory(capacity: int = 100, horizon: int = 20, *, demand: float = 20.0) -
     check_size(2 * (capacity + 1) ** 2)
     stock, orders, sold = np.ogrid[: capacity + 1, :2, : capacity + 1]
     level = np.where(orders, capacity, stock)
-    exactly = np.exp(sold * np.log(demand) - demand - scipy.special.gammaln(sold + 1))
-    at_least = np.where(sold > 0, scipy.special.pdtrc(np.maximum(sold - 1, 0), demand), 1)
+    exactly, at_least = _poisson(demand, capacity + 1)
     left = np.maximum(level - sold, 0)
     outcomes = tabled(
         successor=left,
@@ -72,3 +72,20 @@ def inventory(capacity: int = 100, horizon: int = 20, *, demand: float = 20.0) -
         reward=sold - 10 * orders - 0.5 * (level - stock) - 0.05 * left,
     )
     return assemble(outcomes, horizon=horizon, reward_range=None, action_names=("wait", "order"))
+
+
+def _poisson(mean: float, count: int) -> np.ndarray:
+    """Return P(X = k) and P(X >= k) for each k below `count`, with the same bits on every processor.
+
+    NumPy's `exp` rounds differently with AVX-512, which would give the model another fingerprint. Decimal arithmetic
+    does not, and with these digits even the tail at which a float underflows survives the subtraction.
+    """
+    with decimal.localcontext(decimal.Context(prec=360, Emin=decimal.MIN_EMIN, traps=[])):
+        rate = decimal.Decimal(mean)
+        exactly, at_least = (-rate).exp(), decimal.Decimal(1)
+        rows = []
+        for k in range(count):
+            rows.append((float(exactly), float(at_least)))
+            at_least -= exactly
+            exactly *= rate / (k + 1)
+    return np.transpose(rows)

@@ -58,15 +58,15 @@ def garnet(
     branching = checks.whole("branching", branching, most=states)
     pairs = states * actions
     check_size(pairs * branching)
-    few = branching * branching <= 8 * states  # then Floyd's algorithm does less work than a shuffle
-    limits = np.arange(states - branching + 1, states + 1).repeat(pairs)
-
-    def draw(rng: np.random.Generator) -> tuple[Any, ...]:
-        picks = rng.integers(limits) if few else [rng.choice(states, branching, replace=False) for _ in range(pairs)]
-        return picks, rng.random(pairs * (branching + 1))
-
-    picks, uniform = _draw(seed, draw)
-    successor = _floyd_subsets(picks.reshape(-1, branching, pairs), states) if few else picks
+    uniforms = pairs * (branching + 1)
+    if branching * branching <= 8 * states:  # Floyd's algorithm then does less work than a shuffle
+        picks, uniform = _integers_then_uniforms(seed, np.arange(states)[-branching:].repeat(pairs) + 1, uniforms)
+        successor = _floyd_subsets(picks.reshape(-1, branching, pairs), states)
+    else:
+        successor, uniform = _draw(
+            seed,
+            lambda rng: ([rng.choice(states, branching, replace=False) for _ in range(pairs)], rng.random(uniforms)),
+        )
     cuts = uniform[:, : -2 * pairs].reshape(len(uniform), states, actions, branching - 1)
     return tabled_batch(
         successor.reshape(-1, states, actions, branching),
@@ -271,6 +271,26 @@ def deep_sea(size: int = 10, *, stochastic: bool = False, shuffle: bool = True, 
 def _draw(seeds: Any, draw: Callable[[np.random.Generator], tuple[Any, ...]]) -> list[NDArray[Any]]:
     """Call `draw` with a new generator for each seed, and stack each of its results along a leading axis."""
     return list(map(np.array, zip(*(draw(np.random.default_rng(seed)) for seed in seeds), strict=True)))
+
+
+def _integers_then_uniforms(seeds: Any, limits: Int[np.ndarray, " draws"], uniforms: int) -> list[NDArray[Any]]:
+    """Return `rng.integers(limits)` and then `rng.random(uniforms)` for the generator of each seed.
+
+    Calling `integers` costs more than all the rest of a small model. So each generator gives only its raw words, and
+    they are converted together as NumPy converts them: integers by Lemire's multiplication, from 32 bits each.
+    """
+    drawn = limits > 1  # NumPy uses no bits where there is no choice
+    words = -(-drawn.sum() // 2)
+    raw = np.array([np.random.PCG64(seed).random_raw(words + uniforms) for seed in seeds], "<u8")
+    products = raw.view("<u4")[:, : drawn.sum()] * limits[drawn]
+    integers = np.zeros((len(raw), len(limits)), np.int64)
+    integers[:, drawn] = products >> 32
+    uniform = (raw[:, words:] >> 11) * 2.0**-53
+    for member in np.flatnonzero(((products & 0xFFFFFFFF) < limits[drawn]).any(axis=1)):  # a draw may be rejected
+        rng = np.random.default_rng(seeds[member])
+        integers[member] = rng.integers(limits)
+        uniform[member] = rng.random(uniforms)
+    return [integers, uniform]
 
 
 def _rewards(uniform: NDArray[np.float64], rewarded: float) -> NDArray[np.float64]:

@@ -94,7 +94,7 @@ class Measures(Generic[Number]):
             those four is added to "lower_order", and "theorem" is all of Theorem 1. "deterministic" (Proposition 1) is
             there only for a deterministic model, and is NaN for the other members of its batch. "inverse_gaps" and
             "gap_dependent" are always over reachable pairs, and are the only terms that keep their logarithms. The
-            second is Corollary 2.1 of Simchowitz and Jamieson (2019), as recalled: it was not checked against the paper.
+            second is Corollary 2.1 of Simchowitz and Jamieson (2019), as recalled and not checked against the paper.
 
         Example:
             >>> import euler_jax as ej

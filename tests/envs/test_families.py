@@ -178,3 +178,17 @@ def test_the_stage_dependent_lower_bound_has_one_good_step_leaf_and_action():
     to_good, policy = mdp.to_arrays()[0][..., 4], ej.solve(mdp).policy
     assert np.argwhere(to_good == 0.75).tolist() == [[4, 3, 1]]
     assert policy[range(5), [0, 0, 0, 1, 3]].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_the_inventory_is_the_same_model_on_every_processor(monkeypatch):
+    """NumPy's `exp` rounds differently with AVX-512."""
+    before, exp = envs.inventory(capacity=10).fingerprint, np.exp
+    monkeypatch.setattr(np, "exp", lambda x: np.nextafter(exp(x), 0))
+    assert envs.inventory(capacity=10).fingerprint == before
+
+
+@pytest.mark.parametrize("demand", [0.01, 20, 900])
+def test_a_full_store_meets_a_poisson_demand_even_in_its_far_tail(demand):
+    left = envs.inventory(300, demand=demand).to_arrays()[0][300, 0]
+    expected = [*scipy.stats.poisson.pmf(range(300), demand), scipy.stats.poisson.sf(299, demand)]
+    np.testing.assert_allclose(left[::-1], expected, rtol=1e-10, atol=1e-300)

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 import euler_jax as ej
 from tests.mdp.strategies import quick, tables
@@ -11,6 +12,7 @@ from tests.mdp.strategies import quick, tables
 def by_definition(P, R, mdp, reachable):
     """Each measure by plain loops over dense tables."""
     (states, actions, _), horizon, (low, high) = P.shape, mdp.horizon, mdp.reward_range
+    discount, last = mdp.discount, np.zeros(states) if mdp.terminal_reward is None else mdp.terminal_reward
 
     def draws(s, a):
         """Every (probability, successor, reward paid)."""
@@ -23,11 +25,14 @@ def by_definition(P, R, mdp, reachable):
         return np.average((np.array(values) - np.average(values, weights=chances)) ** 2, weights=chances)
 
     def luckiest(s, steps):
-        return steps and max(pay + luckiest(to, steps - 1) for a in range(actions) for _, to, pay in draws(s, a))
+        if not steps:
+            return last[s]
+        return max(pay + discount * luckiest(to, steps - 1) for a in range(actions) for _, to, pay in draws(s, a))
 
     V, Q = np.zeros((horizon + 1, states)), np.zeros((horizon, states, actions))
+    V[-1] = discount**horizon * last
     for t in reversed(range(horizon)):
-        Q[t] = (P * (R + V[t + 1])).sum(axis=-1)
+        Q[t] = (P * (discount**t * R + V[t + 1])).sum(axis=-1)
         V[t] = Q[t].max(axis=-1)
     here = set(np.flatnonzero(mdp.start)) if reachable else set(range(states))
     found = {"max_return": [luckiest(s, horizon) for s in here]}
@@ -36,7 +41,7 @@ def by_definition(P, R, mdp, reachable):
         for s in here:
             for a in range(actions):
                 chances, successors, pays = zip(*draws(s, a), strict=True)
-                following = V[t + 1, list(successors)]
+                pays, following = discount**t * np.array(pays), V[t + 1, list(successors)]
                 found.setdefault("reward_variance", []).append(variance(chances, pays))
                 found.setdefault("q_star", []).append(variance(chances, pays) + variance(chances, following))
                 found.setdefault("successor_range", []).append(np.ptp(following))
@@ -47,10 +52,15 @@ def by_definition(P, R, mdp, reachable):
 
 
 @quick
-@given(tables().filter(lambda table: np.count_nonzero(table[0][0]) ** table[2]["horizon"] < 1000))
-def test_every_measure_equals_its_definition(table):
+@given(
+    tables().filter(lambda table: np.count_nonzero(table[0][0]) ** table[2]["horizon"] < 1000),
+    st.sampled_from([1, 0.7]),
+    st.sampled_from([0, 5]),
+)
+def test_every_measure_equals_its_definition(table, discount, last):
     P, R, options = table
-    mdp = ej.MDP.from_arrays(P, R, layout="SAS", **options)
+    terminal_reward = last * np.cos(np.arange(len(P)))
+    mdp = ej.MDP.from_arrays(P, R, layout="SAS", discount=discount, terminal_reward=terminal_reward, **options)
     hard = ej.hardness(mdp)
     for measures, reachable in ((hard, False), (hard.reachable, True)):
         expected = by_definition(P, R, mdp, reachable)
@@ -94,10 +104,51 @@ def test_the_terms_are_those_worked_by_hand():
     terms = ej.hardness(ej.envs.fork(actions=3, horizon=4, keeps_paying=True)).terms([100, 400])
     lower = math.sqrt(3) * 9 * 16 * (math.sqrt(3) + 2)
     expected = {"variance": 90, "return": 120, "worst_case": 120, "successor_range": 60 * math.sqrt(10)}
-    assert terms.keys() == {*expected, "lower_order", "theorem"}
+    assert terms.keys() == {*expected, "lower_order", "theorem", "inverse_gaps", "gap_dependent"}
     for name, first in expected.items():
         np.testing.assert_allclose(terms[name], [first, 2 * first])
     np.testing.assert_allclose([terms["lower_order"], terms["theorem"]], [[lower, lower], [lower + 90, lower + 180]])
+
+
+def test_the_gap_terms_are_those_worked_by_hand():
+    """State 0 has the gaps 0, 1/4 and 1/2 at both steps. State 1, whose gaps are smaller, cannot be reached."""
+    P, R = np.eye(2)[:, None].repeat(3, axis=1), [[0.75, 0.5, 0.25], [0.5, 0.49, 0.48]]
+    hard = ej.hardness(ej.MDP.from_arrays(P, R, 2))
+    M = (2 * 3 * 2) ** 2
+    factor = 2**3 * (4 + 2) + 2**3 * 1 * 4 + 2**4 * 6 * 2 * math.log(M * 2 * 4)
+    for terms in (hard.terms([0, 100], delta=0.1), hard.reachable.terms([0, 100], delta=0.1)):
+        assert terms["inverse_gaps"] == pytest.approx([0, 2 * (4 + 2) * math.log(100)])
+        assert terms["gap_dependent"] == pytest.approx([0, factor * math.log(M * 200 / 0.1)])
+    discounted = ej.hardness(ej.MDP.from_arrays(P, R, 2, discount=0.5)).terms(100)
+    assert discounted["inverse_gaps"] == pytest.approx(1.5 * (4 + 2) * math.log(100))
+
+
+def test_a_pair_that_is_optimal_at_some_step_counts_with_the_least_gap():
+    """In state 0, staying pays 1/2, and leaving pays 3/4 and then nothing. Each is best at one of the two steps."""
+    mdp = ej.MDP.from_arrays([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], [[0.5, 0.75], [0, 0]], 2, layout="SAS")
+    terms, M = ej.hardness(mdp).terms(100), (2 * 2 * 2) ** 2
+    assert terms["inverse_gaps"] == pytest.approx((2 + 4) * math.log(100))
+    factor = 2**3 * 4 / 0.25 + 2**4 * 4 * 2 * math.log(M * 2 / 0.25)
+    assert terms["gap_dependent"] == pytest.approx(factor * math.log(M * 200 / 0.05))
+
+
+def test_the_gap_terms_are_0_where_every_action_is_optimal():
+    terms = ej.hardness(ej.envs.fork(gap=0)).terms(100)
+    assert terms["inverse_gaps"] == terms["gap_dependent"] == 0
+
+
+def test_a_constant_terminal_reward_or_a_discount_of_nearly_1_changes_no_term():
+    P, R = ej.envs.garnet(5, 2, 3).to_arrays()
+    plain = ej.hardness(ej.MDP.from_arrays(P, R, 6)).terms(1e4)
+    for options in ({"terminal_reward": [10] * 5}, {"discount": 1 - 1e-12}):
+        assert ej.hardness(ej.MDP.from_arrays(P, R, 6, **options)).terms(1e4) == pytest.approx(plain)
+
+
+def test_the_range_of_a_discounted_return_takes_the_place_of_the_horizon():
+    """The return ranges over 1 + 1/2 + 4/4, and S A K = 2 * 1 * 50."""
+    mdp = ej.MDP.from_arrays([[[0, 1]], [[0, 1]]], [1, 1], 2, discount=0.5, terminal_reward=[3, 7])
+    terms = ej.hardness(mdp).terms(50)
+    assert (terms["worst_case"], terms["return"], terms["deterministic"]) == pytest.approx((25, 25, 2 * 2 * 2.5))
 
 
 def test_the_theorem_takes_the_return_term_where_that_is_less():

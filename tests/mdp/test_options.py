@@ -10,9 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import euler_jax as ej
-from euler_jax.mdp import outcomes
-from euler_jax.mdp.model import digest
-from euler_jax.mdp.played import as_played
+from euler_jax.engine.tables import tabulate, value_units
 from tests.mdp import people
 from tests.mdp.people import ALLOWED, STAGED_P, STAGED_R, P, R, close, from_arrays, optimum, refused, value
 from tests.mdp.strategies import quick
@@ -20,7 +18,6 @@ from tests.mdp.strategies import quick
 in_an_empty_folder = people.in_an_empty_folder
 # From state 0, action 0 pays 1 and stays; action 1 pays 2 and leads to state 1, where nothing more happens.
 EXIT_P, EXIT_R = np.array([[[1, 0], [0, 1]], [[0, 1], [0, 1]]]), np.array([[1, 2], [0, 0]])
-MEASURES = ("q_star", "reward_variance", "max_return", "successor_range", "value_range", "min_gap", "max_gap")
 
 
 def way_out(horizon=3, **options):
@@ -44,15 +41,14 @@ def models(draw):
 
 @quick
 @given(models())
-def test_every_mixture_of_options_is_solved_and_played_with_the_same_values(drawn):
+def test_every_mixture_of_options_is_solved_and_tabulated_with_the_same_values(drawn):
     mdp, expected = drawn
-    solution, played = ej.solve(mdp), as_played(mdp)
-    assert solution.values[0] == close(expected)
-    assert ej.solve(played).values[:-1] == close(solution.values[:-1])
-    assert played.label == mdp.label and played is as_played(mdp) is as_played(played)
-    assert played.reward_range.covers(played.outcomes.reward).all()
-    for name in MEASURES:
-        assert getattr(ej.hardness(mdp), name) == close(getattr(ej.hardness(played), name))
+    solution = ej.solve(mdp)
+    tables, start_value = tabulate(mdp, np.float64)
+    scale, offset = value_units(mdp)
+    assert solution.values[0] == close(expected) and start_value == close(expected[0])
+    assert scale[:, None] * tables.optimal + offset[:, None] == close(solution.values[:-1])
+    assert scale[0] * tables.gaps == close(np.nan_to_num(ej.hardness(mdp).gaps, posinf=0))
 
 
 @quick
@@ -76,7 +72,7 @@ def test_each_option_changes_the_fingerprint_and_the_key_of_the_noise():
     others = [{"discount": 0.5}, {"known_end": True}, {"terminal_reward": [1, 0]}, {"available": [[1, 1], [1, 0]]}]
     others += [{"reward_noise": "gaussian", "reward_sd": sd} for sd in (0.1, 0.2)]
     mdps = [way_out(**options) for options in ({}, *others)]
-    assert len({mdp.fingerprint for mdp in mdps}) == len(set(map(digest, mdps))) == 7
+    assert len({mdp.fingerprint for mdp in mdps}) == len({tuple(mdp.instance_key) for mdp in mdps}) == 7
 
 
 def test_step_t_has_its_own_arrays():
@@ -143,23 +139,13 @@ def test_an_end_pays_nothing_from_then_on():
     )
     pays = np.stack([EXIT_R, EXIT_R + 1, EXIT_R])
     assert from_arrays(np.stack([EXIT_P] * 3), pays, 3, layout="HSAS").ends[:, 1].tolist() == [False, False, True]
-    coins = way_out(reward_noise="bernoulli", reward_range=(-2, 2), discount=0.5, known_end=True)
-    assert as_played(coins).ends.tolist() == [False, True]
 
 
-def test_played_coins_and_noise_are_weighed_too():
-    coin = as_played(from_arrays([[[1]]], [0.25], 2, discount=0.5, reward_noise="bernoulli"))
-    assert (coin.outcomes.reward.tolist(), coin.outcomes.probability.tolist()) == ([0, 1, 0, 0.5], [0.75, 0.25] * 2)
-    assert coin.reward_noise == "none"
-    assert as_played(way_out(discount=0.5, reward_noise="gaussian", reward_sd=2)).reward_sd.tolist() == [2, 1, 0.5]
-
-
-def test_a_discounted_model_too_large_to_play_is_still_solved(monkeypatch):
-    monkeypatch.setattr(outcomes, "MOST_OUTCOMES", 100)
-    mdp = way_out(26, discount=0.25)
-    assert value(mdp) == 2 and ej.hardness(mdp).max_return == 2
-    with refused("104 outcomes"):
-        as_played(mdp)
+def test_a_constant_in_every_reward_or_terminal_reward_does_not_change_the_key_of_the_noise():
+    base = from_arrays(discount=0.9, terminal_reward=[0, 1, 3], reward_range=(0, 1))
+    shifted = from_arrays(R=R + 10, discount=0.9, terminal_reward=[-7, -6, -4], reward_range=(10, 11))
+    assert base.instance_key.tolist() == shifted.instance_key.tolist() and base.fingerprint != shifted.fingerprint
+    assert from_arrays(terminal_reward=[5, 5, 5]).instance_key.tolist() == from_arrays().instance_key.tolist()
 
 
 def test_hardness_leaves_out_what_is_unavailable():

@@ -1,5 +1,7 @@
 """The agents, and the parts from which to build another."""
 
+from euler_jax.agents.bpi_ucbvi import BPIUCBVI
+from euler_jax.agents.bpi_ucrl import BPIUCRL
 from euler_jax.agents.catalogue import make, names
 from euler_jax.agents.epsilon_greedy import EpsilonGreedy
 from euler_jax.agents.eqo import EQO
@@ -15,6 +17,7 @@ from euler_jax.agents.intervals import (
     RewardBonus,
     StrictBernstein,
 )
+from euler_jax.agents.kl_ucrl import KLUCRL
 from euler_jax.agents.mvp import MVP
 from euler_jax.agents.opsrl import OPSRL
 from euler_jax.agents.orlc import ORLC
@@ -35,6 +38,7 @@ from euler_jax.agents.protocols import (
 from euler_jax.agents.psrl import PSRL
 from euler_jax.agents.q_learning import QLearning
 from euler_jax.agents.rand_ql import RandQL
+from euler_jax.agents.rf_express import RFExpress
 from euler_jax.agents.rlsvi import RLSVI
 from euler_jax.agents.strong_euler import StrongEuler
 from euler_jax.agents.ubev import UBEV, UBEVS
@@ -45,7 +49,10 @@ from euler_jax.agents.ucrl2 import UCRL2
 from euler_jax.agents.visits import Visit, VisitAgent
 
 __all__ = [
+    "BPIUCBVI",
+    "BPIUCRL",
     "EQO",
+    "KLUCRL",
     "MVP",
     "OPSRL",
     "ORLC",
@@ -79,6 +86,7 @@ __all__ = [
     "PolicyGradient",
     "Proposal",
     "QLearning",
+    "RFExpress",
     "RandQL",
     "RewardBonus",
     "Setting",

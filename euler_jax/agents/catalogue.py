@@ -5,20 +5,24 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.agents import identity
+from euler_jax.agents.bpi_ucbvi import BPIUCBVI
+from euler_jax.agents.bpi_ucrl import BPIUCRL
 from euler_jax.agents.component import Component
 from euler_jax.agents.epsilon_greedy import EpsilonGreedy
 from euler_jax.agents.eqo import EQO
 from euler_jax.agents.euler import Euler
 from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES
+from euler_jax.agents.kl_ucrl import KLUCRL
 from euler_jax.agents.mvp import MVP
 from euler_jax.agents.opsrl import OPSRL
 from euler_jax.agents.orlc import ORLC
 from euler_jax.agents.policy_gradient import PolicyGradient
-from euler_jax.agents.protocols import Agent
+from euler_jax.agents.protocols import Agent, CountAgent
 from euler_jax.agents.psrl import PSRL
 from euler_jax.agents.q_learning import QLearning
 from euler_jax.agents.rand_ql import RandQL
+from euler_jax.agents.rf_express import RFExpress
 from euler_jax.agents.rlsvi import RLSVI
 from euler_jax.agents.strong_euler import StrongEuler
 from euler_jax.agents.ubev import UBEV, UBEVS
@@ -28,9 +32,10 @@ from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
 from euler_jax.agents.ucrl2 import UCRL2
 
 _KINDS = (
-    *(Euler, UCBVI, MonotoneUCBVI, GreedyUCBVI, UCRL2, UBEV, UBEVS, ORLC, StrongEuler, EulerGP, MVP, EQO),
+    *(Euler, UCBVI, MonotoneUCBVI, GreedyUCBVI, UCRL2, KLUCRL, UBEV, UBEVS, ORLC, StrongEuler, EulerGP, MVP, EQO),
     *(QLearning, UCBMQ, UCBAdvantage, RandQL),
     *(PSRL, OPSRL, RLSVI, EpsilonGreedy, PolicyGradient),
+    *(BPIUCBVI, BPIUCRL, RFExpress),
 )
 AGENTS: dict[str, type[Agent]] = {kind.name: kind for kind in _KINDS}
 OUR_NAMES = {*AGENTS, *INTERVALS, *REWARD_BONUSES}
@@ -67,8 +72,11 @@ def recipe(component: Component, *, marked: bool = True) -> dict[str, Any]:
 
 def full_caveat(agent: Agent, reward_noises: Collection[str]) -> str:
     """What a result says beside an agent that ran on models with these kinds of noise. It may be empty."""
-    unbounded = agent.assumes_bounded_rewards and "gaussian" in reward_noises
-    return "; ".join(filter(None, [agent.caveat(), "assumes bounded rewards" * unbounded]))
+    caveats = [agent.caveat()]
+    sees_noise = "gaussian" in reward_noises and not (isinstance(agent, CountAgent) and agent.known_rewards)
+    if sees_noise and agent.assumes_bounded_rewards:
+        caveats.append("assumes bounded rewards")
+    return "; ".join(filter(None, caveats))
 
 
 def is_ours(component: Component) -> bool:

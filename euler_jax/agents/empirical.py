@@ -75,18 +75,16 @@ class Transitions(NamedTuple):
     """A distribution of successors for each pair, or zeros for a pair that has none."""
 
     probability: Float[Array, "*horizon states actions states+1"]
-    idle_reward: Float[Array, ""]
 
     @classmethod
-    def counted(cls, moves: Int[Array, "*horizon states actions states+1"], idle_reward: Array) -> "Transitions":
-        return cls(moves / jnp.maximum(moves.sum(axis=-1, keepdims=True), 1), idle_reward)
+    def counted(cls, moves: Int[Array, "*horizon states actions states+1"]) -> "Transitions":
+        return cls(moves / jnp.maximum(moves.sum(axis=-1, keepdims=True), 1))
 
     def dot(self, values: Float[Array, " states+1"]) -> Float[Array, "states actions"]:
         return jnp.matmul(self.probability, values, precision="highest")
 
-    def moments(self, values: Float[Array, " states"], steps_left: Array) -> tuple[Array, Array]:
+    def moments(self, values: Float[Array, " states+1"]) -> tuple[Array, Array]:
         """The mean and the variance of the next step's values."""
-        values = jnp.append(values, self.idle_reward * (steps_left - 1))
         mean = self.dot(values)
         return mean, (self.probability * (values - mean[..., None]) ** 2).sum(axis=-1)
 
@@ -113,7 +111,7 @@ class Empirical(NamedTuple):
 
     @property
     def transitions(self) -> Transitions:
-        return Transitions(self.moves / jnp.maximum(self.visits, 1)[..., None], self.idle_reward)
+        return Transitions(self.moves / jnp.maximum(self.visits, 1)[..., None])
 
     def successors(self, episode: Episode) -> Int[Array, " horizon"]:
         return successors(episode, self.moves.shape[-1] - 1)
@@ -145,17 +143,20 @@ def offered(values: Float[Array, "*horizon states actions"], setting: Setting, s
     return jnp.where(mask, values, -jnp.inf)
 
 
-def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, estimates: Any) -> Any:
+def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, estimates: Any, idle_reward: Array) -> Any:
     """Stack the outputs of `backup(next values, step, steps left, estimates) -> (values, output)`, last step first.
 
-    On a stage-dependent model the estimates are kept by step, and each step is given its own.
+    The next values are discounted, and have one more entry, for an episode that terminates. On a stage-dependent model
+    the estimates are kept by step, and each step is given its own.
     """
 
-    def one_step(following: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
-        return backup(following, *row, at_step(estimates, row[0]) if setting.stage_dependent else estimates)
+    def one_step(values: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Any]:
+        step, steps_left, ended = row
+        following = jnp.append(setting.discount * values, ended)
+        return backup(following, step, steps_left, at_step(estimates, step) if setting.stage_dependent else estimates)
 
-    rows = jnp.arange(setting.horizon), steps_left_of(setting)
-    return lax.scan(one_step, jnp.zeros(setting.states), rows, reverse=True)[1]
+    rows = jnp.arange(setting.horizon), steps_left_of(setting), after_end(setting, idle_reward)
+    return lax.scan(one_step, terminal_values(setting), rows, reverse=True)[1]
 
 
 def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) -> Tables:
@@ -167,8 +168,27 @@ def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) 
 
 
 def steps_left_of(setting: Setting) -> Float[Array, " horizon"]:
-    """H - t + 1 for each step."""
-    return jnp.arange(setting.horizon, 0, -1, dtype=float)
+    """Return the largest possible value at each step. Without a discount or terminal reward it is H - t + 1."""
+    return 1 + _onward_value(setting, 1, terminal_values(setting).max())
+
+
+def after_end(setting: Setting, idle_reward: Array) -> Float[Array, " horizon"]:
+    """Return the discounted value of the rest of an episode that terminates at each step."""
+    return _onward_value(setting, idle_reward, setting.end_terminal_value)
+
+
+def _onward_value(setting: Setting, reward: Array | float, terminal: Array | float) -> Float[Array, " horizon"]:
+    """Return the discounted value, from each step, of `reward` at every later step and `terminal` after the last."""
+    later = jnp.arange(setting.horizon - 1, -1, -1, dtype=float)
+    if setting.largest_value is None:
+        return reward * later
+    weight = setting.discount**later
+    return reward * lax.cumsum(jnp.where(later > 0, weight, 0), reverse=True) + setting.discount * weight * terminal
+
+
+def terminal_values(setting: Setting) -> Float[Array, " states"]:
+    """Return each state's value after the last step."""
+    return jnp.zeros(setting.states) if setting.terminal_value is None else setting.terminal_value
 
 
 def visited(episode: Episode) -> tuple[Array, Array, Array]:
@@ -190,7 +210,12 @@ def shifted(values: Float[Array, "horizon states"]) -> Float[Array, "horizon sta
     return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
 
 
+def next_values(values: Float[Array, "horizon states"], setting: Setting) -> Float[Array, "horizon states"]:
+    """Return, for each step, the discounted values of the step after it."""
+    return setting.discount * jnp.concatenate([values[1:], terminal_values(setting)[None]])
+
+
 def reached(values: Float[Array, "horizon states"], episode: Episode, setting: Setting) -> Float[Array, " horizon"]:
-    """The value of the state that each step led to."""
-    onward = shifted(values)[jnp.arange(setting.horizon), episode.states[1:]]
-    return jnp.where(ends(episode), episode.idle_reward * (steps_left_of(setting) - 1), onward)
+    """Return the discounted value of the state that each step of the episode led to."""
+    onward = next_values(values, setting)[jnp.arange(setting.horizon), episode.states[1:]]
+    return jnp.where(ends(episode), after_end(setting, episode.idle_reward), onward)

@@ -21,8 +21,10 @@ class EpsilonGreedy(CountAgent):
     tie_break = "shared"
     has_lower = has_upper = False
     assumes_bounded_rewards = False
+    knows_discount = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.option("epsilon", self.epsilon, least=0, most=1)
 
     @property
@@ -33,5 +35,5 @@ class EpsilonGreedy(CountAgent):
         return pair
 
     def backup(self, prepared: Pair, following: Moments) -> Bracket:
-        known = prepared.mean_reward + following.upper_mean
-        return Bracket.up_to(jnp.where(prepared.visits == 0, following.extras.average(), known))
+        onward = jnp.where(prepared.visits == 0, following.extras.average(), following.upper_mean)
+        return Bracket.up_to(prepared.mean_reward + onward)

@@ -37,8 +37,8 @@ class EQO(OptimisticPlanner):
     def prepare(self, pair: Pair, setting: Setting) -> Array:
         horizon, each = setting.horizon, setting.planned_episodes / float(setting.pairs)
         confidence = self._log(24 * horizon * setting.pairs)
-        width = horizon * jnp.maximum(7 * confidence, 1.4 * jnp.sqrt(each * confidence / jnp.log1p(each * horizon)))
-        bonus = self.bonus_scale * width / jnp.maximum(pair.visits, 1)
+        width = jnp.maximum(7 * confidence, 1.4 * jnp.sqrt(each * confidence / jnp.log1p(each * horizon)))
+        bonus = self.bonus_scale * (setting.value_range * width) / jnp.maximum(pair.visits, 1)
         return jnp.where(pair.visits == 0, jnp.inf, pair.mean_reward + bonus)
 
     def backup(self, prepared: Array, following: Moments) -> Bracket:

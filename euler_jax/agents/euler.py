@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
-from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, Interval, RewardBonus
+from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, BernsteinReward, Interval, RewardBonus
 from euler_jax.agents.options import NO_GUARANTEE, OptimisticPlanner
 from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
@@ -17,7 +17,7 @@ class _Estimate(NamedTuple):
     per_root_visit: Array  # the factor on those that do: bonus_scale / sqrt(n)
     b_v: Array | float
     log: Array
-    horizon: int
+    value_range: Array | int
     terms: dict[str, Array]  # those that `fixed_bonus` adds up
 
 
@@ -58,23 +58,25 @@ class Euler(OptimisticPlanner):
             self._set(interval=INTERVALS[checks.choice("interval", self.interval, INTERVALS)]())
         if not isinstance(self.reward_bonus, RewardBonus):
             self._set(reward_bonus=REWARD_BONUSES[checks.choice("reward_bonus", self.reward_bonus, REWARD_BONUSES)]())
+        if self.known_rewards and type(self.reward_bonus) is not BernsteinReward:
+            raise checks.InputError("reward_bonus is given, but known_rewards leaves no reward bonus; drop one of them")
 
     def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
         """Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
-        horizon, visits = setting.horizon, jnp.maximum(pair.visits, 2)
+        horizon, value_range, visits = setting.horizon, setting.value_range, jnp.maximum(pair.visits, 2)
         events = 4.0 * setting.pairs
         log = jnp.log(events * horizon * setting.planned_episodes if self.logarithm == "planned" else events * visits)
         log -= jnp.log(self.delta / 7)
-        j, b_v, b_p = self._interval.constants(log, horizon) if self.correction else (0.0, 0.0, 0.0)
+        j, b_v, b_p = self._interval.constants(log, value_range) if self.correction else (0.0, 0.0, 0.0)
         variance = pair.reward_variance * visits / (visits - 1)
         terms = {
-            "reward": cast(RewardBonus, self.reward_bonus).width(visits, variance, log),
-            "lower_order": self._interval.lower_order(visits, log, horizon),
+            "reward": jnp.zeros_like(visits) if self.known_rewards else self._reward_bonus.width(visits, variance, log),
+            "lower_order": self._interval.lower_order(visits, log, value_range),
             "correction": (4 * j + b_p) / visits,
         }
         fixed = terms["reward"] + terms["lower_order"] + terms["correction"]
         fixed = jnp.where(pair.visits < 2, jnp.inf, self.bonus_scale * fixed)
-        return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, horizon, terms)
+        return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, value_range, terms)
 
     def backup(self, prepared: _Estimate, following: Moments) -> Bracket:
         """Algorithm 1, lines 7, 8, 12 and 13, before the clip.
@@ -84,7 +86,7 @@ class Euler(OptimisticPlanner):
         correction = prepared.b_v * following.distance
 
         def bonus(variance: Array) -> Array:
-            leading = self._interval.leading(variance, prepared.log, prepared.horizon)
+            leading = self._interval.leading(variance, prepared.log, prepared.value_range)
             return prepared.fixed_bonus + prepared.per_root_visit * (leading + correction)
 
         return Bracket(
@@ -94,7 +96,7 @@ class Euler(OptimisticPlanner):
 
     def report(self, prepared: _Estimate, following: Moments) -> dict[str, Array]:
         """The five terms of the upper bound's bonus, which are all infinite while n < 2."""
-        leading = self._interval.leading(following.upper_variance, prepared.log, prepared.horizon)
+        leading = self._interval.leading(following.upper_variance, prepared.log, prepared.value_range)
         terms = {name: self.bonus_scale * term for name, term in prepared.terms.items()}
         terms["variance"] = prepared.per_root_visit * leading
         terms["distance"] = prepared.per_root_visit * prepared.b_v * following.distance
@@ -108,3 +110,7 @@ class Euler(OptimisticPlanner):
     @property
     def _interval(self) -> Interval:
         return cast(Interval, self.interval)
+
+    @property
+    def _reward_bonus(self) -> RewardBonus:
+        return cast(RewardBonus, self.reward_bonus)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, at_step, offered, shifted, steps_left_of, visited
+from euler_jax.agents.empirical import Empirical, after_end, at_step, next_values, offered, steps_left_of, visited
 from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import NO_GUARANTEE, Optimist, check_scale
 from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
@@ -32,6 +32,7 @@ class Greedy(ModelAgent):
     """
 
     _has_lower = False
+    knows_discount = True
 
     @property
     def _per_step(self) -> bool:
@@ -64,7 +65,9 @@ class Greedy(ModelAgent):
             action = upper.argmax(axis=-1)
             return Bracket(jnp.take_along_axis(lower, action[:, None], axis=-1)[:, 0], upper.max(axis=-1)), action
 
-        rows = jnp.arange(setting.horizon), jax.tree.map(shifted, bounds), steps_left_of(setting)
+        ended = after_end(setting, model.idle_reward)[:, None]
+        following = jax.tree.map(lambda values: jnp.hstack([next_values(values, setting), ended]), bounds)
+        rows = jnp.arange(setting.horizon), following, steps_left_of(setting)
         return _Memory(model, bounds, *lax.map(one_step, rows))
 
 
@@ -88,7 +91,7 @@ class EulerGP(Optimist, Greedy):
         pair, horizon, visits = prepared, setting.horizon, jnp.maximum(prepared.visits, 1)
         log = self._log(4 * 9 * setting.pairs * horizon, setting.planned_episodes)
         reward_deviation = jnp.sqrt(pair.reward_variance * visits / jnp.maximum(visits - 1, 1))
-        lower_order = ((14 + 10 * horizon) * log / 3 + horizon * jnp.sqrt(2 * log)) / visits
+        lower_order = ((14 + 10 * setting.value_range) * log / 3 + setting.value_range * jnp.sqrt(2 * log)) / visits
 
         def bound(mean: Array, variance: Array, sign: int) -> Array:
             leading = jnp.sqrt(2 * log / visits) * (reward_deviation + jnp.sqrt(variance) + following.distance)

@@ -36,28 +36,28 @@ class Interval(Component):
     admissible: ClassVar[bool] = True
 
     @abstractmethod
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         """g(p, V), from the variance of V under p."""
 
     @abstractmethod
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+    def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
         """The term that falls like 1 / n."""
 
     @abstractmethod
-    def constants(self, log: Array, horizon: int) -> Constants:
+    def constants(self, log: Array, horizon: Array | int) -> Constants:
         """J, B_v and B_p."""
 
 
 class Bernstein(Interval):
     """Bernstein's inequality with the constants of Algorithm 1: sqrt(2 Var L / n) + H L / (3 (n - 1))."""
 
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         return jnp.sqrt(2 * log * variance)
 
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+    def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
         return horizon * log / (3 * (visits - 1))
 
-    def constants(self, log: Array, horizon: int) -> Constants:
+    def constants(self, log: Array, horizon: Array | int) -> Constants:
         return Constants(j=horizon * log / 3, b_v=jnp.sqrt(2 * log), b_p=horizon * jnp.sqrt(2 * log))
 
 
@@ -67,7 +67,7 @@ class StrictBernstein(Bernstein):
     Proposition 2's B_p leaves out a factor sqrt(2 L) that its own g carries, so Assumption 2 can fail with it.
     """
 
-    def constants(self, log: Array, horizon: int) -> Constants:
+    def constants(self, log: Array, horizon: Array | int) -> Constants:
         return super().constants(log, horizon)._replace(b_p=2 * math.sqrt(2) * horizon * log)
 
 
@@ -79,13 +79,13 @@ class Hoeffding(Interval):
 
     admissible: ClassVar[bool] = False
 
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         return horizon * jnp.sqrt(log / 2)
 
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+    def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
         return jnp.zeros_like(visits)
 
-    def constants(self, log: Array, horizon: int) -> Constants:
+    def constants(self, log: Array, horizon: Array | int) -> Constants:
         return Constants(j=0.0, b_v=0.0, b_p=0.0)
 
 

@@ -28,13 +28,14 @@ def dense_moments(
     moves: Transitions, following: Bracket, steps_left: Array, arrivals: Float[Array, " states+1"] | None = None
 ) -> Moments:
     """Of all pairs. What a formula does not read is not compiled."""
-    (lower_mean, lower_variance), (upper_mean, upper_variance) = (moves.moments(b, steps_left) for b in following)
+    following = following._replace(lower=following.lower.at[-1].set(following.upper[-1]))
+    (lower_mean, lower_variance), (upper_mean, upper_variance) = map(moves.moments, following)
     return Moments(
         upper_mean=upper_mean,
         upper_variance=upper_variance,
         lower_mean=lower_mean,
         lower_variance=lower_variance,
-        distance=jnp.sqrt(moves.dot(jnp.append((following.upper - following.lower) ** 2, 0))),
+        distance=jnp.sqrt(moves.dot((following.upper - following.lower) ** 2)),
         steps_left=steps_left,
         extras=cast(Extras, _Extras(moves, following.upper, arrivals)),
     )
@@ -49,7 +50,7 @@ class _Extras:
     arrivals: Any
 
     def average(self) -> Array:
-        return self.upper.mean()
+        return self.upper[:-1].mean()
 
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         return self.moves.dot(function(self.arrivals))

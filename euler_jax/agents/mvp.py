@@ -46,7 +46,7 @@ class MVP(Optimist, ModelAgent):
     def prepare(self, pair: Pair, setting: Setting) -> tuple[Array, Array, Array]:
         horizon, episodes, reward = setting.horizon, setting.planned_episodes, pair.mean_reward
         rate = self._log(200 * setting.pairs * horizon**2, episodes, episodes) / jnp.maximum(pair.visits, 1)
-        fixed = jnp.sqrt(8 * horizon * jnp.maximum(reward, 0) * rate) + 544 / 9 * horizon * rate
+        fixed = jnp.sqrt(8 * setting.value_range * jnp.maximum(reward, 0) * rate) + 544 / 9 * setting.value_range * rate
         return reward, jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * fixed), rate
 
     def backup(self, prepared: tuple[Array, Array, Array], following: Moments, setting: Setting) -> Bracket:
@@ -60,7 +60,7 @@ class MVP(Optimist, ModelAgent):
         return _Memory(moves, Sum.zeros(pairs), moves, jnp.zeros(pairs), jnp.zeros(()))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        moves, visits = Transitions.counted(memory.frozen_moves, memory.idle_reward), memory.frozen_moves.sum(axis=-1)
+        moves, visits = Transitions.counted(memory.frozen_moves), memory.frozen_moves.sum(axis=-1)
         pair = Pair(visits=visits, mean_reward=memory.frozen_reward, reward_variance=0 * memory.frozen_reward)
 
         def one_step(following: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Proposal]:
@@ -70,7 +70,7 @@ class MVP(Optimist, ModelAgent):
             upper = jnp.minimum(q.max(axis=-1), cap_of(self.cap, steps_left, setting))
             return upper, Proposal(q.argmax(axis=-1), upper)
 
-        return backward(one_step, setting, (moves, self.prepare(pair, setting)))
+        return backward(one_step, setting, (moves, self.prepare(pair, setting)), memory.idle_reward)
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         def count(memory: _Memory, step: tuple[tuple[Array, ...], Array, Array, Array]) -> tuple[_Memory, None]:

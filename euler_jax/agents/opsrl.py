@@ -40,6 +40,8 @@ class OPSRL(GeneralAgent):
     samples: int = 8
     prior_visits: float = 1.0
 
+    knows_discount = True
+
     def __post_init__(self) -> None:
         self._set(samples=checks.whole("samples", self.samples, most=MOST_SAMPLES))
         checks.option("prior_visits", self.prior_visits, least=1e-6, most=1e9)
@@ -63,11 +65,11 @@ class OPSRL(GeneralAgent):
 
         def backup(following: Array, step: Array, steps_left: Array, drawn: Any) -> tuple[Array, Proposal]:
             chances, reward = drawn
-            values = jnp.concatenate([following, jnp.array([idle_reward, 1]) * (steps_left - 1)])
+            values = jnp.append(following, steps_left - 1)
             q = offered((reward + jnp.matmul(chances, values, precision="highest")).max(axis=-1), setting, step)
-            return jnp.minimum(q.max(axis=-1), setting.horizon), Proposal(q.argmax(axis=-1))
+            return jnp.minimum(q.max(axis=-1), setting.value_range), Proposal(q.argmax(axis=-1))
 
-        return backward(backup, setting, (weights / weights.sum(axis=-1, keepdims=True), reward))
+        return backward(backup, setting, (weights / weights.sum(axis=-1, keepdims=True), reward), idle_reward)
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         where, steps = visited(episode)[-memory.ones.ndim :], jnp.arange(setting.horizon)

@@ -1,4 +1,4 @@
-"""Options that several agents share."""
+"""Options and formulas that several agents share."""
 
 from collections.abc import Collection
 
@@ -15,16 +15,20 @@ MOST_SAMPLES = 4096  # in an ensemble
 
 
 def check_scale(bonus_scale: float) -> None:
+    """Refuse a `bonus_scale` that is negative or absurdly large."""
     checks.option("bonus_scale", bonus_scale, least=0, most=1e6)
 
 
 class Optimist(Agent):
-    """An agent with a confidence level and a bonus."""
+    """A built-in agent with a failure probability `delta` and a factor `bonus_scale` on its bonus."""
 
     delta: float = DELTA
     bonus_scale: float = 1.0
 
+    knows_discount = True
+
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.option("delta", self.delta, least=1e-30, most=1, strict=True)
         check_scale(self.bonus_scale)
 
@@ -32,13 +36,13 @@ class Optimist(Agent):
         return NO_GUARANTEE if self.bonus_scale < 1 else None
 
     def _log(self, *factors: Array | float) -> Array:
-        """ln(product / delta), as a sum, since the product can overflow float32."""
+        """Return ln(product of the factors / delta). It adds logarithms, since the product can overflow float32."""
         logs = (jnp.log(float(factor) if isinstance(factor, int) else factor) for factor in factors)
         return sum(logs, -jnp.log(self.delta))
 
 
 class OptimisticPlanner(Optimist, CountAgent):
-    """An optimist that plans from its counts."""
+    """An optimistic count-based agent whose rule for argmax ties is an option."""
 
     tie_break: str = "unclipped"
 
@@ -48,7 +52,7 @@ class OptimisticPlanner(Optimist, CountAgent):
 
 
 class ChosenBonus(Optimist):
-    """An optimist with several bonuses, of which "simplified" is that of the UCBMQ paper's experiments."""
+    """An optimistic agent with a choice of bonuses, of which "simplified" is that of the UCBMQ paper's experiments."""
 
     bonus: str = "hoeffding"
 
@@ -61,10 +65,10 @@ class ChosenBonus(Optimist):
 
 
 def simplified_bonus(visits: Array, steps_left: Array) -> Array:
-    """min(1 / sqrt(n) + (H - t + 1) / n, H - t + 1), for n of at least 1. It has no logarithm and no variance."""
+    """Return min(1 / sqrt(n) + (H - t + 1) / n, H - t + 1), for n of at least 1."""
     return jnp.minimum(1 / jnp.sqrt(visits) + steps_left / visits, steps_left)
 
 
 def cap_of(cap: str, steps_left: Array, setting: Setting) -> Array:
-    """The most that a value may be, under one of `CAPS`."""
-    return steps_left if cap == "steps_left" else jnp.full_like(steps_left, setting.horizon)
+    """Return the largest value allowed at a step, under the rule `cap`, which is one of `CAPS`."""
+    return steps_left if cap == "steps_left" else jnp.zeros_like(steps_left) + setting.value_range

@@ -39,30 +39,35 @@ class ORLC(OptimisticPlanner):
 
     def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
         pair, phi, setting = prepared
-        widths = (_simple if self.bonus == "simple" else _tight)(phi, following, setting)
+        widths = (_simple if self.bonus == "simple" else _tight)(
+            phi, following, setting, 0 if self.known_rewards else 1
+        )
         below, above = (jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * width) for width in widths)
         return Bracket(pair.mean_reward + following.lower_mean - below, pair.mean_reward + following.upper_mean + above)
 
 
-def _leading(phi: Array, following: Moments, setting: Setting) -> Array:
+def _leading(phi: Array, following: Moments, setting: Setting, reward_range: int) -> Array:
     gap = following.upper_mean - following.lower_mean
-    return (1 + jnp.sqrt(12 * following.upper_variance)) * phi + gap / setting.horizon
+    return (reward_range + jnp.sqrt(12 * following.upper_variance)) * phi + gap / setting.horizon
 
 
-def _simple(phi: Array, following: Moments, setting: Setting) -> Bracket:
-    psi = _leading(phi, following, setting) + 45.0 * setting.states * setting.horizon**2 * phi**2
+def _simple(phi: Array, following: Moments, setting: Setting, reward_range: int) -> Bracket:
+    lower_order = 45.0 * setting.states * setting.horizon * setting.value_range * phi**2
+    psi = _leading(phi, following, setting, reward_range) + lower_order
     return Bracket(psi, psi)
 
 
-def _tight(phi: Array, following: Moments, setting: Setting) -> Bracket:
+def _tight(phi: Array, following: Moments, setting: Setting, reward_range: int) -> Bracket:
     most = following.steps_left - 1
     total, rooted = following.extras.total_gap(), following.extras.root_weighted_gap()
-    hoeffding = (most + 1) * phi
-    bernstein = (1 + jnp.sqrt(12 * (following.upper_variance + following.distance**2))) * phi + 8.13 * most * phi**2
+    hoeffding = (most + reward_range) * phi
+    deviation = jnp.sqrt(12 * (following.upper_variance + following.distance**2))
+    bernstein = (reward_range + deviation) * phi + 8.13 * most * phi**2
     above = jnp.minimum(hoeffding, bernstein)
     below = (
-        (2 * setting.states**0.5 * most + 1) * phi,
+        (2 * setting.states**0.5 * most + reward_range) * phi,
         above + 2 * rooted * phi + 4.66 * total * phi**2,
-        _leading(phi, following, setting) + (8.13 * most + (32 * setting.horizon + 4.66) * total) * phi**2,
+        _leading(phi, following, setting, reward_range)
+        + (8.13 * most + (32 * setting.horizon + 4.66) * total) * phi**2,
     )
     return Bracket(functools.reduce(jnp.minimum, below), above)

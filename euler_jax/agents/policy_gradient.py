@@ -50,6 +50,7 @@ class PolicyGradient(GeneralAgent):
     learning_rate: float = _LEARNING_RATE
 
     assumes_bounded_rewards = False
+    knows_discount = True
 
     def __post_init__(self) -> None:
         checks.option("learning_rate", self.learning_rate, least=0, most=1e6)
@@ -72,8 +73,8 @@ class PolicyGradient(GeneralAgent):
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         played, taken = visited(episode), episode.taken
-        met, rest = played[:2], reached(memory.baseline, episode, setting)[taken.sum() - 1]
-        returns = jnp.cumsum(episode.rewards[::-1])[::-1] + rest
+        met, last = played[:2], taken.sum() - 1
+        returns = _returns(episode.rewards, last, reached(memory.baseline, episode, setting)[last], setting)
         advantage = jnp.where(taken, returns - memory.baseline[met], 0)
         score = jax.nn.one_hot(episode.actions, setting.actions) - jax.nn.softmax(offered(memory.logits, setting)[met])
         gradient = jnp.zeros_like(memory.logits).at[met].set(-advantage[:, None] * score)
@@ -88,3 +89,15 @@ class PolicyGradient(GeneralAgent):
         import optax  # slow to load, and no other agent needs it
 
         return getattr(optax, self.optimizer)(self.learning_rate)
+
+
+def _returns(rewards: Float[Array, " horizon"], last: Array, rest: Array, setting: Setting) -> Float[Array, " horizon"]:
+    """Return the discounted reward from each step on, where `rest` is the discounted value of all after step `last`."""
+    if setting.largest_value is None:
+        return jnp.cumsum(rewards[::-1])[::-1] + rest
+
+    def step_back(later: Array, reward: Array) -> tuple[Array, Array]:
+        gain = reward + setting.discount * later
+        return gain, gain
+
+    return jax.lax.scan(step_back, jnp.zeros_like(rest), rewards.at[last].add(rest), reverse=True)[1]

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from euler_jax import checks
 from euler_jax.agents.component import Component
 
 TIE_BREAKS = ("unclipped", "first", "random", "shared")
@@ -32,7 +33,8 @@ class Setting:
         key: In a general agent's `update`, a random key that is fresh for each run and episode.
         discount: The factor on the next step's value.
         terminal_value: For a general agent, each state's value after the last step. None stands for zeros.
-        largest_value: `value_range`, or None if that is the horizon.
+        end_terminal_value: For a general agent, the value after the last step of an episode that has terminated.
+        largest_value: `value_range`, or None on a model with no discount and no terminal reward.
     """
 
     states: int = dataclasses.field(metadata={"static": True})
@@ -45,6 +47,7 @@ class Setting:
     key: PRNGKeyArray | None = None
     discount: Array | float = 1.0
     terminal_value: Array | None = None
+    end_terminal_value: Array | float = 0.0
     largest_value: Array | None = None
 
     @property
@@ -222,6 +225,9 @@ class Agent(Component):
     assumes_bounded_rewards = True
     knows_discount = False
 
+    def __post_init__(self) -> None:
+        """Check the options. A subclass that defines this method should call it too."""
+
     def certificate(self, bounds: Bracket, carried: dict[str, Array], setting: Setting) -> Array:
         """Return the agent's own bound on the error of its recommendation, from a plan's values at the start."""
         return bounds.upper - bounds.lower
@@ -252,6 +258,8 @@ class CountAgent(Agent):
         tracks_visits, perturbs: Whether it needs `Extras.fewest_visits`, and `Extras.noise`.
     """
 
+    known_rewards: bool = False
+
     tie_break = "unclipped"
     per_step = False
     pools_steps = False
@@ -260,7 +268,10 @@ class CountAgent(Agent):
     has_upper = True
     tracks_visits = False
     perturbs = False
-    known_rewards = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(known_rewards=checks.flag("known_rewards", self.known_rewards))
 
     def limits(self, steps_left: Array, setting: Setting) -> tuple[Array | float, Array | float]:
         """The floor and the cap of a state's values."""

@@ -26,6 +26,7 @@ class PSRL(GeneralAgent):
     reward_prior: str = "normal_gamma"
 
     assumes_bounded_rewards = False  # both priors are for normal rewards
+    knows_discount = True
 
     def __post_init__(self) -> None:
         checks.option("prior_visits", self.prior_visits, least=1e-6, most=1e9)
@@ -40,15 +41,15 @@ class PSRL(GeneralAgent):
         prior = jnp.append(jnp.full(setting.states, each), 0)  # none on terminating
         # One call serves the Dirichlet weights and, in a last column, the precision of the rewards.
         gammas = log_gamma(for_gammas, jnp.concatenate([memory.moves + prior, precision[..., None]], -1))
-        moves = Transitions(jax.nn.softmax(gammas[..., :-1]), memory.idle_reward)
+        moves = Transitions(jax.nn.softmax(gammas[..., :-1]))
         reward = self._reward(pair, jax.random.normal(for_means, pair.visits.shape), jnp.exp(gammas[..., -1]))
 
         def backup(following: Array, step: Array, steps_left: Array, drawn: Any) -> tuple[Array, Proposal]:
             moves, reward = drawn
-            q = offered(reward + moves.moments(following, steps_left)[0], setting, step)
+            q = offered(reward + moves.dot(following), setting, step)
             return q.max(axis=-1), Proposal(q.argmax(axis=-1))
 
-        return backward(backup, setting, (moves, reward))
+        return backward(backup, setting, (moves, reward), memory.idle_reward)
 
     def update(self, memory: Empirical, episode: Episode, setting: Setting) -> Empirical:
         return memory.add(episode)

@@ -54,12 +54,14 @@ class QLearning(ChosenBonus, VisitAgent):
         horizon, pairs = setting.horizon, setting.states * setting.actions
         iota = self._log(pairs * horizon, setting.planned_episodes)
         visits, targets = (entries.visits + 1).astype(float), entries.targets
-        inside, outside = jnp.sqrt(float(horizon**3) * iota / visits), 0
+        value_range = setting.value_range
+        inside, outside = jnp.sqrt(float(horizon) * value_range**2 * iota / visits), 0
         if self.bonus == "bernstein":
             # The b_n telescope to beta_n / 2. Adding that outside the average avoids their cancellation.
             targets = targets.with_sample(visit.next_value, visits)
-            leading = jnp.sqrt(horizon * (targets.variance(visits) + horizon) * iota / visits)
-            inside, outside = 0, jnp.minimum(leading + horizon**3.5 * pairs**0.5 * iota / visits, inside) / 2
+            leading = jnp.sqrt(horizon * (targets.variance(visits) + value_range) * iota / visits)
+            lower_order = horizon**2.5 * value_range * pairs**0.5 * iota / visits
+            inside, outside = 0, jnp.minimum(leading + lower_order, inside) / 2
         elif self.bonus == "simplified":
             inside, outside = 0, simplified_bonus(visits, visit.steps_left)
         error = visit.reward + visit.next_value + self.bonus_scale * inside - entries.estimate.value

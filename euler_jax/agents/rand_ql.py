@@ -42,6 +42,7 @@ class RandQL(VisitAgent):
 
     by_copy = ("ensemble",)
     has_upper = False
+    knows_discount = True
 
     def __post_init__(self) -> None:
         self._set(copies=checks.whole("copies", self.copies, most=MOST_SAMPLES))

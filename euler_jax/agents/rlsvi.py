@@ -30,8 +30,10 @@ class RLSVI(CountAgent):
 
     has_lower = has_upper = False
     perturbs = True
+    knows_discount = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_scale(self.bonus_scale)
         checks.choice("bonus", self.bonus, ("paper", "simplified"))
         self._set(stage_dependent=checks.flag("stage_dependent", self.stage_dependent))
@@ -43,12 +45,13 @@ class RLSVI(CountAgent):
     def caveat(self) -> str | None:
         return None if self.bonus_scale >= 1 and self.bonus == "paper" and self.stage_dependent else NO_GUARANTEE
 
-    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, float]:
-        return -jnp.inf, jnp.inf if self.bonus == "paper" else setting.horizon
+    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array | float]:
+        return -jnp.inf, jnp.inf if self.bonus == "paper" else setting.value_range
 
     def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array]:
         states, horizon, episode = setting.states, setting.horizon, setting.episode.astype(pair.visits.dtype)
-        return pair, states * horizon**3 / 2 * jnp.log(2.0 * horizon * states * setting.actions * episode)
+        log = jnp.log(2.0 * horizon * states * setting.actions * episode)
+        return pair, states * horizon / 2 * setting.value_range**2 * log
 
     def backup(self, prepared: tuple[Pair, Array], following: Moments) -> Bracket:
         pair, beta = prepared

@@ -37,13 +37,14 @@ class StrongEuler(OptimisticPlanner):
         states, horizon, visits = setting.states, setting.horizon, jnp.maximum(pair.visits, 1)
         log = 2 * self._log(10 * (setting.pairs * horizon) ** 2, visits)
         root, small = jnp.sqrt(log / visits), 8 * log / (3 * (visits - 1))
-        fixed = jnp.minimum(1, jnp.sqrt(2 * pair.reward_variance) * root + small) + 8 / 3 * states * horizon * root**2
+        reward_bonus = 0.0 if self.known_rewards else jnp.minimum(1, jnp.sqrt(2 * pair.reward_variance) * root + small)
+        fixed = reward_bonus + 8 / 3 * states * setting.value_range * root**2
         fixed = jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * fixed)
-        return _Estimate(pair.mean_reward, fixed, horizon * small, root, setting)
+        return _Estimate(pair.mean_reward, fixed, setting.value_range * small, root, setting)
 
     def backup(self, prepared: _Estimate, following: Moments) -> Bracket:
         reward, fixed, lower_order, root, setting = prepared
         leading = 2**0.5 * root * (jnp.sqrt(following.upper_variance) + following.distance)
-        transition = jnp.minimum(setting.horizon, leading + lower_order)
+        transition = jnp.minimum(setting.value_range, leading + lower_order)
         bonus = fixed + self.bonus_scale * (transition + setting.states**0.5 * root * following.distance)
         return Bracket(reward + following.lower_mean - bonus, reward + following.upper_mean + bonus)

@@ -44,7 +44,10 @@ class _IteratedLogarithm(OptimisticPlanner):
     def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
         (pair, phi, setting), highest = prepared, following.extras.highest()
         onward = jnp.minimum(highest, following.upper_mean + self._range(following, setting) * phi)
-        return Bracket.up_to(jnp.where(pair.visits == 0, 1 + highest, jnp.minimum(1, pair.mean_reward + phi) + onward))
+        reward = pair.mean_reward
+        if not self.known_rewards:
+            reward = jnp.where(pair.visits == 0, 1, jnp.minimum(1, reward + phi))
+        return Bracket.up_to(reward + jnp.where(pair.visits == 0, highest, onward))
 
 
 class UBEV(_IteratedLogarithm):
@@ -92,7 +95,8 @@ class UBEVS(_IteratedLogarithm):
 
     def _range(self, following: Moments, setting: Setting) -> Array:
         extras = following.extras
-        fewest = extras.fewest_visits()  # infinite at the last step, where the range is 0 anyway
-        plus = 4 * setting.states**0.5 * setting.horizon**2 * self._phi(jnp.clip(fewest, 1, 1e30), setting)
+        fewest = extras.fewest_visits()  # infinite at the last step, whose next values are exact
+        factor = 4 * setting.states**0.5 * (setting.horizon * setting.value_range)
+        plus = factor * self._phi(jnp.clip(fewest, 1, 1e30), setting)
         spread = extras.highest() - extras.lowest() + jnp.where(fewest == 0, jnp.inf, plus)
         return jnp.minimum(following.steps_left - 1, spread)

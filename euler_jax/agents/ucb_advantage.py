@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from euler_jax import checks
 from euler_jax.agents.empirical import Spread, Sum
-from euler_jax.agents.options import NO_GUARANTEE, Optimist
+from euler_jax.agents.options import NO_GUARANTEE, Optimist, cap_of
 from euler_jax.agents.protocols import Setting
 from euler_jax.agents.visits import Visit, VisitAgent
 
@@ -51,7 +51,8 @@ class UCBAdvantage(Optimist, VisitAgent):
     as known; here r = r_hat + sqrt(iota / 2n). Both bonuses and their constants are recalled, not checked.
 
     Args:
-        delta: The paper's p, the probability with which each one of its events may fail.
+        delta: The paper's p, the probability with which each one of its events may fail. Its Proposition 4 fails
+            with probability 4 T (H^2 T^3 + 3) p, so the usual values give no guarantee, and results say so.
         bonus_scale: As for `Euler`. Ties go to the lowest index.
         reference_visits: N0. By default it is the paper's S A H^6 iota, with 1 for the constant that it leaves open.
     """
@@ -65,8 +66,10 @@ class UCBAdvantage(Optimist, VisitAgent):
         if self.reference_visits is not None:
             self._set(reference_visits=checks.real("reference_visits", self.reference_visits, least=1, most=1e30))
 
-    def caveat(self) -> str | None:
-        return super().caveat() if self.reference_visits is None else NO_GUARANTEE
+    def caveat(self) -> str:
+        if self.bonus_scale < 1 or self.reference_visits is not None:
+            return NO_GUARANTEE
+        return f"{NO_GUARANTEE}: delta is for one event"
 
     def first_entries(self, steps_left: Array, setting: Setting) -> _Entries:
         stage = _Stage(jnp.int32(0), Sum.zeros(()), Spread.zeros(()))
@@ -75,16 +78,17 @@ class UCBAdvantage(Optimist, VisitAgent):
     def at_visit(self, entries: _Entries, visit: Visit, setting: Setting) -> _Entries:
         horizon, iota, old = setting.horizon, self._log(2), entries.stage
         n, m = (entries.visits + 1).astype(float), (old.visits + 1).astype(float)
-        onward = jnp.where(visit.is_last, visit.next_value, visit.next_kept.reference)
+        onward = jnp.where(visit.is_last, visit.next_value, setting.discount * visit.next_kept.reference)
         reward, reference = entries.reward.with_sample(visit.reward, n), entries.reference.with_sample(onward, n)
         value = old.value.with_sample(visit.next_value, m)
         advantage = old.advantage.with_sample(visit.next_value - onward, m)
 
         def width(spread: Spread, count: Array) -> Array:
             rate = iota / count
-            return 2 * jnp.sqrt(spread.variance(count) * rate) + 5 * horizon * (rate + jnp.sqrt(rate * jnp.sqrt(rate)))
+            lower_order = 5 * setting.value_range * (rate + jnp.sqrt(rate * jnp.sqrt(rate)))
+            return 2 * jnp.sqrt(spread.variance(count) * rate) + lower_order
 
-        plain = value.value + self.bonus_scale * 2 * horizon * jnp.sqrt(iota / m)
+        plain = value.value + self.bonus_scale * 2 * setting.value_range * jnp.sqrt(iota / m)
         split = reference.mean.value + advantage.mean.value
         split += self.bonus_scale * (width(reference, n) + width(advantage, m))
         q = reward.value + self.bonus_scale * jnp.sqrt(iota / (2 * n)) + jnp.minimum(plain, split)
@@ -96,7 +100,7 @@ class UCBAdvantage(Optimist, VisitAgent):
         return _Entries(entries.visits + 1, reward, reference, stage, jnp.where(over, longer, entries.length), q)
 
     def first_kept(self, steps_left: Array, setting: Setting) -> _Kept:
-        return _Kept(jnp.int32(0), jnp.full_like(steps_left, setting.horizon))
+        return _Kept(jnp.int32(0), cap_of("horizon", steps_left, setting))
 
     def kept_after_visit(self, kept: _Kept, best: Array, setting: Setting) -> _Kept:
         paper = float(setting.states * setting.actions * setting.horizon**6) * self._log(2)

@@ -82,5 +82,5 @@ class UCBMQ(ChosenBonus, VisitAgent):
         log = jnp.maximum(jnp.log(episodes), 1)
         return (
             2 * jnp.sqrt(variance * zeta / visits)
-            + (53.0 * horizon**3 * zeta * log + correction / (horizon * log)) / visits
+            + (53.0 * horizon**2 * setting.value_range * zeta * log + correction / (horizon * log)) / visits
         )

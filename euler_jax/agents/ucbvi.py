@@ -26,15 +26,19 @@ class _Bonuses(ChosenBonus):
 
     def _fixed_bonus(self, pair: Pair, setting: Setting) -> Array:
         """The terms that do not depend on the next step."""
-        log, visits, horizon = self._confidence(setting), jnp.maximum(pair.visits, 1), setting.horizon
-        moves = 7 * horizon * log / jnp.sqrt(visits) if self.bonus == "hoeffding" else 14 * horizon * log / (3 * visits)
-        return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (jnp.sqrt(log / (2 * visits)) + moves))
+        log, visits = self._confidence(setting), jnp.maximum(pair.visits, 1)
+        for_rewards = 0.0 if getattr(self, "known_rewards", False) else jnp.sqrt(log / (2 * visits))
+        if self.bonus == "hoeffding":
+            for_transitions = 7 * setting.value_range * log / jnp.sqrt(visits)
+        else:
+            for_transitions = 14 * setting.value_range * log / (3 * visits)
+        return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (for_rewards + for_transitions))
 
     def _variance_bonus(self, pair: Pair, following: Moments, setting: Setting) -> Array:
         """The rest of Algorithm 4."""
-        log, horizon = self._confidence(setting), setting.horizon
-        burn_in = 100.0**2 * horizon**3 * setting.states * setting.pairs * log**2
-        error = following.extras.mean_over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, float(horizon**2)))
+        log, squared_range = self._confidence(setting), 1.0 * setting.value_range**2
+        burn_in = 100.0**2 * setting.horizon * setting.states * setting.pairs * squared_range * log**2
+        error = following.extras.mean_over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, squared_range))
         deviations = jnp.sqrt(log * following.upper_variance) + jnp.sqrt(error)
         return self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * deviations
 
@@ -94,7 +98,7 @@ class UCBVI(_Bonuses, OptimisticPlanner):
 
 def simplified_backup(pair: Pair, following: Moments, scale: float) -> Bracket:
     bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), following.steps_left)
-    unseen = following.steps_left + following.extras.average()
+    unseen = pair.mean_reward + following.steps_left + following.extras.average()
     return Bracket.up_to(jnp.where(pair.visits == 0, unseen, pair.mean_reward + following.upper_mean + bonus))
 
 
@@ -150,5 +154,5 @@ class MonotoneUCBVI(_Bonuses, ModelAgent):
             q = jnp.minimum(raw, memory.q[step])
             return q.max(axis=-1), (q, raw)
 
-        q, raw = backward(one_step, setting, (model.transitions, self.prepare(model.pair, setting)))
+        q, raw = backward(one_step, setting, (model.transitions, self.prepare(model.pair, setting)), model.idle_reward)
         return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))

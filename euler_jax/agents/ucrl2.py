@@ -45,7 +45,8 @@ class UCRL2(OptimisticPlanner):
         else:
             reward_width = jnp.sqrt(4 * self._log(2 * pairs, episode + 1) / visits)
             radius = states**0.5 * reward_width
-        reward = jnp.where(pair.visits == 0, jnp.inf, pair.mean_reward + self.bonus_scale * reward_width)
+        bonus = 0.0 if self.known_rewards else self.bonus_scale * reward_width
+        reward = jnp.where(pair.visits == 0, jnp.inf, pair.mean_reward + bonus)
         return reward, self.bonus_scale * radius
 
     def backup(self, prepared: tuple[Array, Array], following: Moments) -> Bracket:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from euler_jax.agents.empirical import ends, offered, reached, revise, shifted, steps_left_of, visited
+from euler_jax.agents.empirical import ends, next_values, offered, reached, revise, shifted, steps_left_of, visited
 from euler_jax.agents.protocols import NO_ACTION, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.compiler import draws
@@ -125,7 +125,7 @@ class VisitAgent(GeneralAgent):
             ),
             "is_last": is_last,
             "steps_left": steps_left_of(setting),
-            "successor_values": shifted(values),
+            "successor_values": next_values(values, setting),
             "step": steps,
             "successor": successors,
         }
@@ -169,7 +169,7 @@ class _Played(Visit):
 
 def alone(setting: Setting) -> Setting:
     """As the formulas for one pair see it."""
-    return dataclasses.replace(setting, mask=np.True_, key=None)
+    return dataclasses.replace(setting, mask=np.True_, key=None, terminal_value=None)
 
 
 def first_of(agent: VisitAgent, steps_left: Array, setting: Setting) -> tuple[Any, Any]:

@@ -18,8 +18,8 @@ _VERDICTS = """## How a verdict is reached
 The paper proves upper bounds that hide constants and logarithms. An experiment can neither prove nor refute them. It
 can show a rate, or a ratio that levels off, on the models and sizes tried.
 
-Each check compares a 95% interval with a rule. The rule **holds** if the whole interval meets it, **breaks** if none of it
-does, and is otherwise **unclear**. Each claim's page gives the reasons for its limits.
+Each check compares a 95% interval with a rule. The rule **holds** if the whole interval meets it, **breaks** if none of
+it does, and is otherwise **unclear**. Each claim's page gives the reasons for its limits.
 
 | Kind | What is judged | If every check holds | If one breaks |
 | --- | --- | --- | --- |

@@ -84,6 +84,7 @@ def test_the_same_command_writes_the_same_bytes(tmp_path):
     assert held["format_version"] == 1 and held["claims"][0]["checks"][0]["centre"] == pytest.approx(mean)
 
 
+@pytest.mark.slow
 def test_experiments_that_run_side_by_side_write_the_same_report(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     claims = [TOY, variant("broken", judge=raising(ValueError("no"))), variant("other")]
@@ -268,6 +269,7 @@ def test_the_manual_gets_a_page_a_claim_with_the_featured_figures_and_never_a_cr
         assert image.mode == "P"
 
 
+@pytest.mark.slow
 def test_the_script_and_the_manual_name_every_experiment(tmp_path):
     arguments = [sys.executable, ROOT / "scripts/reproduce_paper.py", "--list"]
     listed = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True).stdout

@@ -14,6 +14,8 @@ from experiments.harness.runner import Runner
 from experiments.harness.verdicts import Role, finding
 from experiments.studies import STUDIES
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENTS = {experiment.name: experiment for experiment in (*CLAIMS, *STUDIES)}
 
 
@@ -173,7 +175,6 @@ CORRUPTIONS = {
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
-@pytest.mark.slow
 def test_real_runs_support_a_claim_and_spoilt_ones_contradict_it(name, tmp_path):
     experiment = EXPERIMENTS[name]
     data = experiment.run(Runner(tmp_path, quick=True, workers=1))

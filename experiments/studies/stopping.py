@@ -99,7 +99,7 @@ def leapt_and_exact(runner: Runner, variant: presets.Variant) -> xr.Dataset:
     """Return the stopping times on one small model, with leaping and without."""
     accuracy = EXACT_REWARD_FREE_ACCURACY if variant.label == REWARD_FREE else BASE_ACCURACY
     mdps = [garnet(EXACT_HORIZON, runner.first_seed)]
-    seeds = range(runner.seeds(16, 16))
+    seeds = range(runner.seeds(32, 32))
 
     def stopping_times(leap: float | None) -> np.ndarray:
         options = {"checkpoints": [EXACT_EPISODES], "leap": leap, "stop_at": accuracy}
@@ -138,7 +138,7 @@ def run(runner: Runner) -> Data:
         data["exact"] = for_each_agent(
             [leapt_and_exact(runner, variant) for variant in variants()],
             f"Exact runs beside leaping ones on the first Garnet, with H = {EXACT_HORIZON}, at eps = {BASE_ACCURACY:g} "
-            f"({EXACT_REWARD_FREE_ACCURACY:g} for {REWARD_FREE}); {runner.seeds(16, 16)} seeds.",
+            f"({EXACT_REWARD_FREE_ACCURACY:g} for {REWARD_FREE}); {runner.seeds(32, 32)} seeds.",
         )
     return data
 

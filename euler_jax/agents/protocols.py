@@ -29,6 +29,7 @@ class Setting:
         planned_episodes: K.
         episode: The number of the episode being planned, from 1.
         stage_dependent: Whether the model changes with the step, so that estimates must be kept by step.
+        ceiling: A whole number that no value exceeds, if the horizon is not one.
         mask: `available`, or None if every state has every action.
         key: In a general agent's `update`, a random key that is fresh for each run and episode.
         discount: The factor on the next step's value.
@@ -43,6 +44,7 @@ class Setting:
     planned_episodes: Array
     episode: Array
     stage_dependent: bool = dataclasses.field(default=False, metadata={"static": True})
+    ceiling: int = dataclasses.field(default=0, metadata={"static": True})
     mask: Array | None = None
     key: PRNGKeyArray | None = None
     discount: Array | float = 1.0

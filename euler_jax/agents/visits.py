@@ -102,7 +102,7 @@ class VisitAgent(GeneralAgent):
         def by_step(table: Array, *axes: int) -> Array:
             return jnp.broadcast_to(table[:, *[None] * len(axes), ...], (len(table), *axes, *table.shape[1:]))
 
-        entries, kept = jax.vmap(lambda left: first_of(self, left, alone(setting)))(steps_left_of(setting))
+        entries, kept = jax.vmap(lambda left: first_of(self, left, self._for_formulas(setting)))(steps_left_of(setting))
         entries = jax.tree.map(lambda table: by_step(table, setting.states, setting.actions), entries)
         entries = entries._replace(q=offered(entries.q, setting))
         return _joined(entries, jax.tree.map(lambda table: by_step(table, setting.states), kept))
@@ -132,18 +132,25 @@ class VisitAgent(GeneralAgent):
 
         def one_step(old: Any, seen: dict[str, Any]) -> Any:
             visit = _Played(**seen, key=setting.key, copies=self.copies, numbers=itertools.count())
-            return revised(self, old, visit, alone(setting))
+            return revised(self, old, visit, self._for_formulas(setting))
 
         entries = revise(entries, episode, lambda old: jax.vmap(one_step)(old, seen))
         met = jnp.zeros(values.shape, bool).at[visited(episode)[:2]].set(episode.taken)
-        settle = jax.vmap(jax.vmap(lambda kept, best: settled(self, kept, best, alone(setting))))
+        settle = jax.vmap(jax.vmap(lambda kept, best: settled(self, kept, best, self._for_formulas(setting))))
         after = settle(kept, entries.q.max(axis=-1))
         return _joined(entries, jax.tree.map(lambda new, old: jnp.where(met, new, old), after, kept))
 
     def _values(self, memory: Any, setting: Setting) -> Float[Array, "horizon states"]:
         entries, kept = _split(memory)
-        each = jax.vmap(jax.vmap(lambda q, own, left: self.state_value(q, own, left, alone(setting)), (0, 0, None)))
+        each = jax.vmap(
+            jax.vmap(lambda q, own, left: self.state_value(q, own, left, self._for_formulas(setting)), (0, 0, None))
+        )
         return each(entries.q.max(axis=-1), kept, steps_left_of(setting))
+
+    def _for_formulas(self, setting: Setting) -> Setting:
+        """Return the setting that the formulas see. If they know no discount, their horizon must bound the values."""
+        horizon = setting.horizon if self.knows_discount else max(setting.horizon, setting.ceiling)
+        return dataclasses.replace(alone(setting), horizon=horizon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -29,9 +29,11 @@ plugins:
           options:
             docstring_options: {returns_multiple_items: false, returns_named_value: false, warn_missing_types: false}
             docstring_section_style: list
+            extensions: [scripts/site_hooks.py:ApiDetails]
             filters: ["!^_"]
             heading_level: 2
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_root_full_path: false
             show_root_heading: true

@@ -1,11 +1,13 @@
 """MkDocs hooks that add the README, the changelog and the API reference to the site, and typeset its equations."""
 
+import dataclasses
 import html
 import importlib
 import re
 from pathlib import Path
 from typing import Any
 
+import griffe
 from latex2mathml import converter
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
@@ -14,6 +16,33 @@ ROOT = Path(__file__).resolve().parent.parent
 ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 SUBPACKAGES = ("agents", "envs", "stats", "plots", "sweep", "core")
 EQUATION = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
+
+
+class ApiDetails(griffe.Extension):
+    """Gives mkdocstrings what it cannot learn by reading the source."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        """Mark each example as a doctest, which mkdocstrings does only under the plural heading."""
+        if obj.docstring:
+            obj.docstring.value = re.sub(r"^Example:$", "Examples:", obj.docstring.value, flags=re.MULTILINE)
+
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        """Add the constructor of an agent, whose base class turns it into a dataclass at run time."""
+        if not cls.path.startswith("euler_jax.agents."):
+            return
+        real = griffe.dynamic_import(cls.path)
+        if dataclasses.is_dataclass(real) and not cls.decorators:
+            kind = griffe.ParameterKind.keyword_only
+            options = [
+                griffe.Parameter(field.name, kind=kind, default=default_of(field))
+                for field in dataclasses.fields(real)
+                if field.init
+            ]
+            cls.set_member("__init__", griffe.Function("__init__", parameters=griffe.Parameters(*options)))
+
+
+def default_of(field: dataclasses.Field[Any]) -> str | None:
+    return None if field.default is dataclasses.MISSING else repr(field.default)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -1,23 +1,47 @@
-"""Figures of a result: curves over episodes, with bands over seeds."""
+"""Figures of regret and of bounds: curves over episodes with bands over seeds, and regret against hardness."""
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import StrMethodFormatter
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
-from euler_jax.plots.canvas import add_legend, as_text, axes, draw_curve, frame, wrapped
-from euler_jax.plots.styles import curve_styles
-from euler_jax.plots.ticks import keep_apart
+from euler_jax.plots.canvas import (
+    LOOK,
+    Entry,
+    add_legend,
+    as_text,
+    axes,
+    draw_curve,
+    episode_label,
+    frame,
+    typeset,
+    wrapped,
+)
+from euler_jax.plots.styles import Style, curve_styles, full_labels
+from euler_jax.stats.runs import (
+    count_text,
+    distinct,
+    final,
+    leap_text,
+    noted,
+    notes,
+    planned_text,
+    require_distinct,
+    units,
+)
 
 _MOST_CURVES = 24
+_MOST_VECTOR_POINTS = 1000  # more are rasterised, to keep a PDF small
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
 
 
@@ -27,31 +51,46 @@ def regret(
     *,
     band: str = "confidence",
     level: float = 0.95,
-    log: bool = False,
+    log: bool | str = False,
     pool: bool = False,
 ) -> Axes:
-    """Cumulative regret, a curve for each agent and instance.
+    """Draw cumulative regret, with a curve for each agent and instance.
 
     Args:
         result: What `simulate` returned, or a selection from it.
-        ax: Where to draw.
-        band: "confidence" draws the mean and its t interval; "quantile", the median and the spread of the runs.
+        ax: Where to draw. Curves that are already there stay in the legend.
+        band: "confidence" draws the mean and its interval. "quantile" draws the median and the spread of the runs.
         level: The band's coverage.
-        log: Whether both axes are logarithmic.
-        pool: Treat the instances as a sample: one curve for each agent, with its band over instances.
+        log: True makes both axes logarithmic. "x" does so for the episodes alone, and logarithmic regret is then a
+            straight line.
+        pool: Whether the instances are a sample. Each agent then has one curve, with its band over instances.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.Euler(), ej.envs.chain(states=4), 1000, seeds=8)
+        >>> ej.plots.regret(result, log="x").get_xlabel()
+        'episode, in a run planned for 1,000'
     """
-    figure = Curves(result, ["regret"], ax, band, level, pool)
+    log = checks.choice("log", log, ["x"]) if isinstance(log, str) else checks.flag("log", log)
+    figure = Curves(result, ["regret"], ax, pool, band, level)
     for curve in figure.curves():
-        figure.draw(curve, "regret", floor=0)
+        figure.draw(curve, figure.band(curve, "regret"), floor=0)
+    ax = figure.ax
     if log:
-        figure.ax.set_xscale("log")
-        figure.ax.set_yscale("log")
+        ax.set_xscale("log")
     else:
-        figure.ax.update_datalim([(0, 0)])
-        figure.ax.margins(x=0)
-        for axis, most in ((figure.ax.xaxis, 200_000), (figure.ax.yaxis, 10**7)):
-            if 1000 <= axis.get_data_interval()[1] <= most:
-                axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        ax.update_datalim([(0, 0)])
+        ax.margins(x=0 if figure.result.sizes["episode"] > 1 else 0.05)
+    if log is True:
+        ax.set_yscale("log")
+    else:
+        ax.update_datalim([(1, 0)], updatex=False)
+    for axis, most in ((ax.xaxis, 200_000), (ax.yaxis, 10**7)):
+        if axis.get_scale() == "linear" and 1000 <= axis.get_data_interval()[1] <= most:
+            axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return figure.finish("cumulative regret")
 
 
@@ -64,36 +103,133 @@ def bounds(
     log: bool = True,
     pool: bool = False,
 ) -> Axes:
-    """The upper and lower bounds on the start value, closing on V*. As `regret`, but `log` is for episodes only."""
-    figure = Curves(result, ["upper", "lower", "optimal_value"], ax, band, level, pool)
+    """Draw the upper and lower bounds on the start value as they close on V*.
+
+    Args:
+        result: What `simulate` returned, or a selection from it. Agents with no bounds are left out.
+        ax: Where to draw.
+        band: "quantile" or "confidence", as for `regret`.
+        level: The band's coverage.
+        log: Whether the axis of episodes is logarithmic.
+        pool: Whether the instances are a sample, as for `regret`.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.Euler(), ej.envs.chain(states=4), 1000, seeds=8)
+        >>> [text.get_text() for text in ej.plots.bounds(result).get_legend().texts]
+        ['euler', 'V*']
+    """
+    figure = Curves(result, ["upper", "lower", "optimal_value"], ax, pool, band, level)
     for curve in figure.curves():
         if _has_bounds(curve.runs):
-            figure.draw(curve, "upper")
-            figure.draw(curve._replace(label=None), "lower")
-    if not figure.legend:
+            figure.draw(curve, figure.band(curve, "upper"))
+            draw_curve(figure.ax, figure.band(curve, "lower"), curve.style)
+    if not figure.entries:
         raise InputError("no agent in this result keeps bounds; draw its regret instead")
     optimal = figure.result["optimal_value"]
     levels = np.unique(optimal.mean(skipna=False) if pool else optimal)
-    for value in levels[~np.isnan(levels)]:  # an instance with no finished run has none
-        figure.legend["V*"] = figure.ax.axhline(value, color="0.3", linewidth=0.8)
+    # An instance with no finished run has no optimal value.
+    lines = [figure.ax.axhline(value, color="0.3", linewidth=0.8) for value in levels[~np.isnan(levels)]]
+    figure.entries += [Entry("V*", line) for line in lines[:1]]
     figure.ax.set_xscale("log" if log else "linear")
     return figure.finish("bounds on the optimal start value")
 
 
-def overview(result: xr.Dataset) -> Figure:
-    """The command's figure: regret on two scales, and any bounds, with one legend below them."""
-    bounded = _has_bounds(result)
-    rows = math.ceil(result.sizes["agent"] * result.sizes["instance"] / 2)
-    figure = Figure(figsize=(5 * (2 + bounded), 4.4 + 0.22 * rows), layout="constrained")
-    panels = figure.subplots(1, 2 + bounded)
-    regret(result, panels[0])
-    if "leap" in result.attrs:  # on a linear axis, all the learning would be in the first pixel
-        panels[0].set_xscale("log")
-        panels[0].set_xlim(1, None)
-        keep_apart(panels[0])
-    regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()))
-    if bounded:
-        bounds(result, panels[2])
+def regret_against(
+    values: xr.DataArray | xr.Dataset, against: str, ax: Axes | None = None, *, level: float = 0.95
+) -> Axes:
+    """Draw final regret against a coordinate of the instances, with a point for each instance and the fitted power law.
+
+    A point is the mean over the seeds, and the line has the slope of `stats.slope(..., over="instance")`. The axes are
+    logarithmic. An instance with a value of 0 or a missing run is neither drawn nor fitted, and the legend counts it.
+
+    Args:
+        values: One variable of a result, or the result itself for its regret. The latest checkpoint is drawn.
+        against: The name of a coordinate along `instance`, such as "horizon" or one that you have assigned.
+        ax: Where to draw.
+        level: The coverage of the slope's interval.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> batch = ej.envs.instances("garnet", 20, states=10)
+        >>> regret = ej.simulate(ej.agents.Euler(), batch, 100, seeds=2)["regret"]  # doctest: +SKIP
+        >>> regret = regret.assign_coords(q_star=("instance", ej.hardness(batch).reachable.q_star))  # doctest: +SKIP
+        >>> ej.plots.regret_against(regret, "q_star")  # doctest: +SKIP
+    """
+    if isinstance(values, xr.Dataset) and "regret" in values:
+        values = values["regret"].assign_attrs(values.attrs)
+    runs = final(values)
+    means = units(runs, "instance")  # type: ignore[arg-type]
+    numeric = [str(name) for name, x in means.coords.items() if x.dims == ("instance",) and x.dtype.kind in "iuf"]
+    x = means[checks.choice("coordinate of the instances", against, numeric)]
+    if others := [dim for dim in means.dims if dim not in ("agent", "instance") and means.sizes[dim] > 1]:
+        raise InputError(f"values has the dimension {others[0]}, and a point is one number; select one {others[0]}")
+    if "agent" not in runs.dims:
+        runs, means = (each.assign_coords(agent=each.coords.get("agent", "mean")) for each in (runs, means))
+        runs, means = runs.expand_dims("agent"), means.expand_dims("agent")
+    check_curves(means.sizes["agent"], "select some agents")
+    require_distinct(means, "agent")
+    drawn = (np.isfinite(means * x) & (means > 0) & (x > 0)).transpose("agent", "instance", ...)
+    if not drawn.any():
+        raise InputError(f"no instance has both its value and {against} above 0, as logarithmic axes need")
+
+    ax, entries = axes(ax), []
+    seeds = runs.sizes.get("seed", 1)
+    points = f"the mean of {seeds:,} seeds on each" if seeds > 1 else "one run on each"
+    title = f"{x.size:,} instances, {points}\nslope with its {100 * level:g}% interval\n{leap_text(runs)}".strip()
+    for row, (label, style) in enumerate(zip(full_labels(runs, "agent"), curve_styles(runs, 1, ax), strict=True)):
+        own = means.isel(agent=row).isel(instance=drawn.values[row].ravel())
+        fit = _scatter(ax, own, against, style, level, crowd=int(drawn.sum()))
+        lost = x.size - own.sizes["instance"]
+        label = noted(noted(label, notes(runs.isel(agent=row), runs)) + fit, f"{lost:,} not drawn" if lost else "")
+        entries.append(Entry(label, Line2D([], [], markersize=LOOK.get().markersize, **style), title))
+    ax.set(xscale="log", yscale="log")
+    frame(ax)
+    length = f" after {count_text(int(runs['episode']))} episodes" if "episode" in runs.coords else ""
+    planned = distinct(runs, "planned_episodes")
+    if length and len(planned) == 1 and planned != [runs["episode"].item()]:
+        length += f"\nof a run {planned_text(runs)}"
+    ax.set_xlabel("Q*" if against == "q_star" else against, parse_math=False)
+    ax.set_ylabel(str(runs.name or "value").replace("$", r"\$") + typeset(length))
+    add_legend(ax, entries)
+    return ax
+
+
+def _scatter(ax: Axes, means: xr.DataArray, against: str, style: Style, level: float, crowd: int) -> str:
+    """Draw one agent's points and their fitted line, and word its slope. Points shrink and fade as they crowd."""
+    x, y, look = means[against].values, means.values.ravel(), LOOK.get()
+    sparseness = min(1, (100 / crowd) ** 0.5)
+    dots = {"markersize": look.markersize * max(0.4, sparseness**0.5), "alpha": max(0.15, 0.8 * sparseness**0.5)}
+    ax.plot(x, y, markeredgewidth=0, rasterized=crowd > _MOST_VECTOR_POINTS, **dots, **style | {"linestyle": "none"})
+    if len(np.unique(x)) < 2:
+        return ""
+    fit = stats.slope(means, against, level=level, over="instance")
+    slope, half = fit["centre"].item(), (fit["high"] - fit["centre"]).item()
+    ends = np.array([x.min(), x.max()], float)
+    heights = np.exp(np.log(y).mean() + slope * (np.log(ends) - np.log(x).mean()))
+    outline = [patheffects.withStroke(linewidth=2.2 * look.linewidth, foreground="white")]
+    ax.plot(ends, heights, linewidth=look.linewidth, path_effects=outline, zorder=3, **style | {"marker": ""})
+    digits = int(np.clip(1 - math.floor(math.log10(half)), 2, 4)) if half > 0 else 2
+    return f": slope {slope:z.{digits}f}" + ("" if math.isnan(half) else f" ± {half:.{digits}f}")
+
+
+def overview(result: xr.Dataset, pool: bool = False) -> Figure:
+    """Draw the command's figure: regret on two scales, and any bounds, with one legend below them."""
+    columns = 3 if _has_bounds(result) else 2
+    rows = math.ceil(result.sizes["agent"] * (1 if pool else result.sizes["instance"]) / 2)
+    figure = Figure(figsize=(5 * columns, 4.4 + 0.22 * rows), layout="constrained")
+    panels = figure.subplots(1, columns)
+    # On a linear axis, a leapt run would learn within one pixel.
+    regret(result, panels[0], log="x" if leap_text(result) else False, pool=pool)
+    regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()), pool=pool)
+    if columns == 3:
+        bounds(result, panels[2], pool=pool)
     figure.suptitle(panels[0].get_title(), parse_math=False)
     entries = {}
     for panel in panels:
@@ -101,7 +237,7 @@ def overview(result: xr.Dataset) -> Figure:
         entries |= zip((text.get_text() for text in legend.get_texts()), legend.legend_handles, strict=True)
         panel.set_title(legend.get_title().get_text(), fontsize="small")
         legend.remove()
-    as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 + bounded, frameon=False))
+    as_text(figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False))
     return figure
 
 
@@ -110,76 +246,93 @@ def _has_bounds(runs: xr.Dataset) -> bool:
 
 
 def caption(runs: xr.Dataset, band: str, level: float, over: str = "seed") -> str:
-    """What the curves and their bands are, for the title of a legend."""
+    """Say what the curves and their bands are, for the title of a legend."""
     centre, shaded = ("mean", "confidence band") if band == "confidence" else ("median", "of runs shaded")
     count = runs.sizes[over]
-    title = f"{centre} of {count:,} {over}s, {100 * level:g}% {shaded}" if count > 1 else "one run"
-    return title + (f"\nleaping at tolerance {runs.attrs['leap']:g}" if "leap" in runs.attrs else "")
+    title = f"{centre} of {count:,} {over}s, {100 * level:g}% {shaded}" if count > 1 else f"one {over}"
+    return f"{title.replace('one seed', 'one run')}\n{leap_text(runs)}".strip()
 
 
 def check_curves(count: int, cure: str) -> None:
+    """Refuse more curves than a figure can tell apart."""
     if count > _MOST_CURVES:
         raise InputError(f"that is {count} curves, and a figure holds {_MOST_CURVES}; {cure}")
 
 
-class _Curve(NamedTuple):
+class Curve(NamedTuple):
+    """The runs behind one curve, with its label and its style."""
+
     runs: xr.Dataset
-    label: str | None
-    style: dict[str, Any]
+    label: str
+    style: Style
 
 
 class Curves:
-    """A curve and a band for each agent and instance, and a legend that says what they are."""
+    """A figure with a curve and a band for each agent and instance, and a legend that says what they are."""
 
     def __init__(
         self,
         result: xr.Dataset,
         needed: list[str],
         ax: Axes | None,
+        pool: bool,
         band: str,
         level: float,
-        pool: bool,
         along: str = "episode",
     ) -> None:
-        if not isinstance(result, xr.Dataset) or along not in result.dims:
+        if not isinstance(result, xr.Dataset) or along not in result.coords:
             raise InputError(f"a figure needs the Dataset from simulate, with its {along} dimension")
         if lacking := [name for name in needed if name not in result]:
             raise InputError(f"the result has no {' or '.join(lacking)}, which this figure draws; pass all of it")
+        dims = ("agent", "instance", "seed", along)
         # A selection such as .sel(agent="euler") drops a dimension.
-        result = result.expand_dims([dim for dim in ("agent", "instance", "seed") if dim not in result.dims])
-        self.result, self._pool = result, pool
-        self._band, self._level = checks.choice("band", band, _BANDS), level
-        self._over = "instance" if pool else "seed"
+        result = result[needed].expand_dims([dim for dim in dims if dim not in result[needed].dims])
+        if others := [dim for dim in result.dims if dim not in dims]:
+            raise InputError(f"the result has the dimension {others[0]}, which this figure cannot show; select one")
         check_curves(result.sizes["agent"] * (1 if pool else result.sizes["instance"]), "select some, or pool=True")
+        require_distinct(result, *dims)
+        self.result = result if result.indexes[along].is_monotonic_increasing else result.sortby(along)
+        self.over = "instance" if pool else "seed"
+        self._band, self._level = checks.choice("band", band, _BANDS), level
+        self.caption = caption(result, band, level, self.over)
         self.ax = axes(ax)
-        self.legend: dict[str, Any] = {}
+        self.entries: list[Entry] = []
 
-    def curves(self) -> Iterator[_Curve]:
+    def curves(self) -> Iterator[Curve]:
+        """Yield each agent's runs on each instance, or on all of them if they are pooled."""
         result = self.result
-        instances = [slice(None)] if self._pool else range(result.sizes["instance"])
-        styles = iter(curve_styles(result, len(instances)))
-        for agent, instance in itertools.product(range(result.sizes["agent"]), instances):
-            runs = result.isel(agent=agent, instance=instance)
-            label = str(runs["agent"].item())
-            if len(instances) > 1:
-                label += f" on {runs['instance'].item()}"
-            if "caveat" in runs.coords and runs["caveat"].item():
-                label += f" [{runs['caveat'].item()}]"
+        several = self.over == "seed" and result.sizes["instance"] > 1
+        instances = list(enumerate(full_labels(result, "instance"))) if several else [(slice(None), "")]
+        cells = itertools.product(enumerate(full_labels(result, "agent")), instances)
+        for ((row, agent), (column, instance)), style in zip(
+            cells, curve_styles(result, len(instances), self.ax), strict=True
+        ):
+            runs = result.isel(agent=row, instance=column if several or self.over == "instance" else 0)
+            label = noted(f"{agent} on {instance}" if several else agent, notes(runs, result))
             if "finished" in runs.coords and not runs["finished"].all():
-                label += " [runs missing: not drawn]"
-            yield _Curve(runs, label, next(styles))
+                label = noted(label, "runs missing: not drawn")
+            yield Curve(runs, label, style)
 
-    def draw(self, curve: _Curve, variable: str, floor: float | None = None) -> None:
-        band = _BANDS[self._band](curve.runs[variable], level=self._level, over=self._over)
-        line = draw_curve(self.ax, band, curve.style, floor)
-        if curve.label is not None:
-            self.legend[wrapped(curve.label)] = line
+    def band(self, curve: Curve, variable: str) -> xr.Dataset:
+        """Compute the figure's kind of band for one curve."""
+        return _BANDS[self._band](curve.runs[variable], level=self._level, over=self.over)
 
-    def finish(self, quantity: str) -> Axes:
-        result, ax = self.result, self.ax
-        frame(ax, result.attrs.get("planned_episodes"))
-        ax.set_ylabel(quantity)
-        if result.sizes["instance"] == 1:
-            ax.set_title(wrapped(str(result["instance"].item())), parse_math=False, fontsize="medium")
-        add_legend(ax, self.legend, caption(result, self._band, self._level, self._over))
+    def draw(self, curve: Curve, band: xr.Dataset, floor: float | None = None) -> Line2D:
+        """Draw one curve with its band, and note it for the legend."""
+        result, line = self.result, draw_curve(self.ax, band, curve.style, floor)
+        planned = planned_text(result)
+        planned = "" if " or " in planned else planned  # the label then has the curve's own
+        instance = str(result["instance"].item()) if result.sizes["instance"] == 1 else ""
+        self.entries.append(Entry(curve.label, line, self.caption, planned, instance))
+        return line
+
+    def finish(self, quantity: str, along: str | None = None) -> Axes:
+        """Add the legend, and label the axes with what holds for every curve on them."""
+        ax = self.ax
+        frame(ax)
+        earlier = ax.get_legend()
+        shared = add_legend(ax, self.entries)
+        ax.set(xlabel=along or episode_label(shared.planned or ""), ylabel=quantity)
+        if shared.instance or hasattr(earlier, "entries"):
+            ax.set_title(wrapped(shared.instance or ""), parse_math=False, fontsize="medium")
         return ax

@@ -22,7 +22,7 @@ from euler_jax.mdp.measures import TERMS
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import MOVES, Grid, word_pair, word_states
 from euler_jax.mdp.solution import induction
-from euler_jax.plots.canvas import add_legend, axes
+from euler_jax.plots.canvas import Entry, add_legend, axes
 
 _ACTION_COLOURS = ("#56B4E9", "#D55E00", "#009E73", "#F0E442", "#CC79A7", "#0072B2", "#E69F00", "#000000")
 _WALL, _TIE = "0.35", "0.92"
@@ -34,7 +34,21 @@ _BESIDE = (1.03, 0, 0.04, 1)  # a colour bar as tall as the picture, whatever a 
 
 
 def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
-    """V*: on its map for a gridworld, at `step` (from 0, by default the first); otherwise by step and state."""
+    """Draw the optimal values V*: on its map for a gridworld, and otherwise by step and state.
+
+    Args:
+        mdp: The model.
+        ax: Where to draw.
+        step: The step that a gridworld's map shows, from 0. By default the first.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.plots.values(ej.envs.river_swim()).get_xlabel()
+        'step'
+    """
     step, ax = _step("values", mdp, step), axes(ax)
     table = solve(mdp).values[:-1]
     if mdp.grid is None:
@@ -42,16 +56,29 @@ def values(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     else:
         image = _on_map(ax, mdp.grid, table[step], colormaps["viridis"])
     ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE), format=ScalarFormatter(useOffset=False))
-    return _titled(ax, mdp, "optimal value" + ", discounted to step 0," * (mdp.discount < 1), step)
+    return _titled(ax, mdp, "optimal value, discounted to step 0," if mdp.discount < 1 else "optimal value", step)
 
 
 def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes:
-    """The optimal actions: all of them as arrows for a gridworld, at `step`; otherwise the lowest, by step and state.
+    """Draw the optimal actions: all of them as arrows for a gridworld, and otherwise the lowest, by step and state.
 
     Where there is a choice and every available action is optimal, none is drawn.
+
+    Args:
+        mdp: The model.
+        ax: Where to draw.
+        step: The step that a gridworld's map shows, from 0. By default the first.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.plots.policy(ej.envs.gridworld("S./.G", horizon=3)).get_xlabel()
+        'column'
     """
     step, ax = _step("policy", mdp, step), axes(ax)
-    optimal = ((at, _worth_drawing(gaps[0])) for at, _, gaps in induction(mdp.stack))
+    optimal = ((at, _decisive_actions(gaps[0])) for at, _, gaps in induction(mdp.stack))
     if mdp.grid is not None:
         _arrows(ax, mdp, mdp.grid, next(best for at, best in optimal if at == step))
         return _titled(ax, mdp, "optimal actions", step)
@@ -62,7 +89,7 @@ def policy(mdp: MDP, ax: Axes | None = None, *, step: int | None = None) -> Axes
     image = _by_step_and_state(ax, mdp, table, cmap=colours.with_extremes(bad=_TIE), vmin=-0.5, vmax=mdp.actions - 0.5)
     bar = ax.figure.colorbar(image, cax=ax.inset_axes(_BESIDE))
     name_ticks(bar.ax.yaxis, mdp.action_names)
-    return _titled(ax, mdp, "optimal action" + " (grey: any)" * bool(np.isnan(table).any()), step)
+    return _titled(ax, mdp, "optimal action (grey: any)" if np.isnan(table).any() else "optimal action", step)
 
 
 def theory(
@@ -74,15 +101,25 @@ def theory(
     episodes: ArrayLike | None = None,
     through: tuple[float, float] | None = None,
 ) -> Axes:
-    """Terms of the paper's regret bounds, in grey. They have no constants, so compare slopes, not heights.
+    """Draw terms of the regret bounds, in grey. They have no constants, so compare slopes, not heights.
 
     Args:
         mdp: The model whose hardness sets them.
         ax: Where to draw, such as over `regret`.
-        terms: Keys of `Hardness.terms`.
+        terms: Keys of `Hardness.terms`. The gap-dependent ones, "inverse_gaps" and "gap_dependent", grow as ln K: draw
+            them over `regret(result, log="x")` of runs with `planned_episodes="each"`.
         reachable: Measure the model over the states and steps that can be reached, not over all.
         episodes: Where to evaluate them. By default across the curves that `ax` already has.
         through: A point (episode, regret) that each is scaled to pass through.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ax = ej.plots.theory(ej.envs.river_swim(), terms="variance", episodes=[10, 1000])
+        >>> ax.get_legend().texts[0].get_text()
+        'sqrt(Q* S A T), no constants'
     """
     require_mdp("theory", mdp)
     measured = hardness(mdp)
@@ -101,24 +138,26 @@ def theory(
             name: curves[name] * (point[1] / heights[name] if 0 < heights[name] < np.inf else 1) for name in chosen
         }
 
-    ax = axes(ax)
-    before = ax.get_legend()
-    entries = [] if before is None else list(zip(before.legend_handles, before.get_texts(), strict=True))
-    legend: dict[str, Any] = {text.get_text(): handle for handle, text in entries}
+    ax, entries = axes(ax), []
     for name, dashes in zip(chosen, itertools.cycle(_DASHES)):
+        source, formula = TERMS[name]
         note = "which is 0" if not curves[name].any() else "no constants" if through is None else "scaled"
-        note = "which is infinite" if np.isinf(curves[name]).any() else note
-        formula = TERMS[name][1] + ", with H S A for S A" * mdp.stage_dependent
+        remarks = {
+            "with H S A for S A": mdp.stage_dependent and "S A" in formula,
+            "reachable": reachable,
+            "recalled": "recalled" in source,
+            "which is infinite" if np.isinf(curves[name]).any() else note: True,
+        }
         (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
-        legend[f"{formula}, {'reachable, ' * reachable}{note}"] = line
-    add_legend(ax, legend, None if before is None else before.get_title().get_text())
+        entries.append(Entry(", ".join([formula, *filter(remarks.get, remarks)]), line))
+    add_legend(ax, entries)
     ax.set_xlabel(ax.get_xlabel() or "episode")
     ax.set_ylabel(ax.get_ylabel() or "cumulative regret")
     return ax
 
 
 def portrait(mdp: MDP, caption: str = "") -> Figure:
-    """A small stationary model in full, with a row for each pair: where it leads, what it pays and what it loses.
+    """Draw a small stationary model in full, with a row for each pair: its transitions, its reward and its gaps.
 
     The entries are written out where they fit.
     """
@@ -162,7 +201,7 @@ def _gap(gap: float) -> str:
 
 
 def _cells(ax: Axes, table: np.ndarray, colours: Any, limits: Sequence[float], word: Callable[[float], str]) -> bool:
-    """Shade a table, and write its entries or add a colour bar; and say whether they are written."""
+    """Shade a table, and write its entries or add a colour bar. Return whether the entries are written."""
     rows, columns = table.shape
     shown, extent = table[:, :: math.ceil(columns / _MOST_COLUMNS)], (-0.5, columns - 0.5, rows - 0.5, -0.5)
     low, high = limits
@@ -176,14 +215,15 @@ def _cells(ax: Axes, table: np.ndarray, colours: Any, limits: Sequence[float], w
     return True
 
 
-def _worth_drawing(gaps: np.ndarray) -> np.ndarray:
-    """The optimal actions of the states in which some action loses, or in which one is forced."""
+def _decisive_actions(gaps: np.ndarray) -> np.ndarray:
+    """Mark the optimal actions of the states in which some action loses, or in which one is forced."""
     offered, optimal = np.isfinite(gaps), gaps == 0
     forced = (offered.sum(axis=1) == 1) & (gaps.shape[1] > 1)
     return optimal & ((offered & ~optimal).any(axis=1) | forced)[:, None]
 
 
 def _span(ax: Axes | None) -> np.ndarray:
+    """Return episode counts across the curves that the axes already have."""
     if ax is None or not ax.has_data():
         raise InputError("there is no curve to draw over; pass the Axes from plots.regret, or pass episodes")
     first, last = np.maximum(ax.dataLim.intervalx, 1)
@@ -191,6 +231,7 @@ def _span(ax: Axes | None) -> np.ndarray:
 
 
 def _step(caller: str, mdp: MDP, step: int | None) -> int:
+    """Check the model, and the step at which its map is drawn."""
     require_mdp(caller, mdp)
     if step is not None and mdp.grid is None:
         raise InputError(f"step is {step!r}, but {mdp.label} has no map and is drawn at every step; leave it out")
@@ -205,7 +246,7 @@ def _titled(ax: Axes, mdp: MDP, what: str, step: int) -> Axes:
 
 
 def _by_step_and_state(ax: Axes, mdp: MDP, table: np.ndarray, **style: Any) -> AxesImage:
-    """A table far finer than the pixels is thinned first, as the image would be anyway."""
+    """Draw a table of shape [step, state]. One that is far finer than the pixels is thinned first."""
     steps, states = (slice(None, None, math.ceil(size / _MOST_COLUMNS)) for size in table.shape)
     extent = (-0.5, mdp.horizon - 0.5, -0.5, mdp.states - 0.5)
     image = ax.imshow(
@@ -218,6 +259,7 @@ def _by_step_and_state(ax: Axes, mdp: MDP, table: np.ndarray, **style: Any) -> A
 
 
 def name_ticks(axis: Any, names: Sequence[str] | None) -> None:
+    """Label an axis with the names, or with whole numbers if there are none or too many."""
     if names is None or len(names) > _MOST_NAMED_TICKS:
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     else:
@@ -226,6 +268,7 @@ def name_ticks(axis: Any, names: Sequence[str] | None) -> None:
 
 
 def _on_map(ax: Axes, grid: Grid, by_state: np.ndarray, colours: Any) -> AxesImage:
+    """Draw a number for each state on a gridworld's map."""
     picture = np.full(grid.shape, np.nan)
     picture[*grid.cells.T] = by_state[: len(grid.cells)]
     image = ax.imshow(picture, cmap=colours.with_extremes(bad=_WALL), interpolation="nearest")
@@ -236,7 +279,7 @@ def _on_map(ax: Axes, grid: Grid, by_state: np.ndarray, colours: Any) -> AxesIma
 
 
 def _arrows(ax: Axes, mdp: MDP, grid: Grid, optimal: np.ndarray) -> None:
-    """Starts are ringed."""
+    """Draw an arrow for each optimal action on the map, and ring the start states."""
     _on_map(ax, grid, np.zeros(mdp.states), ListedColormap([_TIE]))
     state, action = np.nonzero(optimal[: len(grid.cells)])
     moves = 0.45 * np.array([MOVES[name] for name in mdp.action_names or ()])[action]

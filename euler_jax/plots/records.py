@@ -1,4 +1,4 @@
-"""Figures of what is recorded on request: mistakes, the regret by pair, and the terms of EULER's bonus."""
+"""Figures of what is recorded on request: stopping times, mistakes, the regret by pair, and EULER's bonus."""
 
 import json
 from collections.abc import Sequence
@@ -6,55 +6,130 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from euler_jax import checks, stats
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
 from euler_jax.mdp.names import word_pair
-from euler_jax.plots.canvas import add_legend, axes, count_text, draw_curve, frame, wrapped
+from euler_jax.plots.canvas import Entry, add_legend, axes, draw_curve, episode_label, frame, typeset, wrapped
 from euler_jax.plots.curves import Curves, caption
 from euler_jax.plots.models import name_ticks
 from euler_jax.plots.styles import spare_styles
-from euler_jax.plots.ticks import keep_apart
+from euler_jax.stats.runs import count_text, final, leap_text, noted, notes, planned_text, require_distinct
 
 BONUS_TERMS = {
     f"report_{term.replace(' ', '_')}_bonus": term
     for term in ("reward", "variance", "distance", "lower order", "correction")
 }
 _SIZES = {"step": "horizon", "state": "states", "action": "actions"}
-_HUGE = 1e300  # stands for infinity in a quantile, where inf - inf would be NaN
+_MOST_MARKERS = 12
+
+
+def stopping_time(result: xr.Dataset, ax: Axes | None = None, *, level: float = 0.95, pool: bool = False) -> Axes:
+    """Draw the median stopping time against the accuracy, with the interval of `stats.stopping_time`.
+
+    Runs that never stopped are censored. Where they are half or more, the median lies beyond the end of the runs, and
+    a hollow triangle marks that end.
+
+    Args:
+        result: A result with `epsilons`, whose `certified_at` is drawn. Or one with `stop_at`, whose `stopped_at` is:
+            for several accuracies, join those with `xr.concat(results, "stop_at")`.
+        ax: Where to draw.
+        level: The band's coverage.
+        pool: Whether the instances are a sample, as for `regret`.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.Euler(), ej.envs.chain(), 10**5, 8, epsilons=[1, 0.1])  # doctest: +SKIP
+        >>> ej.plots.stopping_time(result)  # doctest: +SKIP
+    """
+    _require(result, ["regret"], "its regret kept")
+    by_rule = "stopped_at" in result and ("stop_at" in result.dims or "certified_at" not in result)
+    name, along = ("stopped_at", "stop_at") if by_rule else ("certified_at", "epsilon")
+    _require(result, [name], "epsilons=[0.5, 0.1], or with stop_at=0.1")
+    if along in result.coords and result[along].dims not in ((), (along,)):
+        raise InputError(f"{along} varies along {result[along].dims[0]}; join results with xr.concat(..., {along!r})")
+    if not by_rule and "stop_at" in result.coords:  # a run that has stopped cannot go on to a finer accuracy
+        result = result.assign(certified_at=result[name].where(result[along] >= result["stop_at"]))
+    # Joined results may differ in length, and a run's regret is NaN after its own end.
+    ends = result["episode"].where(result["regret"].notnull())
+    ends = ends.max("episode") if "episode" in ends.dims else ends
+    times = result[[name]].assign(end=ends.broadcast_like(result[name]))
+    figure = Curves(times, [name, "end"], ax, pool, "confidence", level, along)
+    figure.caption = figure.caption.replace("mean", "median")
+    any_censored = False
+    for curve in figure.curves():
+        if curve.runs[name].isnull().all():
+            curve = curve._replace(label=noted(curve.label, "no certificate"))
+        band = stats.stopping_time(curve.runs[name], level=level, over=figure.over)
+        end = curve.runs["end"].min([dim for dim in curve.runs.dims if dim != along])
+        censored = np.isinf(band["centre"])
+        unbounded = (band["low"] == 0) & np.isinf(band["high"])
+        if unbounded.all():
+            figure.caption = figure.caption.replace(f"{100 * level:g}% confidence band", "too few for a band")
+        band["high"] = band["high"].clip(max=end).where(~unbounded & ~censored)
+        figure.draw(curve, band.where(~censored)).set_markevery(max(1, end.size // _MOST_MARKERS))
+        figure.ax.plot(end[along][censored], end[censored], "^", color=curve.style["color"], markerfacecolor="none")
+        any_censored |= bool(censored.any())
+    if any_censored:
+        mark = Line2D([], [], color="0.3", marker="^", linestyle="none", markerfacecolor="none")
+        figure.entries.append(Entry("later than the end of the runs", mark))
+    _logarithmic(figure)
+    quantity = "episodes before stopping" if by_rule else "first episode with a certificate"
+    return figure.finish(quantity, r"accuracy $\epsilon$")
 
 
 def mistakes(
     result: xr.Dataset, ax: Axes | None = None, *, band: str = "confidence", level: float = 0.95, pool: bool = False
 ) -> Axes:
-    """The episodes that lost more than epsilon, against epsilon, by the last checkpoint. Options are as in `regret`.
+    """Draw the number of episodes that lost more than epsilon, against epsilon, by the latest checkpoint.
 
-    Both axes are logarithmic, but where a count is 0 its axis is linear below 1.
+    Args:
+        result: What `simulate` returned with `epsilons`, or a selection from it.
+        ax: Where to draw.
+        band: "confidence" or "quantile", as for `regret`.
+        level: The band's coverage.
+        pool: Whether the instances are a sample, as for `regret`.
+
+    Returns:
+        The Axes. Both axes are logarithmic, but if a count is 0 the vertical one is linear below 1.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.Euler(), ej.envs.chain(), 10**5, 8, epsilons=[1, 0.1])  # doctest: +SKIP
+        >>> ej.plots.mistakes(result)  # doctest: +SKIP
     """
     _require(result, ["mistakes"], "epsilons=[0.5, 0.1]")
-    final = result.isel(episode=-1, missing_dims="ignore")
-    final = final.sortby("epsilon") if "epsilon" in final.dims else final.expand_dims("epsilon")
-    figure = Curves(final, ["mistakes"], ax, band, level, pool, along="epsilon")
+    latest = final(result)
+    figure = Curves(latest, ["mistakes"], ax, pool, band, level, along="epsilon")
     for curve in figure.curves():
-        figure.draw(curve, "mistakes", floor=0)
-    for line in figure.legend.values():
-        line.set_markevery(max(1, final.sizes["epsilon"] // 12))  # on the points measured
-    figure.ax.update_datalim([(epsilon, 1) for epsilon in final["epsilon"].values], updatey=False)  # if none is drawn
-    figure.ax.set_xscale("log")
-    if all((line.get_ydata() > 0).all() for line in figure.legend.values()):
-        figure.ax.set_yscale("log")
+        line = figure.draw(curve, figure.band(curve, "mistakes"), floor=0)
+        line.set_markevery(max(1, latest["epsilon"].size // _MOST_MARKERS))
+    _logarithmic(figure)
+    quantity = typeset(f"mistakes in {count_text(int(latest['episode']))} episodes")
+    return figure.finish(quantity, r"$\epsilon$: a mistake is an episode that loses more")
+
+
+def _logarithmic(figure: Curves) -> None:
+    """Make both axes of counts against accuracy logarithmic, with room for a count of 0 if there is one."""
+    ax = figure.ax
+    ax.update_datalim([(x, 1) for x in figure.entries[0].handle.get_xdata()], updatey=False)  # in case none is drawn
+    ax.set_xscale("log")
+    heights = np.concatenate([line.get_ydata() for line in ax.lines])
+    if (heights > 0).any() and not (heights == 0).any():
+        ax.set_yscale("log")
     else:
-        figure.ax.set_yscale("symlog", linthresh=1, linscale=0.5)
-        figure.ax.set_ylim(0, max(1, 1.5 * figure.ax.dataLim.y1))
-    ax = figure.finish(f"mistakes in {count_text(int(final['episode']))} episodes")
-    ax.set_xlabel(r"$\epsilon$: a mistake is an episode that loses more")
-    return ax
+        ax.set_yscale("symlog", linthresh=1, linscale=0.5)
+        ax.set_ylim(0, max(1, 1.5 * ax.dataLim.y1))
 
 
 def regret_by_pair(result: xr.Dataset, ax: Axes | None = None, *, mdp: MDP | None = None, most: int = 12) -> Axes:
-    """Where one agent's regret on one instance came from: the mean over seeds, by the last checkpoint.
+    """Draw where one agent's regret on one instance came from: the mean over seeds, by the latest checkpoint.
 
     There is a column for each step, and a row for each pair that lost anything, with its share of the whole.
 
@@ -63,16 +138,26 @@ def regret_by_pair(result: xr.Dataset, ax: Axes | None = None, *, mdp: MDP | Non
         ax: Where to draw.
         mdp: The instance, for the names of its states and actions.
         most: How many of the costliest pairs get a row. The others share one.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> mdp = ej.envs.river_swim()
+        >>> result = ej.simulate(ej.agents.Euler(), mdp, 1000, 8, record="regret_by_pair")  # doctest: +SKIP
+        >>> ej.plots.regret_by_pair(result, mdp=mdp)  # doctest: +SKIP
     """
     _require(result, ["regret_by_pair"], 'record="regret_by_pair"')
-    runs, most = _one_cell(result, mdp).isel(episode=-1, missing_dims="ignore"), checks.whole("most", most)
+    most = checks.whole("most", most)
+    runs = final(_one_cell(result, mdp))
     mean = runs["regret_by_pair"].mean("seed", skipna=False).stack(pair=["state", "action"]).transpose("pair", "step")
     table, totals = mean.values, mean.values.sum(axis=1)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
     shown, rest = order[:most], order[most:]
     rows = [(_pair(mdp, *mean["pair"].values[pair]), table[pair]) for pair in shown]
     if len(rest):
-        rows.append((f"{len(rest):,} other pair{'s' * (len(rest) > 1)}", table[rest].sum(axis=0)))
+        rows.append((f"{len(rest):,} other pairs" if len(rest) > 1 else "1 other pair", table[rest].sum(axis=0)))
     labels = [f"{name}: {_share(row.sum() / totals.sum())}" for name, row in rows] or ["no pair lost anything"]
     picture = np.ma.masked_equal([row for _, row in rows] or table[:1], 0)
 
@@ -80,14 +165,13 @@ def regret_by_pair(result: xr.Dataset, ax: Axes | None = None, *, mdp: MDP | Non
     image = ax.imshow(
         picture, "viridis_r", vmin=0, vmax=picture.data.max() or 1, aspect="auto", interpolation="nearest"
     )
-    ax.figure.colorbar(image, ax=ax, label=f"regret in {count_text(int(runs['episode']))} episodes")
+    ax.figure.colorbar(image, ax=ax, label=typeset(f"regret in {count_text(int(runs['episode']))} episodes"))
     ax.set_yticks(range(len(labels)), labels, parse_math=False, fontsize="small")
     steps = runs["step"].values
     name_ticks(ax.xaxis, None if (steps == np.arange(len(steps))).all() else list(map(str, steps)))
-    keep_apart(ax)
     ax.set_xlabel("step")
     about = f"mean of {runs.sizes['seed']:,} seeds" if runs.sizes["seed"] > 1 else "one run"
-    about += f", leaping at {runs.attrs['leap']:g}" if "leap" in runs.attrs else ""
+    about = ", ".join(filter(None, [about, leap_text(runs)]))
     ax.set_title(f"{_heading(runs)}\n{about}", parse_math=False, fontsize="medium")
     return ax
 
@@ -102,7 +186,7 @@ def bonus_terms(
     action: int | str | None = None,
     level: float = 0.95,
 ) -> Axes:
-    """The five terms of EULER's bonus at one step and pair, against the episode: medians, and the spread of the runs.
+    """Draw the five terms of EULER's bonus at one step and pair, as medians with the spread of the runs.
 
     A curve starts where its median is finite, since the bonus is infinite until a pair's second visit.
 
@@ -114,6 +198,15 @@ def bonus_terms(
         state: A number, or with `mdp` a name. By default the likeliest start of `mdp`.
         action: The same. By default the lowest optimal action there.
         level: The share of the runs that is shaded.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> mdp = ej.envs.river_swim()
+        >>> result = ej.simulate(ej.agents.Euler(), mdp, 1000, 8, record="reports")  # doctest: +SKIP
+        >>> ej.plots.bonus_terms(result, mdp=mdp, step=0, state=0, action=1)  # doctest: +SKIP
     """
     _require(result, list(BONUS_TERMS), 'an Euler agent and record="reports"')
     if "episode" not in result.dims:
@@ -122,27 +215,30 @@ def bonus_terms(
     step = _place(runs, "step", step, None, int(runs["step"][0]))
     state = _place(runs, "state", state, mdp and mdp.state_names, mdp and int(mdp.start.argmax()))
     action = _place(runs, "action", action, mdp and mdp.action_names, mdp and int(solve(mdp).policy[step, state]))
-    terms = runs[list(BONUS_TERMS)].sel(step=step, state=state, action=action)
+    terms = runs[list(BONUS_TERMS)].sel(step=step, state=state, action=action).sortby("episode")
     if terms["report_variance_bonus"].isnull().all():
         raise InputError(f"{runs['agent'].item()} does not report the terms of EULER's bonus; select an Euler agent")
-    bands = {name: stats.quantile_band(terms[name].clip(max=_HUGE), level=level) for name in BONUS_TERMS}
+    bands = {name: stats.quantile_band(terms[name], level=level) for name in BONUS_TERMS}
 
-    ax, legend, any_positive = axes(ax), {}, False
+    ax, entries = axes(ax), []
+    title = caption(runs, "quantile", level).replace(", ", "\n")  # narrow, to clear the curves
     for (name, term), style in zip(BONUS_TERMS.items(), spare_styles(len(BONUS_TERMS)), strict=True):
-        band = bands[name].where(bands[name] < _HUGE**0.5)
+        band = bands[name].where(np.isfinite(bands[name]))
         positive = bool((band["centre"] > 0).any())
         note = "" if positive else ", which is 0" if band["centre"].notnull().any() else ", which is infinite"
-        legend[term + note] = draw_curve(ax, band.where(band["centre"] > 0), style)
-        any_positive |= positive
+        entries.append(Entry(term + note, draw_curve(ax, band.where(band["centre"] > 0), style), title))
+    any_positive = any(np.isfinite(entry.handle.get_ydata()).any() for entry in entries)
     ax.update_datalim([(episode, 1) for episode in runs["episode"].values], updatey=False)
     ax.set(xscale="log", yscale="log" if any_positive else "linear", ylabel="bonus, for rewards in [0, 1]")
-    frame(ax, runs.attrs.get("planned_episodes"))
+    frame(ax)
+    ax.set_xlabel(episode_label(planned_text(runs)))
     ax.set_title(f"{_heading(runs)}\n{wrapped(_pair(mdp, step, state, action))}", parse_math=False, fontsize="medium")
-    add_legend(ax, legend, caption(runs, "quantile", level).replace(", ", "\n"))  # narrow, to clear the curves
+    add_legend(ax, entries)
     return ax
 
 
 def _require(result: xr.Dataset, needed: Sequence[str], cure: str) -> None:
+    """Refuse a result that lacks a variable, and say how to record it."""
     if not isinstance(result, xr.Dataset):
         raise InputError(f"result is a {type(result).__name__}; a figure needs the Dataset from simulate")
     if lacking := [name for name in needed if name not in result]:
@@ -150,13 +246,14 @@ def _require(result: xr.Dataset, needed: Sequence[str], cure: str) -> None:
 
 
 def _one_cell(result: xr.Dataset, mdp: MDP | None) -> xr.Dataset:
-    """The runs of one agent on one instance, all finished, without the padding that larger instances give them."""
+    """Select the runs of one agent on one instance, all finished, without the padding for larger instances."""
     for dim in ("agent", "instance"):
         if result[dim].size != 1:
             example = f", as in result.sel({dim}={str(result[dim].values[0])!r})" if result[dim].size else ""
             raise InputError(
                 f"the result has {result[dim].size:,} {dim}s, and this figure shows one; select it{example}"
             )
+    require_distinct(result, "seed", "episode")
     runs = result.isel(agent=0, instance=0, missing_dims="ignore")
     runs = runs.expand_dims([dim for dim in ("seed", *_SIZES) if dim not in runs.dims])
     if "finished" in runs.coords and not runs["finished"].all():
@@ -173,7 +270,7 @@ def _one_cell(result: xr.Dataset, mdp: MDP | None) -> xr.Dataset:
 
 
 def _place(runs: xr.Dataset, dim: str, given: int | str | None, names: Sequence[str] | None, usual: int | None) -> int:
-    """The step, state or action to draw: the one given, the only one left by a selection, or the usual one."""
+    """Choose the step, state or action to draw: the one given, the only one left by a selection, or the usual one."""
     held = runs[dim].values.tolist()
     if isinstance(given, str):
         if not names:
@@ -196,5 +293,4 @@ def _share(share: float) -> str:
 
 
 def _heading(runs: xr.Dataset) -> str:
-    caveat = runs["caveat"].item() if "caveat" in runs.coords else ""
-    return wrapped(f"{runs['agent'].item()}{f' [{caveat}]' * bool(caveat)} on {runs['instance'].item()}")
+    return wrapped(f"{noted(runs['agent'].item(), notes(runs, runs))} on {runs['instance'].item()}")

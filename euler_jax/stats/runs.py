@@ -66,13 +66,19 @@ def distinct(runs: xr.DataArray | xr.Dataset, name: str) -> list[Any]:
     return [value for value in dict.fromkeys(runs[name].values.ravel().tolist()) if value == value]
 
 
+def count_text(count: int) -> str:
+    """Write a count with commas, or as a power of ten if it is a large one."""
+    exponent = len(str(count)) - 1
+    return f"10^{exponent}" if count == 10**exponent and exponent > 5 else f"{count:,}"
+
+
 def planned_text(runs: xr.DataArray | xr.Dataset) -> str:
     """Say which K the agents were told, or nothing if that is not known."""
     if "planned_episodes" not in runs.coords or runs["planned_episodes"].isnull().any():
         return ""
     if "episode" in runs["planned_episodes"].dims and (runs["planned_episodes"] == runs["episode"]).all():
         return "planned for each checkpoint"
-    return "planned for " + " or ".join(f"{int(count):,}" for count in distinct(runs, "planned_episodes"))
+    return "planned for " + " or ".join(count_text(int(count)) for count in distinct(runs, "planned_episodes"))
 
 
 def leap_text(runs: xr.DataArray | xr.Dataset) -> str:

@@ -64,7 +64,7 @@ def test_caveats_and_unlike_settings_reach_the_rows_wherever_a_join_put_them():
         planned_episodes=("agent", [300, 10**6]),
         leap=("agent", [0, 0.1]),
     )
-    notes = ["bounded; planned for 300", "tuned; bounded; planned for 1,000,000; leaping at tolerance 0.1"]
+    notes = ["bounded; planned for 300", "tuned; bounded; planned for 10^6; leaping at tolerance 0.1"]
     assert ej.stats.ranking(joined).loc["noisy", "caveat"].tolist() == notes
     assert all(rf"\[{note}\]" in ej.stats.table(joined) for note in notes)
     assert all(rf"\[{note}\]" in ej.stats.table(joined, over="instance") for note in notes)

@@ -27,7 +27,11 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_options: {returns_multiple_items: false, returns_named_value: false, warn_missing_types: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false  # One entry may describe several arguments, or one of **options.
             docstring_section_style: list
             extensions: [scripts/site_hooks.py:ApiDetails]
             filters: ["!^_"]

@@ -26,6 +26,11 @@ class ApiDetails(griffe.Extension):
         if obj.docstring:
             obj.docstring.value = re.sub(r"^Example:$", "Examples:", obj.docstring.value, flags=re.MULTILINE)
 
+    def on_function_instance(self, *, func: griffe.Function, **_: Any) -> None:
+        """Show that a random family returns one model. Its source builds a batch, which its decorator unpacks."""
+        if any(decorator.callable_path.endswith(".random_family") for decorator in func.decorators):
+            func.returns = "MDP"
+
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
         """Add the constructor of an agent, whose base class turns it into a dataclass at run time."""
         if not cls.path.startswith("euler_jax.agents."):

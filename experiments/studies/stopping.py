@@ -66,11 +66,12 @@ def run_until_stopped(
     result = runner.simulate({"agent": variant.agent}, mdps, EPISODES, range(seeds), record=record, **options)
     if reward_free:
         random = runner.generator().random((RANDOM_REWARDS, STATES, ACTIONS))
+        own = [mdp.to_arrays()[1][None] for mdp in mdps]
         errors = [
-            ej.planning_error(result.isel(instance=[index]), mdp, np.concatenate([mdp.to_arrays()[1][None], random]))
+            ej.planning_error(result.isel(agent=0, instance=index), mdp, np.concatenate([own[index], random]))
             for index, mdp in enumerate(mdps)
         ]
-        error = np.array([each.transpose("seed", ...).values.reshape(seeds, -1).max(axis=1) for each in errors])
+        error = np.array([each.isel(episode=-1).max("reward", skipna=False).values for each in errors])
     else:
         error = result["simple_regret"].isel(agent=0, episode=-1).values
     dims = "instance", "seed"

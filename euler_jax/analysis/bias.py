@@ -39,10 +39,17 @@ def check_leaping(
         A Dataset over (agent, instance, leap), in which leap 0 is the exact engine; `.to_dataframe()` makes it a table.
         `regret` is the mean, and `bias` its relative excess over the reference; each has a standard error.
         `deviation`, `q05`, `median` and `q95` describe the spread over seeds. `plans` is the mean number made.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> table = ej.check_leaping(ej.agents.Euler(), ej.envs.river_swim())  # doctest: +SKIP
+        >>> table["bias"].sel(leap=0.01)  # doctest: +SKIP
     """
     seeds = checks.whole("seeds", seeds, least=2)
     listed = tolerances if np.iterable(tolerances) else [tolerances]
-    leaps = [0.0] * checks.flag("exact", exact) + sorted({checked_tolerance("a tolerance", each) for each in listed})
+    leaps = sorted({checked_tolerance("a tolerance", each) for each in listed})
+    if checks.flag("exact", exact):
+        leaps.insert(0, 0.0)
     if len(leaps) < 2:
         raise InputError("there is nothing to compare; give a tolerance, or with exact=False at least two")
     problem = labelled(agents, mdps)

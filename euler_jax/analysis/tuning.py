@@ -39,10 +39,25 @@ def tune(
     tuning_seeds: int = 32,
     **options: Any,
 ) -> Tuning:
-    """Choose the value of `option` with the least mean final regret over all the instances.
+    """Choose the value of an agent's option that has the least mean final regret over all the instances.
 
-    The result has seeds 0 to `seeds` - 1, so it pairs with other results. Tuning uses the `tuning_seeds` after them.
-    Further options go to `simulate`.
+    Args:
+        agent: The agent.
+        mdps: The instances, as in `simulate`.
+        option: The name of the option to tune.
+        values: The values to try.
+        episodes: The length of a run.
+        seeds: The result has seeds 0 to `seeds` - 1, so that it pairs with other results.
+        tuning_seeds: The number of seeds on which the values are compared. They follow those of the result.
+        **options: Further options of `simulate`.
+
+    Returns:
+        The best agent, the score of each value, and the best agent's runs on seeds that did not choose it.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> agent, mdp = ej.agents.Euler(), ej.envs.river_swim()
+        >>> ej.tune(agent, mdp, "bonus_scale", [0.01, 0.1, 1], episodes=10_000).agent  # doctest: +SKIP
     """
     _, instances = labelled([agent], mdps)
     checks.options(agent.name, [option], agent.options)

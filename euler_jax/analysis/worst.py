@@ -11,8 +11,7 @@ from jaxtyping import Float
 
 from euler_jax import checks
 from euler_jax.agents import Agent
-from euler_jax.analysis.evolution import Evolution
-from euler_jax.analysis.families import Build, Family
+from euler_jax.analysis.search import Build, Evolution, Family
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
@@ -79,12 +78,12 @@ def worst_mdp(
     tenth of the tolerance, and the winner is measured afresh at that tolerance.
 
     Args:
-        agent: Whose regret to maximise.
+        agent: The agent whose regret is maximised.
         states, actions, horizon: The model's size, by default 3, 2 and 8. A `family` must agree with any that is given.
         episodes: The length of a run.
         leap: The tolerance of the search; or None for exact runs, which every agent can play.
         against: A rival, whose regret is taken from the agent's.
-        seed: Of the search. The same one finds the same model.
+        seed: The seed of the search. The same one finds the same model.
         family: A function from any vector of real numbers to an MDP, always of one shape. Entries start about 0, with
             a standard deviation of 2, and stay within 100. By default they set every transition and Bernoulli reward.
         parameters: The length of `family`'s vector. By default states x actions x (states + 1).
@@ -95,6 +94,14 @@ def worst_mdp(
         seeds: The winner is measured on seeds 0 to `seeds` - 1. The search and the final use those after them.
         progress: As in `simulate`.
         options: Further options of `simulate`, such as `workers`, or the `record` that a score reads.
+
+    Returns:
+        The model, its regret on fresh seeds, and the history of the search.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> found = ej.worst_mdp(ej.agents.Euler(), states=3, actions=2, horizon=8)  # doctest: +SKIP
+        >>> found.mdp.to_file("worst.csv")  # doctest: +SKIP
     """
     leap = None if leap is None else checked_tolerance("leap", leap)
     agents = _players(agent, against, leap)
@@ -102,18 +109,22 @@ def worst_mdp(
         raise InputError(f"score is {score!r:.60}; it must be a function, such as lambda result: result['regret']")
     passed_on = [name for name in inspect.signature(simulate).parameters if name not in _OURS]
     checks.options("worst_mdp", options, [*list(inspect.signature(worst_mdp).parameters)[:-1], *passed_on])
-    episodes, seed = checks.whole("episodes", episodes), checks.whole("seed", seed, least=0)
+    episodes = checks.whole("episodes", episodes)
+    seed = checks.whole("seed", seed, least=0)
     generations = checks.whole("generations", generations, most=_MOST_GENERATIONS)
     population = checks.whole("population", population, least=4, most=_MOST_POPULATION)
     search_seeds = checks.whole("search_seeds", search_seeds, most=_MOST_SEEDS)
     seeds = checks.whole("seeds", seeds, least=2, most=_MOST_SEEDS)
     models = Family.checked(family, parameters, states, actions, horizon)
 
-    finer, finalists = None if leap is None else leap / _FINER, min(_FINALISTS, generations)
+    finer = None if leap is None else leap / _FINER
+    finalists = min(_FINALISTS, generations)
+    final_seeds = _FINAL_SEEDS * search_seeds
     # For the progress bar, work is counted in runs of the search, and a finer run costs more.
-    final_seeds, cost = _FINAL_SEEDS * search_seeds, 1 if leap is None else _FINER / 2
+    cost = 1 if leap is None else _FINER / 2
     work = generations * population * search_seeds + cost * (finalists * final_seeds + seeds)
-    done, unused = 0.0, seeds
+    done = 0.0
+    unused = seeds  # the first seed that nothing has used
 
     with reporter(progress) as report:
 
@@ -126,31 +137,35 @@ def worst_mdp(
             return result
 
         def trial(vectors: np.ndarray, runs: int, tolerance: float | None) -> np.ndarray:
-            """Each model's mean score, on seeds that have not been used."""
+            """Return each model's mean score, on seeds that have not been used."""
             nonlocal unused
             unused += runs
-            result = play(list(map(models, vectors)), range(unused - runs, unused), tolerance, checkpoints=[episodes])
+            result = play(models.build(vectors), range(unused - runs, unused), tolerance, checkpoints=[episodes])
             return _scores(result, score).mean(axis=1)
 
         evolution = Evolution(models.parameters, population, seed)
-        history, champions = np.empty(generations), np.empty((generations, models.parameters))
+        history = np.empty(generations)
+        champions = np.empty((generations, models.parameters))
         for generation in range(generations):
             vectors = evolution.ask()
             evolution.tell(scores := trial(vectors, search_seeds, leap))
-            history[generation], champions[generation] = scores.max(), vectors[scores.argmax()]
+            history[generation] = scores.max()
+            champions[generation] = vectors[scores.argmax()]
 
         champions = champions[np.argsort(-history, kind="stable")[:finalists]]
         vector = champions[trial(champions, final_seeds, finer).argmax()]
-        mdp = models(vector)
+        mdp = models.build(vector[None])[0]
         result = play([mdp], range(seeds), finer)
         report(1.0)
 
     regret, *rival = map(_mean_and_error, result["regret"].isel(instance=0, episode=-1).values)
-    rival_regret, scored = rival[0] if rival else (None, None), _mean_and_error(_scores(result, score)[0])
+    rival_regret = rival[0] if rival else (None, None)
+    scored = _mean_and_error(_scores(result, score)[0])
     return WorstCase(mdp, *regret, *rival_regret, *scored, vector, history, result)
 
 
 def _players(agent: Any, against: Any, leap: float | None) -> dict[str, Agent]:
+    """Validate the agent and its rival, and give them distinct labels."""
     given = {"agent": agent} | ({} if against is None else {"against": against})
     for name, each in given.items():
         if not isinstance(each, Agent):
@@ -166,6 +181,7 @@ def _players(agent: Any, against: Any, leap: float | None) -> dict[str, Agent]:
 
 
 def _scores(result: xr.Dataset, score: Score | None) -> Float[np.ndarray, "instances seeds"]:
+    """Return what is maximised, for each run."""
     final = result.isel(episode=-1)
     if score is None:
         own, *rival = final["regret"].values

@@ -17,7 +17,7 @@ from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.rewards import LAWS, Law, law_of
 from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.batch import form, stacked
+from euler_jax.mdp.batch import concatenate, form, stacked
 from euler_jax.mdp.solution import at_start, induction, reachable_states
 from euler_jax.mdp.stack import Stack
 
@@ -216,7 +216,7 @@ def by_shape(models: MDP | MDPBatch | Iterable[MDP | MDPBatch]) -> list[Part]:
     parts = []
     for shape, found in pieces.items():
         indices = np.concatenate([positions for positions, _ in found])
-        batch = MDPBatch.concatenate([batch for _, batch in found])
+        batch = concatenate([batch for _, batch in found])
         parts.append(Part(shape, np.sort(indices), batch[indices.argsort()] if len(found) > 1 else batch))
     return sorted(parts, key=lambda part: part.indices[0])
 

@@ -2,10 +2,9 @@
 
 from euler_jax.envs.catalogue import instances, make, names
 from euler_jax.envs.chains import chain, river_swim, river_swim_original, six_arms
+from euler_jax.envs.domains import inventory, mountain_car, pinball, taxi
 from euler_jax.envs.goals import fork, hard_stage_dependent, single_goal, tree, two_state
 from euler_jax.envs.grids import bottleneck, four_rooms, gridworld, open_grid, red_herring
-from euler_jax.envs.logistics import inventory, taxi
-from euler_jax.envs.physics import mountain_car, pinball
 from euler_jax.envs.random_models import contextual_bandit, deep_sea, deterministic, dirichlet, garnet
 
 __all__ = [

@@ -11,6 +11,7 @@ import numpy as np
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, MDPBatch
+from euler_jax.mdp.batch import build_in_chunks
 from euler_jax.mdp.names import brief
 
 Options = ParamSpec("Options")
@@ -120,7 +121,7 @@ def instances(name: str, count: int, /, *, seed: int = 0, **options: Any) -> MDP
         recipes = ({"name": name, "options": full | {"seed": each}} for each in seeds)
         return _BATCH_BUILDERS[name](seed=seeds, **options).renamed(labels, recipes)
 
-    return MDPBatch.build(count, first, chunk, entries=count * len(first.outcomes.successor))
+    return build_in_chunks(count, first, chunk, entries=count * len(first.outcomes.successor))
 
 
 def _defaults(build: Callable[..., Any]) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from numpy.typing import ArrayLike
 
 from euler_jax import checks
 from euler_jax.envs.catalogue import family
-from euler_jax.envs.parts import tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import assemble
-from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes
+from euler_jax.mdp.outcomes import MOST_OUTCOMES, Outcomes, tabled
 
 LEFT, RIGHT = 0, 1
 _ACTIONS = ("left", "right")
@@ -22,10 +21,24 @@ _ROOM_PAYS = (50, 133, 300, 800, 1660, 6000)
 def river_swim(
     states: int = 6, horizon: int = 20, *, reward_noise: str = "none", reward_sd: float | None = None
 ) -> MDP:
-    """RiverSwim as in Osband, Russo and Van Roy (2013): swim against the current for a reward of 1.
+    """Build RiverSwim as in Osband, Russo and Van Roy (2013), where swimming against the current earns a reward of 1.
 
     Left always succeeds, and pays 0.005 in the first state. Right goes back, stays or goes forward with probability
-    0.05, 0.6 and 0.35; it advances from the first state with 0.6, and holds the last with 0.6, where it pays 1.
+    0.05, 0.6 and 0.35. It advances from the first state with 0.6, and holds the last with 0.6, where it pays 1.
+
+    Args:
+        states: S.
+        horizon: H.
+        reward_noise: "none", "bernoulli" or "gaussian".
+        reward_sd: The standard deviation of Gaussian noise.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.river_swim()).start_value, 4)
+        3.3973
     """
     right = np.tile([0.05, 0.6, 0.35], (checks.whole("states", states, least=2, most=_MOST_STATES), 1))
     right[0], right[-1] = (0, 0.4, 0.6), (0.4, 0.6, 0)
@@ -35,11 +48,23 @@ def river_swim(
 
 @family
 def river_swim_original(states: int = 6, horizon: int = 20) -> MDP:
-    """RiverSwim as in Strehl and Littman (2008), with its rewards of 5 and 10,000.
+    """Build RiverSwim as in Strehl and Littman (2008), with its rewards of 5 and 10,000.
 
     Left always succeeds, and pays 5 in the first state. Right goes back, stays or goes forward with probability 0.1,
-    0.6 and 0.3; it advances from the first state with 0.3, and holds the last with 0.3, when it pays 10,000.
+    0.6 and 0.3. It advances from the first state with 0.3, and holds the last with 0.3, when it pays 10,000.
     Episodes start in state 1 or 2.
+
+    Args:
+        states: S.
+        horizon: H.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.river_swim_original()).start_value)
+        6511
     """
     right = np.tile([0.1, 0.6, 0.3], (checks.whole("states", states, least=3, most=_MOST_STATES), 1))
     right[0], right[-1] = (0, 0.7, 0.3), (0.7, 0.3, 0)
@@ -58,11 +83,25 @@ def chain(
     failure: str = "back",
     reward_sd: float | None = None,
 ) -> MDP:
-    """The chain of the EULER paper (section 6.2): only N moves to the right in a row earn the reward of 1.
+    """Build the chain of the EULER paper (section 6.2), where only N moves to the right in a row earn the reward of 1.
 
-    With N states, right fails with probability `slip`, by default 1/N. Right pays 1 in the last state and left pays
-    `left_reward` in the first. The horizon is N by default. The paper's text does not say where a failed move leads:
-    `failure` is "back", as in Osband and Van Roy (2017), whose chain it cites, or "stay".
+    Args:
+        states: N. Right pays 1 in the last state.
+        horizon: H, by default N.
+        left_reward: What left pays in the first state.
+        slip: The probability that a move to the right fails, by default 1 / N.
+        failure: Where a failed move leads, which the paper does not say: "back", as in the chain of Osband and Van Roy
+            (2017) that it cites, or "stay".
+        reward_noise: "none", "bernoulli" or "gaussian".
+        reward_sd: The standard deviation of Gaussian noise.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.chain(states=5)).start_value, 4)
+        0.4096
     """
     states = checks.whole("states", states, least=2, most=_MOST_STATES)
     slip = 1 / states if slip is None else checks.real("slip", slip, least=0, most=1)
@@ -75,10 +114,21 @@ def chain(
 
 @family
 def six_arms(horizon: int = 20) -> MDP:
-    """SixArms (Strehl and Littman, 2008): the rooms that are hardest to enter pay the most.
+    """Build SixArms (Strehl and Littman, 2008), where the rooms that are hardest to enter pay the most.
 
     In the hub, state 0, action i enters room i + 1 with probability 1, 0.15, 0.1, 0.05, 0.03 or 0.01. There it stays
-    and pays 50, 133, 300, 800, 1660 or 6000, and any other action returns to the hub; in room 1, only action 4 does.
+    and pays 50, 133, 300, 800, 1660 or 6000, and any other action returns to the hub. In room 1, only action 4 does.
+
+    Args:
+        horizon: H.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.six_arms()).start_value)
+        10744
     """
     stays = np.eye(6, dtype=bool)
     stays[0] = np.arange(6) != 4
@@ -91,7 +141,7 @@ def six_arms(horizon: int = 20) -> MDP:
 
 
 def _line(right: Float[np.ndarray, "states 3"], left_reward: float, right_reward: ArrayLike = 1) -> Outcomes:
-    """`right` holds each state's probabilities of going back, staying and going forward."""
+    """Build a line of states. `right` holds each state's probabilities of going back, staying and going forward."""
     states = len(right)
     state, action, move = np.ogrid[:states, :2, -1:2]
     rewards = np.zeros((states, 2, 3))

@@ -5,10 +5,9 @@ import numpy as np
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import family
-from euler_jax.envs.parts import tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import LONGEST_HORIZON, assemble
-from euler_jax.mdp.outcomes import MOST_OUTCOMES, check_size
+from euler_jax.mdp.outcomes import MOST_OUTCOMES, check_size, tabled
 
 _MOST_ACTIONS = MOST_OUTCOMES // 10
 
@@ -24,11 +23,26 @@ def fork(
     keeps_paying: bool = False,
     best: int | None = None,
 ) -> MDP:
-    """One random step decides the episode; `chance` sets Q*, and `reward` and `keeps_paying` set the return G.
+    """Build a model in which one random step decides the episode.
 
-    From the start, each action reaches the good state with probability `chance`, and action `best` (the last by
-    default) with `chance + gap`. Otherwise it reaches the bad state, which pays nothing for ever. The good state pays
-    `reward` once, or at each of the H - 1 remaining steps if `keeps_paying`.
+    From the start, each action reaches the good state or else the bad one, which pays nothing for ever.
+
+    Args:
+        actions: A.
+        horizon: H.
+        chance: The probability of reaching the good state, which sets Q*.
+        gap: How much likelier the better action is to reach it.
+        reward: What the good state pays.
+        keeps_paying: Whether it pays at each of the H - 1 remaining steps, and not just once. This and `reward` set G.
+        best: The better action, by default the last.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.fork(chance=0.5, gap=0.25)).start_value, 4)
+        0.75
     """
     wins = _one_better(checks.whole("actions", actions, most=_MOST_ACTIONS), chance, gap, best)
     good, bad = 1, 2
@@ -52,11 +66,27 @@ def single_goal(
     duration: float | None = None,
     best: int | None = None,
 ) -> MDP:
-    """A total reward of at most 1 (section 5), decided over about `duration` random steps, by default H.
+    """Build a model whose total reward is at most 1 (section 5 of the EULER paper), and is decided over many steps.
 
-    The agent walks round a ring of rooms. At each step the walk ends with probability 1 / `duration`, and is then a
-    `fork`: it reaches the goal, which pays 1 once, with probability `chance`, or `chance + gap` for action `best`.
-    The size of the model does not depend on the horizon.
+    The agent walks round a ring of rooms. When the walk ends it reaches the goal, which pays 1 once, or it fails, as in
+    `fork`. The size of the model does not depend on the horizon.
+
+    Args:
+        rooms: The number of rooms.
+        actions: A.
+        horizon: H.
+        chance: The probability that a walk which ends reaches the goal.
+        gap: How much likelier the better action is to reach it.
+        duration: The mean length of the walk, by default H. It ends with probability 1 / `duration` at each step.
+        best: The better action, by default the last.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.hardness(ej.envs.single_goal(horizon=100)).max_return
+        1.0
     """
     rooms, actions = checks.whole("rooms", rooms), checks.whole("actions", actions)
     horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
@@ -65,11 +95,9 @@ def single_goal(
     wins, goal, over = _one_better(actions, chance, gap, best), rooms, rooms + 1
     successor, probability = np.full((rooms + 2, 1, 3), over), np.zeros((rooms + 2, actions, 3))
     successor[:rooms, 0, 0], successor[:rooms, 0, 2] = goal, np.roll(np.arange(rooms), -1)
-    probability[:rooms, :, :2], probability[:rooms, :, 2], probability[rooms:, :, 0] = (
-        ending * _coins(wins),
-        1 - ending,
-        1,
-    )
+    probability[:rooms, :, :2] = ending * _coins(wins)
+    probability[:rooms, :, 2] = 1 - ending
+    probability[rooms:, :, 0] = 1
     return assemble(tabled(successor, probability, (np.arange(rooms + 2) == goal)[:, None, None]), horizon=horizon)
 
 
@@ -77,10 +105,23 @@ def single_goal(
 def two_state(
     actions: int = 2, horizon: int = 20, *, chance: float | None = None, gap: float = 0.05, best: int | None = None
 ) -> MDP:
-    """The lower-bound instance of Jaksch, Ortner and Auer (2010): a state that pays 0 and one that pays 1.
+    """Build the lower-bound instance of Jaksch, Ortner and Auer (2010): a state that pays 0 and one that pays 1.
 
-    Every action switches state with probability `chance`, by default min(1/3, 4/H), except that action `best` leaves
-    state 0 with `chance + gap`. The hardest gap for T steps is of order sqrt(chance A / T).
+    Args:
+        actions: A.
+        horizon: H.
+        chance: The probability that an action switches state, by default min(1/3, 4/H).
+        gap: How much likelier the better action is to leave state 0. The hardest gap for T steps is of order
+            sqrt(chance A / T).
+        best: The better action, by default the last.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.two_state(horizon=2, chance=0.25, gap=0.5)).start_value, 4)
+        0.75
     """
     horizon = checks.whole("horizon", horizon, most=LONGEST_HORIZON)
     chance = min(1 / 3, 4 / horizon) if chance is None else chance
@@ -93,16 +134,28 @@ def two_state(
 def tree(
     depth: int = 3, actions: int = 2, horizon: int | None = None, *, gap: float = 0.1, best: int | None = None
 ) -> MDP:
-    """A stationary form of the lower-bound tree of Domingues, Menard, Kaufmann and Valko (2021).
+    """Build a stationary form of the lower-bound tree of Domingues, Menard, Kaufmann and Valko (2021).
 
-    Action a leads from node j to node A j + a + 1, down `depth` levels. From a leaf, each action reaches a state that
-    pays 1 for ever, or one that pays nothing, with probability 1/2. Of those A^depth choices, number `best` has
-    1/2 + `gap`. The horizon is 3 `depth` by default. The hardest gap for K episodes is of order sqrt(A^depth / K).
+    Action a leads from node j to node A j + a + 1. From a leaf, each action reaches a state that pays 1 for ever, or
+    one that pays nothing, with probability 1/2.
+
+    Args:
+        depth: The number of levels.
+        actions: A.
+        horizon: H, by default 3 `depth`.
+        gap: How much likelier the best choice is to pay. The hardest gap for K episodes is of order sqrt(A^depth / K).
+        best: Which of the A^depth choices of a leaf and an action is the best, by default the last.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.tree(depth=3, gap=0.25)).start_value, 4)
+        4.5
     """
-    actions, depth = (
-        checks.whole("actions", actions, least=2, most=_MOST_ACTIONS),
-        checks.whole("depth", depth, most=24),
-    )
+    actions = checks.whole("actions", actions, least=2, most=_MOST_ACTIONS)
+    depth = checks.whole("depth", depth, most=24)
     nodes = (actions**depth - 1) // (actions - 1)
     check_size(2 * (nodes + 2) * actions)
     inner, good, bad = nodes - actions ** (depth - 1), nodes, nodes + 1
@@ -118,15 +171,30 @@ def tree(
 def hard_stage_dependent(
     states: int = 10, actions: int = 2, horizon: int = 12, gap: float = 0.1, *, best: int | None = None
 ) -> MDP:
-    """The stage-dependent lower bound of Domingues, Menard, Kaufmann and Valko (2021): when to go matters too.
+    """Build the stage-dependent lower bound of Domingues, Menard, Kaufmann and Valko (2021), where timing matters too.
 
-    In the start, action 0 waits, for at most W = floor(H / 3) steps; any other leads to the root of a `tree` of
-    S - 3 nodes and d levels. From a leaf, each action reaches the good state or the bad one with probability 1/2.
-    Of the X choices of when to leave (steps 0 to W - 1), a leaf and an action, number `best` has 1/2 + `gap`.
-    The good state pays 1 from step W + d on, so that leaving early gains nothing. Steps count from 0.
+    In the start, action 0 waits, for at most W = floor(H / 3) steps. Any other leads to the root of a `tree` of S - 3
+    nodes and d levels. From a leaf, each action reaches the good state or the bad one with probability 1/2. The good
+    state pays 1 from step W + d on, so that leaving early gains nothing. Steps count from 0.
 
     The paper's bound takes a full tree, H >= 3 d, and for K episodes a gap of (1 - 1/X) sqrt(X / 8K). In a tree that
     is not full, the actions of a node share the children that it has.
+
+    Args:
+        states: S.
+        actions: A.
+        horizon: H.
+        gap: How much likelier the best choice is to reach the good state.
+        best: Which of the X choices of when to leave (steps 0 to W - 1), a leaf and an action is the best, by default
+            the last.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.hard_stage_dependent(gap=0.25)).start_value, 4)
+        3.75
     """
     states = checks.whole("states", states, least=4, most=MOST_OUTCOMES)
     actions = checks.whole("actions", actions, least=2, most=_MOST_ACTIONS)
@@ -156,7 +224,7 @@ def hard_stage_dependent(
 
 
 def _coins(heads: np.ndarray) -> np.ndarray:
-    """A last axis of two probabilities."""
+    """Add a last axis that holds each probability and its complement."""
     return np.stack([heads, 1 - heads], axis=-1)
 
 

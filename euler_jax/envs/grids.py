@@ -1,5 +1,6 @@
 """Gridworlds: any map drawn in text, and the well-known ones."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy.typing import NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import family
-from euler_jax.envs.maps import FREE, GOAL, HOLE, START, WALL, check_cells, read_map
-from euler_jax.envs.parts import tabled
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import assemble
 from euler_jax.mdp.names import MOVES, Grid
+from euler_jax.mdp.outcomes import tabled
 
+WALL, FREE, START, GOAL, HOLE = "#.SGH"
+MOST_CELLS = 1_000_000
+_KEY = "use # for a wall, . or F for a free cell, S for a start, G for a goal and H for a hole"
 _STEPS = np.array(list(MOVES.values()))
 _SLIPS = ("others", "sideways", "any", "neighbours")
 _AT_GOAL = ("end", "stay", "continue")
@@ -45,7 +48,7 @@ def gridworld(
     hole_reward: float | None = None,
     step_reward: float = 0.0,
 ) -> MDP:
-    """A gridworld from a text map: # is a wall, . is free, S a start, G a goal and H a hole.
+    """Build a gridworld from a text map: # is a wall, . is free, S a start, G a goal and H a hole.
 
     States are the cells that are not walls, row by row, and then one for an episode that is over, if any can end.
     Actions are left, right, up and down. A move into a wall or off the map stays put. A cell pays when the agent acts
@@ -61,6 +64,14 @@ def gridworld(
         goal_reward: What a goal pays.
         hole_reward: What a hole pays, by default 0. A hole ends the episode.
         step_reward: What any other cell pays.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.solve(ej.envs.gridworld("S.G", horizon=3, success=1)).start_value
+        1.0
     """
     cells = read_map(map)
     if hole_reward is not None and HOLE not in cells:
@@ -79,13 +90,28 @@ def gridworld(
 def open_grid(
     rows: int = 10, columns: int = 5, horizon: int = 100, *, success: float = 0.85, at_goal: str = "continue"
 ) -> MDP:
-    """The grid of Menard et al. (2021), with no walls: the corner opposite the start pays 1.
+    """Build the grid of Menard et al. (2021), which has no walls, and pays 1 in the corner opposite the start.
 
     Slips go to the other neighbours. Their code ends the episode at the goal, as `at_goal="end"` does, but its agents
-    see that last action lead back to the goal: `experiments/ucbmq_grid.py` plays it so.
+    see that last action lead back to the goal. `experiments/ucbmq_grid.py` plays it in that way.
+
+    Args:
+        rows: The height of the grid.
+        columns: Its width.
+        horizon: H.
+        success: The probability of moving as intended.
+        at_goal: As in `gridworld`.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> round(ej.solve(ej.envs.open_grid()).start_value, 4)
+        84.2424
     """
     rows, columns = checks.whole("rows", rows), checks.whole("columns", columns, least=2)
-    check_cells(rows * columns)
+    _check_cells(rows * columns)
     cells = np.full((rows, columns), FREE)
     cells[0, 0], cells[-1, -1] = START, GOAL
     return _world(cells, horizon, success, "neighbours", at_goal, {GOAL: 1})
@@ -93,7 +119,20 @@ def open_grid(
 
 @family
 def four_rooms(horizon: int = 100, *, success: float = 2 / 3) -> MDP:
-    """The four rooms of Sutton, Precup and Singh (1999), from the top left corner to the east door, which pays 1."""
+    """Build the four rooms of Sutton, Precup and Singh (1999), from the top left to the east door, which pays 1.
+
+    Args:
+        horizon: H.
+        success: The probability of moving as intended.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.envs.four_rooms().states
+        105
+    """
     cells = read_map(_FOUR_ROOMS)
     cells[6, 8] = GOAL
     return _world(cells, horizon, success, "others", "end", {GOAL: 1})
@@ -101,7 +140,20 @@ def four_rooms(horizon: int = 100, *, success: float = 2 / 3) -> MDP:
 
 @family
 def bottleneck(horizon: int = 100, *, success: float = 0.9) -> MDP:
-    """A stand-in for the bottleneck domain: two rooms joined by one door, and a far corner that pays 1 for ever."""
+    """Build a stand-in for the bottleneck domain: two rooms with one door, and a far corner that pays 1 for ever.
+
+    Args:
+        horizon: H.
+        success: The probability of moving as intended.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.envs.bottleneck().states
+        221
+    """
     cells = np.full((11, 21), FREE)
     cells[:, 10] = WALL
     cells[0, 0], cells[5, 10], cells[-1, -1] = START, FREE, GOAL
@@ -110,15 +162,58 @@ def bottleneck(horizon: int = 100, *, success: float = 0.9) -> MDP:
 
 @family
 def red_herring(horizon: int = 100, *, success: float = 0.8) -> MDP:
-    """A stand-in for the red herring domain: steps cost 1, two near corners end with 0, and the far one with 25."""
+    """Build a stand-in for the red herring domain: steps cost 1, two near exits pay 0, and the far one pays 25.
+
+    Args:
+        horizon: H.
+        success: The probability of moving as intended.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> tuple(ej.envs.red_herring().reward_range)
+        (-1.0, 25.0)
+    """
     cells = read_map(_FOUR_ROOMS)
     cells[0, -1], cells[-1, 0], cells[-1, -1] = HOLE, HOLE, GOAL
     return _world(cells, horizon, success, "sideways", "end", {GOAL: 25, FREE: -1})
 
 
+def _check_cells(count: int) -> None:
+    if count > MOST_CELLS:
+        raise InputError(f"the map has {count:,} cells and the limit is {MOST_CELLS:,}; use a smaller one")
+
+
+def read_map(drawn: str | Sequence[str]) -> NDArray[np.str_]:
+    """Read the cells [rows, columns] of a map whose rows are lines, list items, or parts between slashes."""
+    if not isinstance(drawn, str):
+        if not isinstance(drawn, list | tuple) or not all(isinstance(row, str) for row in drawn):
+            raise InputError(f"map is {drawn!r:.60}; it must be text, such as 'S../.#G', or a list of rows")
+        drawn = "\n".join(drawn)
+    lines = drawn.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").replace("/", "\n").splitlines()
+    rows = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    if not any(re.search(r"\S\S", row) for row in rows.values()):  # every cell is set apart by spaces
+        rows = {number: "".join(row.split()) for number, row in rows.items()}
+    _check_cells(sum(map(len, rows.values())))
+    for number, row in rows.items():
+        if odd := re.search(r"[^#.SGHFsghf]", row):
+            raise InputError(f"line {number} of the map has {odd[0]!r} in column {odd.start() + 1}; {_KEY}")
+    width = len(next(iter(rows.values()), ""))
+    for number, row in rows.items():
+        if len(row) != width:
+            raise InputError(f"line {number} of the map has {len(row)} cells and the first has {width}; even them up")
+    text = "".join(rows.values()).upper().replace("F", FREE)
+    if START not in text:
+        raise InputError("the map has no start; mark one or more cells with S")
+    return np.array(list(text)).reshape(-1, width)
+
+
 def _world(
     cells: NDArray[np.str_], horizon: int, success: float, slip: str, at_goal: str, pays: dict[str, float]
 ) -> MDP:
+    """Build the model of a map, in which `pays` gives the reward of each kind of cell."""
     places = np.argwhere(cells != WALL)
     kinds, state = cells[*places.T], np.arange(len(places))
     index = np.full(np.add(cells.shape, 2), -1)  # with a wall all round
@@ -149,7 +244,7 @@ def _world(
 def _directions(
     free: Bool[np.ndarray, "cells directions"], success: float, slip: str
 ) -> Float[np.ndarray, "cells actions directions"]:
-    """The probability that each action moves in each direction."""
+    """Return the probability that each action moves in each direction."""
     intended = np.eye(4, dtype=bool)
     slips = {
         "others": ~intended,

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import random_family
-from euler_jax.envs.parts import tabled_batch
-from euler_jax.mdp import MDPBatch
+from euler_jax.mdp.batch import MDPBatch, tabled_batch
 from euler_jax.mdp.outcomes import check_size, divisor, frozen
 
 

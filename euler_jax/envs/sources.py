@@ -7,23 +7,23 @@ from typing import Any
 
 from euler_jax import checks, envs, files
 from euler_jax.checks import InputError
-from euler_jax.envs.maps import MOST_CELLS
+from euler_jax.envs.grids import MOST_CELLS
 from euler_jax.io import SETTINGS, SUFFIXES
 from euler_jax.mdp import MDP
 
-# Those of files and Gymnasium whose value is a list.
+# The options of files and of Gymnasium whose value is a list.
 LIST_OPTIONS = ("reward_range", "start", "start_sequence", "terminal_reward", "available", "reward_schedule", "desc")
 _FILE_OPTIONS = (*SETTINGS, "name", "layout", "decimal", "columns", "rewards")
 _MOST_MAP_BYTES = 10 * MOST_CELLS
 
 
 def identifier(word: str) -> str:
-    """People spell names with hyphens as often as with underscores."""
+    """Normalise a name, which people spell with hyphens as often as with underscores."""
     return word.strip().lower().replace("-", "_")
 
 
 def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP:
-    """Files are looked for from `base`. A map may be a .txt or .map file."""
+    """Build the environment that a command or a spec names. Paths are relative to `base`, and a map may be a file."""
     if isinstance(drawn := options.get("map"), str) and re.search(r"\.(txt|map)$", drawn, re.IGNORECASE):
         limit = f"a map has at most {MOST_CELLS:,} cells"
         options = {**options, "map": files.read_text(base / drawn, _MOST_MAP_BYTES, limit)}

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
+from euler_jax.io.moves import Moves
 from euler_jax.io.source import Source, checked_mask, unmasked
-from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import DUST, TO_FORBID, check_size
 
 # The axes of each layout. N is the next state.

@@ -11,6 +11,7 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.io.arrays import LAYOUTS
 from euler_jax.mdp import MDP, MDPBatch
+from euler_jax.mdp.batch import batch_like, build_in_chunks
 from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, Outcomes, divisor, sums_to_one
 from euler_jax.mdp.units import RewardRange
 
@@ -52,7 +53,7 @@ def batch_from_arrays(P: Any, R: Any, horizon: int | None, options: Mapping[str,
 
     first = alone(0)
     copies = first.outcomes.layers if P.ndim == 4 else 1
-    batch = MDPBatch.build(len(P), first, together, entries=int(np.count_nonzero(P)) * copies)
+    batch = build_in_chunks(len(P), first, together, entries=int(np.count_nonzero(P)) * copies)
     if first.name is None:
         return batch
     return batch.renamed((f"{first.name}[{index}]" for index in range(len(P))), batch.recipes)
@@ -109,7 +110,7 @@ def _members(
         fields |= {"low": bounds.low, "high": bounds.high}
         valid = valid and np.isfinite(bounds.span).all()
     if valid and (bounds.covers(least) & bounds.covers(most)).all():
-        batch = MDPBatch.like(first, outcomes, **fields)
+        batch = batch_like(first, outcomes, **fields)
         if not first.known_end or batch.ends.any(axis=(1, 2)).all():
             return batch
     raise InputError("a member of the batch is faulty")

@@ -10,11 +10,11 @@ import numpy as np
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
 from euler_jax.io.labels import Lookalikes
+from euler_jax.io.moves import Moves
 from euler_jax.io.source import SETTINGS, Source, unmasked
 from euler_jax.mdp import names
-from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import check_size
-from euler_jax.mdp.starts import by_label
+from euler_jax.mdp.settings import by_label
 
 # These leave states, actions and rewards as the table gives them.
 _HARMLESS_WRAPPERS = {

@@ -15,7 +15,7 @@ from euler_jax.io.columns import COLUMNS, STORED
 from euler_jax.io.rows import Rows
 from euler_jax.io.source import FORMAT, REPLACEABLE, Source, check_version, listing
 from euler_jax.mdp.model import MDP
-from euler_jax.mdp.starts import by_label
+from euler_jax.mdp.settings import by_label
 
 MOST_BYTES = 4_000_000_000
 _WRITTEN = (*REPLACEABLE, "name", "state_names", "action_names")

@@ -8,9 +8,9 @@ from jaxtyping import Int
 
 from euler_jax.checks import InputError
 from euler_jax.io.labels import Labels, Lookalikes
+from euler_jax.io.moves import Moves
 from euler_jax.io.rows import Rows
 from euler_jax.io.source import placed
-from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.settings import LONGEST_HORIZON
 
 KEYS = ("step", "state", "action", "next_state")

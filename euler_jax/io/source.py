@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
+from euler_jax.io.moves import Moves
 from euler_jax.mdp import names
 from euler_jax.mdp.model import MDP, Options
-from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import SUM_TOLERANCE
-from euler_jax.mdp.starts import by_label
+from euler_jax.mdp.settings import by_label
 
 FORMAT, FORMAT_VERSIONS = "euler_jax model", (1, 2)
 REPLACEABLE = ("horizon", "start", "start_sequence", "reward_noise", "reward_range")

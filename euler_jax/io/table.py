@@ -14,10 +14,10 @@ from euler_jax.checks import InputError
 from euler_jax.io import reward_table
 from euler_jax.io.columns import COLUMNS, OPTIONAL, Columns, plain
 from euler_jax.io.labels import Labels, Lookalikes
+from euler_jax.io.moves import Moves
 from euler_jax.io.rows import Rows
 from euler_jax.io.source import Source
 from euler_jax.mdp import names
-from euler_jax.mdp.moves import Moves
 from euler_jax.mdp.outcomes import DUST, check_size
 
 ROLES = (*COLUMNS, *OPTIONAL)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.model import MDP
+from euler_jax.mdp.model import MDP, assemble
 from euler_jax.mdp.outcomes import Outcomes, frozen
 from euler_jax.mdp.stack import CHUNK_ENTRIES, Stack
 from euler_jax.mdp.units import RewardRange
@@ -37,6 +37,10 @@ class MDPBatch(Stack, Sequence[MDP]):
 
     A batch is a sequence of `MDP`s: an integer index gives a model, and a slice, an array of indices or a boolean
     mask gives a smaller batch. A member has the results that it has alone, bit for bit.
+
+    Attributes:
+        states, actions, horizon: The sizes that the members share.
+        labels, fingerprints, recipes: Lists with an entry for each member.
 
     Example:
         >>> import euler_jax as ej
@@ -108,39 +112,8 @@ class MDPBatch(Stack, Sequence[MDP]):
         described = operator.attrgetter(*Description._fields)
         return cls.of(mdps, descriptions=np.fromiter((Description(*described(mdp)) for mdp in mdps), object))
 
-    @classmethod
-    def build(cls, count: int, first: MDP, chunk: Callable[[range], "MDPBatch"], entries: int) -> "MDPBatch":
-        """Build `count` models like `first` a chunk at a time, after checking that they fit in memory.
-
-        Args:
-            count: The number of members.
-            first: A member, from which the size of the batch is estimated.
-            chunk: Builds the members that have the given indices.
-            entries: The most outcomes that all the members together can have.
-        """
-        pairs = len(first.outcomes.offsets)
-        each = _BYTES_PER_PAIR * pairs + _BYTES_PER_STATE * first.states + _BYTES_PER_MODEL
-        checks.memory(f"a batch of {count:,} such models", count * each + _BYTES_PER_OUTCOME * entries, "ask for fewer")
-        size = max(1, CHUNK_ENTRIES * count // max(entries, count * pairs))
-        return cls.concatenate([chunk(range(count)[start : start + size]) for start in range(0, count, size)])
-
-    @classmethod
-    def like(cls, template: MDP, outcomes: Outcomes, **per_model: NDArray[Any]) -> "MDPBatch":
-        """Make a batch of these outcomes. The fields that `per_model` does not give are copied from `template`."""
-        one = cls.from_models([template])
-        arrays = {name: array.repeat(outcomes.models or 0, axis=0) for name, array in one.per_model().items()}
-        return replace(one, outcomes=outcomes, **{name: frozen(array) for name, array in (arrays | per_model).items()})
-
-    @classmethod
-    def concatenate(cls, batches: Sequence["MDPBatch"]) -> "MDPBatch":
-        """Join batches that are known to have one `form`."""
-        if len(batches) == 1:
-            return batches[0]
-        names = batches[0].per_model()
-        arrays = {name: frozen(np.concatenate([getattr(batch, name) for batch in batches])) for name in names}
-        return replace(batches[0], outcomes=Outcomes.concatenate([batch.outcomes for batch in batches]), **arrays)
-
     def per_model(self) -> dict[str, NDArray[Any]]:
+        """Return the fields that have a leading axis of models, by name."""
         return super().per_model() | {"descriptions": self.descriptions}
 
     def renamed(self, labels: Iterable[str], recipes: Iterable[Any]) -> "MDPBatch":
@@ -200,9 +173,11 @@ class MDPBatch(Stack, Sequence[MDP]):
         return self.count(value) > 0
 
     def count(self, value: Any) -> int:
+        """Count the members that have this model's fingerprint."""
         return self.fingerprints.count(getattr(value, "fingerprint", ""))
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """Find the first member that has this model's fingerprint."""
         return self.fingerprints.index(getattr(value, "fingerprint", ""), start, len(self) if stop is None else stop)
 
     def __add__(self, other: Iterable[MDP]) -> list[MDP]:
@@ -233,6 +208,51 @@ def form(models: MDP | Stack) -> Form:
     mask = None if models.available is None else models.available.shape[isinstance(models, Stack) :]
     sizes = models.states, models.actions, models.horizon, models.stage_dependent
     return Form(*sizes, models.reward_noise, models.known_end, mask, models.start_sequence is not None)
+
+
+def build_in_chunks(count: int, first: MDP, chunk: Callable[[range], MDPBatch], entries: int) -> MDPBatch:
+    """Build a batch a chunk at a time, after checking that it fits in memory.
+
+    Args:
+        count: The number of members.
+        first: A member, which gives the sizes.
+        chunk: The function that builds the members that have the given indices.
+        entries: About how many outcomes all the members have together.
+    """
+    pairs = len(first.outcomes.offsets)
+    each = _BYTES_PER_PAIR * pairs + _BYTES_PER_STATE * first.states + _BYTES_PER_MODEL
+    checks.memory(f"a batch of {count:,} such models", count * each + _BYTES_PER_OUTCOME * entries, "ask for fewer")
+    size = max(1, CHUNK_ENTRIES * count // max(entries, count * pairs))
+    return concatenate([chunk(range(count)[start : start + size]) for start in range(0, count, size)])
+
+
+def concatenate(batches: Sequence[MDPBatch]) -> MDPBatch:
+    """Join batches that are known to have one `form`."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    arrays = {name: frozen(np.concatenate([getattr(batch, name) for batch in batches])) for name in first.per_model()}
+    return replace(first, outcomes=Outcomes.concatenate([batch.outcomes for batch in batches]), **arrays)
+
+
+def batch_like(template: MDP, outcomes: Outcomes, **per_model: NDArray[Any]) -> MDPBatch:
+    """Make a batch of these outcomes. The fields that `per_model` does not give are copied from `template`."""
+    one = MDPBatch.from_models([template])
+    arrays = {name: array.repeat(outcomes.models or 0, axis=0) for name, array in one.per_model().items()}
+    return replace(one, outcomes=outcomes, **{name: frozen(array) for name, array in (arrays | per_model).items()})
+
+
+def tabled_batch(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike, **settings: Any) -> MDPBatch:
+    """Build stationary models from three arrays that broadcast to [models, states, actions, outcomes].
+
+    All the models share the `settings`, which are those of `assemble`. They are checked on the first model only, so
+    the caller must know that every reward is in range.
+    """
+    models, states, actions, _ = np.broadcast_shapes(*map(np.shape, (successor, probability, reward)))
+    model, state, action, _ = np.ogrid[:models, :states, :actions, :1]
+    columns: dict[str, Any] = {"successor": successor, "probability": probability, "reward": reward}
+    outcomes = Outcomes.gather(states, actions, 1, models, model=model, state=state, action=action, **columns)
+    return batch_like(assemble(replace(outcomes.take(np.array([0])), models=None), **settings), outcomes)
 
 
 def stacked(caller: str, given: Any) -> Stack:

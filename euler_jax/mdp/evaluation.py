@@ -34,12 +34,21 @@ class Evaluation:
 
 
 def evaluate(mdp: MDP, policy: ArrayLike) -> Evaluation:
-    """Find the values and the occupancy of a policy.
+    """Compute the exact values of a policy by backward induction, and its occupancy measure.
 
     Args:
         mdp: The model.
         policy: Actions [S] or [H, S], or probabilities [S, A] or [H, S, A]. Integers on two axes are always actions.
             A DataArray, such as one run's `policy` in a result, is read by the names of its dimensions.
+
+    Returns:
+        The value of each step and state, the value at the start, and the occupancy measure.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> always_left = [0] * 6
+        >>> round(ej.evaluate(ej.envs.river_swim(), always_left).start_value, 3)
+        0.1
     """
     require_mdp("evaluate", mdp)
     size = 8 * mdp.horizon * mdp.states * (3 * mdp.actions + 2)
@@ -70,7 +79,7 @@ def evaluate(mdp: MDP, policy: ArrayLike) -> Evaluation:
 
 
 def _probabilities(mdp: MDP, policy: Any) -> Probabilities:
-    """A policy in any form, checked, as the probability of each action at each step."""
+    """Validate a policy in any form, and return the probability of each action at each step."""
     full = horizon, states, actions = mdp.horizon, mdp.states, mdp.actions
     if hasattr(policy, "dims"):
         table, is_random = _by_name(mdp, policy)
@@ -106,7 +115,7 @@ def _array(policy: Any) -> NDArray[Any]:
 
 
 def _holds_probabilities(mdp: MDP, table: NDArray[Any]) -> bool:
-    """Only where H = S = A can a shape mean two things, and then the entries mostly tell which."""
+    """Tell probabilities from actions. The shape decides, except where H = S = A, when the entries must."""
     if table.shape != (mdp.states, mdp.actions) or table.dtype.kind != "f":
         return table.ndim == 3
     if table.shape != (mdp.horizon, mdp.states) or (table != np.floor(table)).any():
@@ -120,7 +129,7 @@ def _holds_probabilities(mdp: MDP, table: NDArray[Any]) -> bool:
 
 
 def _by_name(mdp: MDP, policy: Any) -> tuple[NDArray[Any], bool]:
-    """A DataArray's entries in our order, and whether they are probabilities."""
+    """Return a DataArray's entries in the order (step, state, action), and whether they are probabilities."""
     if "state" not in policy.dims:
         raise InputError(f"policy has the dimensions {policy.dims}; name them from {_NAMED_AXES}, or pass its .values")
     others = [name for name in policy.dims if name not in _NAMED_AXES]

@@ -14,9 +14,8 @@ from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import Outcomes
-from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, by_step_if_needed, checked_fields
+from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, ByState, by_step_if_needed, checked_fields
 from euler_jax.mdp.stack import Stack
-from euler_jax.mdp.starts import ByState
 from euler_jax.mdp.units import RewardRange
 
 if TYPE_CHECKING:
@@ -106,6 +105,15 @@ class MDP:
             discount: The reward of step t, from 0, is weighed by discount^t.
             terminal_reward: [S] or {state: reward}, paid on the state after the last step and weighed by discount^H.
             known_end: Whether agents are told which states end an episode: see `ends`.
+
+        Returns:
+            The model.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> P = [[[0.5, 0.5]], [[0.0, 1.0]]]  # two states and one action
+            >>> ej.solve(ej.MDP.from_arrays(P, [[0.0], [1.0]], horizon=2)).start_value
+            0.5
         """
         from euler_jax import io
 
@@ -152,6 +160,15 @@ class MDP:
             decimal: "," for a table whose numbers have decimal commas.
             columns: The file's names for ours, as {"state": "from"} or {"P": "T"}. None says that it has no such one.
             rewards: A second table that holds the rewards, by state, by pair or by transition.
+
+        Returns:
+            The model.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> ej.envs.fork().to_file("fork.csv")
+            >>> ej.MDP.from_file("fork.csv", horizon=5).horizon
+            5
         """
         from euler_jax import io
 
@@ -186,7 +203,22 @@ class MDP:
         rewards: "PathLike | DataFrame | None" = None,
         **options: Unpack[Options],
     ) -> "MDP":
-        """Read a pandas DataFrame as `from_file` reads a CSV table. Named levels of its index count as columns."""
+        """Read a pandas DataFrame as `from_file` reads a CSV table. Named levels of its index count as columns.
+
+        Args:
+            frame: A table with the columns state, action, next_state, probability and reward, and optionally step.
+            horizon: This and the other options are as in `from_file`.
+
+        Returns:
+            The model.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> import pandas as pd
+            >>> row = {"state": "on", "action": "wait", "next_state": "on", "probability": 1.0, "reward": 0.5}
+            >>> ej.solve(ej.MDP.from_table(pd.DataFrame([row]), horizon=4)).start_value
+            2.0
+        """
         from euler_jax import io
 
         return io.from_table(
@@ -225,6 +257,14 @@ class MDP:
             horizon: By default its shortest time limit.
             start: By default its `initial_state_distrib` or `isd`. This and the rest are as in `from_file`.
             options: The other options of `from_arrays`, and those of `gymnasium.make` when `env` is an id.
+
+        Returns:
+            The model.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> ej.MDP.from_gymnasium("FrozenLake-v1").horizon  # doctest: +SKIP
+            100
         """
         from euler_jax import io
 
@@ -240,7 +280,18 @@ class MDP:
         )
 
     def to_file(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a .csv, .tsv or .npz file that `from_file` reads back as this model, bit for bit."""
+        """Write a .csv, .tsv or .npz file that `from_file` reads back as this model, bit for bit.
+
+        Args:
+            path: The file, whose suffix chooses the format.
+            overwrite: Whether to replace a file that exists.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> ej.envs.chain().to_file("chain.npz")
+            >>> ej.MDP.from_file("chain.npz").fingerprint == ej.envs.chain().fingerprint
+            True
+        """
         from euler_jax import io
 
         io.to_file(self, path, overwrite)
@@ -290,7 +341,16 @@ class MDP:
         return Stack.of([self])
 
     def to_arrays(self) -> tuple[Float[np.ndarray, "*pairs states"], Float[np.ndarray, "*pairs"]]:
-        """Dense P [S, A, S] and mean rewards [S, A], after any axis of steps. Both are 0 for an unavailable pair."""
+        """Build the dense tables of the model.
+
+        Returns:
+            P [S, A, S] and the mean rewards [S, A], after any axis of steps. Both are 0 for an unavailable pair.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> [table.shape for table in ej.envs.river_swim().to_arrays()]
+            [(6, 2, 6), (6, 2)]
+        """
         outcomes, pairs = self.outcomes, len(self.outcomes.offsets) - 1
         checks.memory("the dense transition table", 8 * pairs * self.states, "use a smaller model")
         real = np.broadcast_to(True if self.available is None else self.available, outcomes.shape)
@@ -304,25 +364,33 @@ class MDP:
 
 
 def traits(mdp: MDP) -> list[str]:
-    """What sets a model apart from a plain one, in a phrase each."""
-    found = ["stage-dependent"] * mdp.stage_dependent + [f"discount {mdp.discount:.10g}"] * (mdp.discount < 1)
-    found += ["a terminal reward"] * (mdp.terminal_reward is not None)
+    """List what sets a model apart from a plain one, in a phrase each."""
+    found = []
+    if mdp.stage_dependent:
+        found.append("stage-dependent")
+    if mdp.discount < 1:
+        found.append(f"discount {mdp.discount:.10g}")
+    if mdp.terminal_reward is not None:
+        found.append("a terminal reward")
     if mdp.available is not None:
-        steps = " over all steps" * (mdp.available.ndim == 3)
+        steps = " over all steps" if mdp.available.ndim == 3 else ""
         found.append(f"{(~mdp.available).sum():,} of {mdp.available.size:,} pairs unavailable{steps}")
     if mdp.ends is not None:
         ends = names.word_states(mdp.state_names, np.flatnonzero(mdp.ends.reshape(-1, mdp.states)[-1]))
-        found.append(f"ends in {ends}{' (at some steps)' * (mdp.ends.ndim == 2)}{', as agents know' * mdp.known_end}")
+        steps = " (at some steps)" if mdp.ends.ndim == 2 else ""
+        known = ", as agents know" if mdp.known_end else ""
+        found.append(f"ends in {ends}{steps}{known}")
     return found
 
 
 def require_mdp(caller: str, given: Any) -> None:
+    """Refuse anything but one model."""
     if not isinstance(given, MDP):
         raise InputError(f"{caller} got a {type(given).__name__}; it needs an MDP, such as envs.river_swim()")
 
 
 def assemble(outcomes: Outcomes, recipe: Mapping[str, Any] | None = None, **settings: Any) -> MDP:
-    """A model from its outcomes and the arguments of `checked_fields`. Every loader and environment ends here."""
+    """Make a model from its outcomes and the arguments of `checked_fields`. Every loader and family ends here."""
     mdp = MDP(**checked_fields(outcomes, **settings), recipe=recipe or {})
     if mdp.known_end and mdp.ends is None:
         raise InputError(

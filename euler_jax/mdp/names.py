@@ -25,7 +25,7 @@ class Grid(NamedTuple):
 
 
 def checked(option: str, given: Iterable[str] | None, count: int) -> Names | None:
-    """Names that are distinct, and that a table can hold without changing them."""
+    """Validate names, which must be distinct and must survive being written to a table."""
     if given is None:
         return None
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
@@ -40,11 +40,12 @@ def checked(option: str, given: Iterable[str] | None, count: int) -> Names | Non
 
 
 def tidy(text: str) -> str:
+    """Strip a name, and put single spaces between its words."""
     return " ".join(text.split())
 
 
 def with_terminal(names: Sequence[str]) -> Names:
-    """The names, and a new one for the state that follows the end of an episode."""
+    """Append a new name for the terminal state."""
     taken, name = set(names), TERMINAL
     while name in taken:
         name += "_"
@@ -52,32 +53,33 @@ def with_terminal(names: Sequence[str]) -> Names:
 
 
 def unless_numbers(names: list[str]) -> list[str] | None:
-    """The names, unless they are just 0, 1, 2, ..."""
+    """Return the names, or None if they are just 0, 1, 2, ..."""
     return None if names == list(map(str, range(len(names)))) else names
 
 
 def spelt(key: Any) -> str:
-    """The name of a state or an action that its source keys by any value, such as a tuple."""
+    """Name a state or an action whose source identifies it by any value, such as a tuple."""
     return f"({', '.join(map(spelt, key))})" if isinstance(key, tuple) else tidy(str(key))
 
 
 def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, *pair: int) -> str:
-    """A pair, after any step, in an error message: `step 3, state 'low', action 2`."""
+    """Describe a pair, after any step, for an error message: `step 3, state 'low', action 2`."""
     *step, state, action = pair
     words = f"state {states[state] if states else state!r}, action {actions[action] if actions else action!r}"
     return f"step {step[0]}, {words}" if step else words
 
 
 def word_states(names: Sequence[str] | None, states: Int[np.ndarray, " some"]) -> str:
-    """`state low`, or `7 states: 0, 1, 2, 3, ...`."""
+    """Describe some states for a message: `state low`, or `7 states: 0, 1, 2, 3, ...`."""
     listed = ", ".join(names[state] if names else str(state) for state in map(int, states[:_SHOWN_STATES]))
     if len(states) == 1:
         return f"state {listed}"
-    return f"{len(states):,} states: {listed}{', ...' * (len(states) > _SHOWN_STATES)}"
+    more = ", ..." if len(states) > _SHOWN_STATES else ""
+    return f"{len(states):,} states: {listed}{more}"
 
 
 def brief(value: Any) -> str:
-    """An option's value for a label. A hash stands for one that is long, such as a map."""
+    """Format an option's value for a label. A hash stands for a long value, such as a map."""
     text = str(value.tolist() if isinstance(value, np.ndarray) else value)
     if len(text) <= _LONGEST_SETTING and text.isprintable():
         return text

@@ -260,6 +260,15 @@ class Outcomes:
         return table.reshape(*self.shape, width)
 
 
+def tabled(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike) -> Outcomes:
+    """Gather outcomes from three arrays that broadcast to [states, actions, outcomes], after any axis of steps."""
+    *steps, states, actions, _ = np.broadcast_shapes(*map(np.shape, (successor, probability, reward)))
+    layers = steps[0] if steps else 1
+    step, state, action, _ = np.ogrid[:layers, :states, :actions, :1]
+    columns: dict[str, Any] = {"successor": successor, "probability": probability, "reward": reward}
+    return Outcomes.gather(states, actions, layers, step=step, state=state, action=action, **columns)
+
+
 def _ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Concatenate the ranges that have these starts and sizes."""
     return np.repeat(starts + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())

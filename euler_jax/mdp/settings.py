@@ -1,21 +1,22 @@
-"""The rest of a model, checked against its outcomes."""
+"""Validate the settings of a model, such as its start and its reward range, against its outcomes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.outcomes import SUM_TOLERANCE, Outcomes, frozen
-from euler_jax.mdp.starts import ByState, States
+from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, Outcomes, divisor, frozen, sums_to_one
 from euler_jax.mdp.units import RewardRange
 
 REWARD_NOISES = ("none", "bernoulli", "gaussian")  # a digest holds the position, so add only at the end
 LONGEST_HORIZON = 1_000_000
+ByState = ArrayLike | Mapping[Any, float]
+_SHOWN_NAMES = 8
 
 
 def checked_fields(
@@ -37,7 +38,7 @@ def checked_fields(
     action_names: Iterable[str] | None = None,
     grid: names.Grid | None = None,
 ) -> dict[str, Any]:
-    """The fields of an `MDP`, each in one canonical form. `available` is the mask that the outcomes were made with."""
+    """Return the fields of an `MDP`, each in its canonical form. The outcomes were made with the mask `available`."""
     state_names = names.checked("state_names", state_names, outcomes.states)
     action_names = names.checked("action_names", action_names, outcomes.actions)
     bounds = RewardRange.around(outcomes.reward) if reward_range is None else RewardRange.checked(reward_range)
@@ -80,7 +81,7 @@ def checked_fields(
 
 
 def by_step_if_needed(layered: Bool[np.ndarray, "layers ..."]) -> Bool[np.ndarray, "..."]:
-    """A read-only copy, without its first axis if nothing changes along it."""
+    """Return a read-only copy, without its first axis if nothing changes along it."""
     return frozen((layered[0] if (layered == layered[0]).all() else layered).copy())
 
 
@@ -92,3 +93,79 @@ def _reward_sd(noise: str, given: Any) -> float | None:
     if given is not None:
         raise InputError(f"reward_sd is {given!r:.40}, but reward_noise is {noise!r}; pass reward_noise='gaussian'")
     return None
+
+
+def by_label(options: Mapping[str, Any], state_names: Any) -> dict[str, Any]:
+    """Rewrite the states in these options as their source names them. If any name is a number, a number is a name."""
+    known = set(map(str, state_names)) if np.iterable(state_names) else set()
+    numbered = any(name.removeprefix("-").isdecimal() for name in known)
+
+    def label(state: Any) -> Any:
+        if isinstance(state, int | np.integer):
+            return str(int(state)) if numbered else state
+        return names.spelt(state) if not isinstance(state, list | np.ndarray) and names.spelt(state) in known else state
+
+    def labelled(option: str, given: Any) -> Any:
+        if option == "start_sequence" and np.iterable(given) and not isinstance(given, str):
+            return list(map(label, given))
+        if option in ("start", "terminal_reward") and isinstance(given, Mapping):
+            return {label(state): amount for state, amount in given.items()}
+        return label(given) if option == "start" and given is not None else given
+
+    return {option: labelled(option, given) if known else given for option, given in options.items()}
+
+
+class States:
+    """A validator for the options that refer to a model's states, by number or by name."""
+
+    def __init__(self, states: int, state_names: names.Names | None) -> None:
+        self._states = states
+        self._index = {name: index for index, name in enumerate(state_names or ())}
+
+    def amounts(self, option: str, given: ByState, otherwise: str = "") -> NDArray[np.float64]:
+        """Read a number for each state, from an array or from a mapping that leaves out zeros."""
+        if isinstance(given, Mapping):
+            listed = np.array([self._state(option, state) for state in given], np.int64)
+            given = np.bincount(listed, [checks.real(f"{option}[{key!r}]", given[key]) for key in given], self._states)
+        amounts = checks.floats(option, given)
+        if amounts.shape != (self._states,):
+            raise InputError(
+                f"{option} has shape {amounts.shape}; it must be {self._states} numbers or {{state: number}}{otherwise}"
+            )
+        checks.entries(option, amounts, np.isfinite(amounts), "it must be a finite number")
+        return amounts + 0.0
+
+    def distribution(self, start: ByState, tolerance: float) -> NDArray[np.float64]:
+        """Read a start distribution from a state, a mapping of states to probabilities, or an array."""
+        if isinstance(start, str) or not np.iterable(start):
+            start = {self._state("start", start): 1.0}
+        other = "for a list of first states, use start_sequence"
+        given = self.amounts("start", start, f", or one state ({other})")
+        checks.entries("start", given, given >= -DUST, "a probability must be a number from 0 to 1")
+        given = np.maximum(given, 0)
+        if not (given.any() and sums_to_one(given.sum(), tolerance)):
+            raise InputError(
+                f"start sums to {given.sum():.7g}, not 1; correct its probabilities, or pass a tolerance if they were "
+                f"rounded ({other})"
+            )
+        return given / divisor(given.sum())
+
+    def sequence(self, given: ArrayLike) -> NDArray[np.int64]:
+        """Read a sequence of first states."""
+        if isinstance(given, list | tuple) and any(isinstance(state, str) for state in given):
+            given = [self._state("start_sequence", state) for state in given]
+        sequence = checks.wholes("start_sequence", given, most=self._states - 1)
+        if sequence.ndim != 1 or not sequence.size:
+            raise InputError(f"start_sequence has shape {sequence.shape}; it must be a list of one or more states")
+        return sequence
+
+    def _state(self, option: str, state: Any) -> int:
+        if not (isinstance(state, str) and self._index):
+            number = int(state) if isinstance(state, str) and state.isdecimal() else state  # TOML's keys are text
+            return checks.whole(option, number, least=0, most=self._states - 1)
+        if state not in self._index:
+            shown = ", ".join(list(self._index)[:_SHOWN_NAMES])
+            if self._states > _SHOWN_NAMES:
+                shown += ", ..."
+            raise InputError(f"{option} has {state!r}, which names no state; choose from {shown}")
+        return self._index[state]

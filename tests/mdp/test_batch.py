@@ -184,7 +184,7 @@ def test_unlike_models_are_not_joined():
 
 def test_a_batch_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):
     monkeypatch.setattr(checks, "free_bytes", lambda: 10**6)
-    monkeypatch.setattr(ej.MDPBatch, "concatenate", None)
+    monkeypatch.setattr(batch_module, "concatenate", None)
     with pytest.raises(ej.InputError, match="a batch of 7,000 such models needs"):
         ej.MDPBatch.from_arrays(P.repeat(1000, axis=0), R.repeat(1000, axis=0), H)
     with pytest.raises(ej.InputError, match="a batch of 1,000 such models needs"):

@@ -14,7 +14,14 @@ TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 EXAMPLE = re.compile(r"^( *)```py(?:thon)?\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if EXAMPLE.search(text)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        name if name == "README.md" else pytest.param(name, marks=pytest.mark.slow)
+        for name, text in TEXTS.items()
+        if EXAMPLE.search(text)
+    ],
+)
 def test_a_pages_examples_run_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))

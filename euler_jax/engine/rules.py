@@ -102,15 +102,15 @@ def threshold(cumulative: Array, total: Array) -> Array:
     return (jnp.where(cumulative < total, cumulative / total, 1) * float(noise.CERTAIN)).astype(jnp.uint32)
 
 
-def violation(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array) -> Array:
-    """The worst miss of V* so far. A miss within the backward pass's rounding does not count.
+def violation(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array, weight: Array | None = None) -> Array:
+    """Return the largest amount so far by which a bound has missed V*. A miss within rounding error does not count.
 
-    A bound that the agent does not keep must be infinite.
+    A bound that the agent does not keep must be infinite. `weight` is discount^t, or None without a discount.
     """
     rounding = ROUNDINGS * jnp.finfo(optimal.dtype).eps * steps_left.astype(optimal.dtype) * optimal
     below, above = optimal - bounds.upper, bounds.lower - optimal
     miss = jnp.where(above > below, above, below)
-    miss = jnp.where(miss > rounding, miss, 0)
+    miss = jnp.where(miss > rounding, miss if weight is None else weight * miss, 0)
     return jnp.where(miss > worst, miss, worst)
 
 

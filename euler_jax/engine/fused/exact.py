@@ -1,19 +1,17 @@
 """The kernel of the exact mode: plan, score, play and count, one episode at a time."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-
-from euler_jax.agents import Bracket
-from euler_jax.compiler.code import Buffer, Code
+from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.values import INT, Value, where
-from euler_jax.engine import faults
-from euler_jax.engine.fused.backward import Planner
+from euler_jax.compiler.values import INT, UINT, Value
+from euler_jax.engine import noise, rules
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.rollout import draw, play
-from euler_jax.engine.state import observe
+from euler_jax.engine.fused.planner import Planner, key_of
+from euler_jax.engine.fused.recording import Played, is_running, judge_plan, read, record_episodes
+from euler_jax.engine.noise import Stream
+from euler_jax.engine.state import Runs, Tile
+from euler_jax.engine.tables import Tables
 
 
 class Limits(NamedTuple):
@@ -43,86 +41,107 @@ class KernelOutputs(NamedTuple):
     readings: Any
 
 
-def advance(code: Code, formulas: Formulas, tile: Any, limits: Limits, changing: KernelOutputs) -> None:
-    """Play to each of the stops in turn, and read at each."""
-    runs, stops = changing.runs, limits.stops
-    often = {name: getattr(runs, name) for name in ("counts", "totals", "first", "failure")}
-    with code.at_hand(often) as near:
-        runs = runs._replace(**near)
+class _Draws(NamedTuple):
+    """An episode's random numbers, by step. The last of `moves` picks the first state."""
+
+    moves: Buffer
+    rewards: Buffer
+    actions: Buffer | None
+
+
+def advance(code: Code, formulas: Formulas, tile: Tile, limits: Limits, outputs: KernelOutputs) -> None:
+    """Play to each of the stops in turn, and read the runs at each."""
+    runs, stops = outputs.runs, limits.stops
+    hot_buffers = {name: getattr(runs, name) for name in ("counts", "totals", "first", "failure")}
+    with code.at_hand(hot_buffers) as local:
+        runs = runs._replace(**local)
         planner = (formulas.planner or Planner)(code, formulas, tile, runs)
         with code.when(stops[0] == 0):
             planner.start()
         for row in code.loop(limits.count.value):
-            for played in code.loop(stops[row + 1], start=stops[row]):
-                play_episode(code, tile, runs, planner, played + 1)
+            stop = stops[row + 1]
+            for played in code.loop(stop, start=stops[row]):
+                with code.worthwhile_when(is_running(runs)):
+                    _play_episode(code, tile, runs, planner, played + 1, played + 1 == stop)
             with code.alone():
-                read(tile, runs, changing.readings, row, stops[row + 1])
+                read(planner, runs, outputs.readings, row, stop, None)
 
 
-def play_episode(code: Code, tile: Any, runs: Any, planner: Planner, episode: Value) -> None:
-    violation = planner.plan_and_score(episode)
-    drawn = draw(code, tile, planner, episode)
+def _play_episode(code: Code, tile: Tile, runs: Runs, planner: Planner, episode: Value, at_checkpoint: Value) -> None:
+    """Write the body of Algorithm 1's outer loop."""
+    running = is_running(runs)
+    largest_violation = planner.plan_and_score(episode, running, at_checkpoint)
+    draws = _draw(code, tile, planner, episode)
     with code.alone():
-        start = play(code, tile, planner, episode, drawn)
-        regret = planner.regret[start]
-        enter(runs, regret, violation(), episode)
-        record(tile, runs, planner.policy, episode, regret, lambda epsilon: (regret > epsilon).astype(INT))
+        violation = largest_violation()
+        playing = judge_plan(planner, runs, episode, violation, running)
+        regret = planner.regret[_rollout(code, planner, episode, draws, playing)]
+        played = Played(episode, code.index(1), regret, lambda epsilon: (regret > epsilon).astype(INT))
+        record_episodes(planner, runs, played, violation, playing)
     planner.learn(episode)
 
 
-def enter(runs: Any, regret: Value, violation: Value, *episodes: Value, moving: Value | bool = True) -> None:
-    """Enter a plan in the totals, with the number of its first episode and, for a leap, how many it played."""
-    _add(runs.totals, moving, regret, violation, *episodes)
-    _add(runs.failure, moving, (violation != violation).astype(INT) * faults.Cause.NAN, episodes[0])
+def _draw(code: Code, tile: Tile, planner: Planner, episode: Value) -> _Draws:
+    """Draw the same random numbers for an episode as the JAX backend does."""
+    horizon, key = planner.policy.shape[0], key_of(tile, Stream.ENVIRONMENT)
+    moves, rewards = code.scratch(UINT, horizon + 1), code.scratch(UINT, horizon + 1)
+    actions = code.scratch(UINT, horizon + 1) if len(planner.policy.shape) == 3 else None
+    for step in code.across(horizon + 1):
+        moves[step], coin = noise.draws(key, episode, step)
+        rewards[step] = inline(tile.tables.law.draw, coin, key, episode, horizon + 1 + step)
+        if actions:
+            actions[step] = noise.draws(key_of(tile, Stream.ACTIONS), episode, step)[0]
+    return _Draws(moves, rewards, actions)
 
 
-def record(
-    tile: Any,
-    runs: Any,
-    policy: Buffer,
-    episode: Value,
-    regret: Value,
-    mistakes: Callable[[Value], Value],
-    moving: Value | bool = True,
-) -> None:
-    """Keep what was asked for of a plan, as `scan.exact.record` does."""
-    code, records = policy.code, runs.records
-    if records.thresholds:
-        bounds = Bracket(*(dot(bound, tile.tables.start) for bound in runs.first))  # type: ignore[arg-type]
-        for index in code.loop(*tile.tables.epsilons.shape):
-            epsilon, totals = (
-                tile.tables.epsilons[index],
-                jax.tree.map(lambda table, i=index: table.row(i), records.thresholds),
-            )
-            _add(totals, moving, epsilon, mistakes(epsilon), bounds.upper - bounds.lower, episode)
-    if records.regret:
-        records.regret.value = where(moving, regret, records.regret.value)
-    if records.switches:
-        changed = code.variable(False, bool)
-        for place in code.grid(*policy.shape):
-            changed.value |= policy[place] != records.policy[place]
-            records.policy[place] = where(moving, policy[place], records.policy[place])
-        records.switches.value += (changed.value & (episode > 1) & moving).astype(records.switches.dtype)
+def _rollout(code: Code, planner: Planner, episode: Value, draws: _Draws, playing: Value | bool) -> Value:
+    """Play and count one episode of the planner's policy, and return its first state.
+
+    Lanes step one by one, since each looks up its own entries.
+    """
+    horizon, here, times = planner.policy.shape[0], code.private(INT), code.private(INT)
+    here.value = start = _first_state(planner.tables, episode, draws.moves[horizon])
+    if isinstance(playing, Value):
+        times.value = playing.astype(INT)
+    for step in code.loop(horizon):
+        tables = planner.tables.at_step(step, Buffer.row)
+        for lane in code.loop(code.lanes):
+            state, policy = here.lane(lane).value, planner.policy.lane(lane)
+            if draws.actions:
+                action = _sample_action(policy, (step, state), draws.actions.lane(lane)[step])
+            else:
+                action = policy[step, state]
+            thresholds = planner.lists.slots((state, action)) - 1
+            slot = _count_passed(tables.threshold.lane(lane), (state, action), thresholds, draws.moves.lane(lane)[step])
+            outcome, tallies = (state, action, slot), ()
+            if tables.parameter:
+                tallies = inline(tables.law.tally, draws.rewards.lane(lane)[step], tables.parameter.lane(lane)[outcome])
+            planner.observe(step, outcome, tallies, lane, times.lane(lane).value if isinstance(playing, Value) else 1)
+            here.lane(lane).value = tables.successor.lane(lane)[outcome]
+    return start
 
 
-def _add(totals: Any, moving: Value | bool, *entry: Any) -> None:
-    """Apply a shared record's own `add` to its buffers."""
-    after = inline(type(totals).add, jax.tree.map(lambda total: total.value, totals), *entry)
-    for total, new in zip(totals, after, strict=True):
-        total.value = where(moving, new, total.value)
+def _first_state(tables: Tables, episode: Value, draw: Value) -> Value:
+    if tables.sequence and tables.sequence_length:
+        return tables.sequence[(episode - 1) % tables.sequence_length.value]
+    return _count_passed(tables.start_threshold, (), tables.start.shape[0] - 1, draw)
 
 
-def read(tile: Any, runs: Any, readings: Any, row: Value, episode: Value, plans: Any = None) -> None:
-    """Copy what is recorded of the runs into one row of the readings."""
-    bounds = Bracket(*(dot(bound, tile.tables.start) for bound in runs.first))
-    observed = observe(runs, episode, bounds, plans, counts=readings.counts is not None)
-    for rows, source in zip(jax.tree.leaves(readings), jax.tree.leaves(observed), strict=True):
-        if isinstance(source, Value):
-            rows[row] = source
-            continue
-        for index in source.code.grid(*source.shape):
-            rows[row, *index] = source[index]
+def _count_passed(thresholds: Buffer, row: tuple[Index, ...], count: Index, draw: Value) -> Value:
+    """Count how many of a row's first thresholds a draw reaches, which is the option that it picks."""
+    passed = thresholds.code.variable(0, INT, width=draw.width)
+    for option in thresholds.code.each(count):
+        passed.value += (draw >= thresholds[*row, option]).astype(INT)
+    return passed.value
 
 
-def dot(a: Buffer, b: Buffer) -> Value:
-    return a.code.total(a.shape[0], lambda state: a[state] * b[state], a.dtype)
+def _sample_action(policy: Buffer, place: tuple[Value, Value], draw: Value) -> Value:
+    code, actions = policy.code, policy.shape[-1]
+    total, cumulative = (code.variable(0, policy.dtype, width=1) for _ in range(2))
+    chosen = code.variable(0, INT, width=1)
+    for action in code.each(actions):
+        total.value += policy[*place, action]
+    for action in code.each(actions - 1):
+        cumulative.value += policy[*place, action]
+        chosen.value += (draw >= inline(rules.threshold, cumulative.value, total.value)).astype(INT)
+    return chosen.value

@@ -1,8 +1,8 @@
 """Forward passes through the true model: where one episode is expected to go, and where many episodes do go."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import INT, Value, maximum, where
 from euler_jax.engine import rules
-from euler_jax.engine.fused.backward import Planner
 from euler_jax.engine.fused.binomial import Key, Multinomial, binomial, normal_tallies, subkey
+from euler_jax.engine.fused.formulas import Formulas
+from euler_jax.engine.fused.planner import Planner
 from euler_jax.engine.noise import Purpose
 from euler_jax.engine.rewards import Bernoulli
+from euler_jax.engine.tables import Tables
 
 _Count = Callable[[Value, tuple[Index, ...], Value], None]
 
@@ -21,20 +23,21 @@ _Count = Callable[[Value, tuple[Index, ...], Value], None]
 class Flows:
     """Follows the planner's policy. States that no lane is in, and actions that none takes, are passed over."""
 
-    def __init__(self, code: Code, tables: Any, planner: Planner, layers: int) -> None:
-        self._code, self._tables, self._policy, self._estimates = code, tables, planner.policy, planner.estimates
-        self._horizon, self._states, self._actions = tables.gaps.shape
-        self._slots, self._is_random = tables.successor.shape[-1], len(planner.policy.shape) == 3
+    def __init__(self, code: Code, formulas: Formulas, planner: Planner) -> None:
+        self._code, self._is_random = code, formulas.is_random
+        self._tables, self._lists, self._states_at = planner.tables, planner.lists, planner.states_at
+        self._policy, self._estimates = planner.policy, planner.estimates
+        self._horizon, self._states, self._actions = planner.tables.gaps.shape
         self._here = code.scratch(np.float64, 2, self._states)  # two steps take turns
-        self._layers = layers
+        self._layers = self._horizon if formulas.per_step else 1
 
     def fastest_growth(self) -> Value:
-        """The largest share by which one episode is expected to raise a count of the agent's."""
+        """Return the largest share by which one episode is expected to raise a count of the agent's."""
         code, tables = self._code, self._tables
         expected = code.scratch(np.float64, self._layers, self._states, self._actions)
         expected.fill(0)
         self._begin(tables.start)
-        for step, state in code.grid(self._horizon, self._states):
+        for step, state in self._reachable():
             here = self._leave(step, state)
             for action in code.each(self._actions):
                 with code.when((visits := here * self._chance(step, state, action)) > 0):
@@ -49,7 +52,7 @@ class Flows:
         return growth.value
 
     def draw_starts(self, key: Key, episodes: Value) -> Buffer:
-        """How many of the episodes begin in each state."""
+        """Draw how many of the episodes begin in each state."""
         starts = Multinomial(self._code, self._states)
         for state in self._code.loop(self._states):
             starts.chances[state] = self._tables.start[state]
@@ -59,9 +62,9 @@ class Flows:
 
     def count_episodes(self, key: Key, starts: Buffer) -> None:
         """Add to the counts what those episodes would, with exactly the distribution of playing them one by one."""
-        code, slots = self._code, self._slots
-        moves, actions = Multinomial(code, slots), Multinomial(code, self._actions)
-        added = self._tables.parameter and code.scratch(np.float64, self._layers, self._states, self._actions, slots)
+        code, lists = self._code, self._lists
+        moves, actions = Multinomial(code, lists.widest), Multinomial(code, self._actions)
+        added = self._tables.parameter and lists.indexed(code.scratch(np.float64, self._layers, *lists.shape))
         if added:
             added.fill(0)
 
@@ -76,7 +79,7 @@ class Flows:
             moves.use_key(subkey(key, Purpose.MOVES, step))
             if self._is_random:
                 actions.use_key(subkey(key, Purpose.ACTIONS, step))
-            for state in code.loop(self._states):
+            for state in self._states_at(step):
                 with code.when((here := self._leave(step, state)) > 0):
                     if self._is_random:
                         self._split_over_actions(actions, moves, (step, state), here, count)
@@ -89,10 +92,13 @@ class Flows:
         """One action has all of a lane's episodes, so one split serves all lanes, each at its action's chances."""
         code, (step, state), length = self._code, place, functools.partial(self._estimates.length, place[0])
         chosen, longest = self._policy[place], code.variable(1, INT, width=1)
-        moves.chances.fill(0)
+        for action in code.each(self._actions):
+            with code.when(chosen == action):
+                longest.value = maximum(longest.value, length((state, action)))
+        for slot in code.loop(longest.value):
+            moves.chances[slot] = 0
         for action in code.each(self._actions):
             with code.when(taken := chosen == action):
-                longest.value = maximum(longest.value, length((state, action)))
                 for slot in code.loop(length((state, action))):
                     chance = self._at(step).probability[state, action, slot]
                     moves.chances[slot] = where(taken, chance, moves.chances[slot])
@@ -118,17 +124,23 @@ class Flows:
                 count(step, (state, action, slot), moves.shares[slot])
 
     def _tally(self, key: Key, added: Buffer) -> None:
-        for layer, state, action, slot in self._code.grid(*added.shape):
-            with self._code.when((trials := added[layer, state, action, slot]) > 0):
-                position = ((layer * self._states + state) * self._actions + action) * self._slots + slot
-                if self._tables.law is Bernoulli:
-                    reward = self._at(layer).reward[state, action, slot]
-                    tallies = [binomial(self._code, key, position, trials, reward, 1 - reward)]
-                else:
-                    tallies = normal_tallies(self._code, key, position, trials)
-                self._estimates.tally(layer, (state, action, slot), tallies)
+        """Draw the rewards of the transitions that were added."""
+        code, entries = self._code, math.prod(self._lists.shape)
+        for layer, state, action in code.grid(self._layers, self._states, self._actions):
+            for slot in code.loop(self._estimates.length(layer, (state, action))):
+                with code.when((trials := added[layer, state, action, slot]) > 0):
+                    position = layer * entries + self._lists.entry((state, action), slot)
+                    if self._tables.law is Bernoulli:
+                        reward = self._at(layer).reward[state, action, slot]
+                        tallies = [binomial(code, key, position, trials, reward, 1 - reward)]
+                    else:
+                        tallies = normal_tallies(code, key, position, trials)
+                    self._estimates.tally(layer, (state, action, slot), tallies)
 
-    def _at(self, step: Value) -> Any:
+    def _reachable(self) -> Iterator[tuple[Value, Value]]:
+        return ((step, state) for step in self._code.loop(self._horizon) for state in self._states_at(step))
+
+    def _at(self, step: Value) -> Tables:
         return self._tables.at_step(step, Buffer.row)
 
     def _begin(self, starts: Buffer) -> None:

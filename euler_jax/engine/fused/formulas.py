@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from euler_jax.agents import Agent, CountAgent, Moments, Pair
+from euler_jax.agents import Agent, Backup, Bracket, CountAgent, Moments, Pair
 from euler_jax.agents.protocols import Extras
 from euler_jax.compiler.graph import Graph, given
-from euler_jax.engine.rules import backup_of, plays_at_random, report_of, undeclared
+from euler_jax.engine.rules import backup_of, plays_at_random, report_of, uncarried, undeclared
 from euler_jax.engine.state import Mode, counts_per_step
 from euler_jax.engine.tables import Shape
 
@@ -32,10 +32,13 @@ class Table(NamedTuple):
 class Formulas(NamedTuple):
     """All that a kernel depends on in an agent. Its numbers are the inputs "option 0", "option 1" and so on.
 
-    The outputs are "upper", "lower", "floor", "cap" and, if the agent `explores`, "exploration". `prepare` and `backup`
-    are traced as one: the kernel finds for itself which parts change with the episode, the counts and the step.
+    `prepare` and `backup` are traced as one graph. The kernel finds for itself which of its parts change with the
+    episode, the counts and the step.
 
     Attributes:
+        graph: Its outputs are "upper", "lower", "floor" and "cap", and where they apply "exploration", "preference",
+            "carried <name>" and "report <name>".
+        certificate: A graph from the values at the start, named as those outputs, to the output "certificate".
         planner: The `Planner` of a general agent. The fields after it are for that planner.
         memory: The tables that it keeps from episode to episode.
         reads_path: Whether it learns from each episode's steps, and not from the counts alone.
@@ -44,7 +47,11 @@ class Formulas(NamedTuple):
     """
 
     graph: Graph
+    shape: Shape
     per_step: bool
+    certificate: Graph | None = None
+    best_lower: bool = False
+    known_rewards: bool = False
     pools_steps: bool = False
     tie_break: str = "unclipped"
     has_lower: bool = False
@@ -61,8 +68,24 @@ class Formulas(NamedTuple):
 
     @classmethod
     def of(cls, agent: CountAgent, shape: Shape, mode: Mode, *, reports: bool) -> "Formulas":
+        """Trace a count-based agent."""
+        backups: list[Backup] = []
+
+        def outputs() -> dict[str, Array]:
+            inputs = Inputs(agent, shape, mode)
+            prepared, following = inputs.agent.prepare(inputs.pair(), inputs.setting), inputs.moments()
+            backups.append(backup_of(inputs.agent, prepared, following))
+            return _outputs(inputs, backups[0], report_of(inputs.agent, prepared, following) if reports else {})
+
+        graph = Graph.of(outputs)
+        for name in graph.inputs("mean "):
+            if name.removeprefix("mean ") not in backups[0].carried:
+                raise uncarried(name.removeprefix("mean "), backups[0].carried)
         return cls(
-            Graph.of(lambda: _outputs(Inputs(agent, shape, mode), reports)),
+            graph,
+            shape,
+            best_lower=bool(backups[0].best_lower),
+            known_rewards=bool(agent.known_rewards),
             per_step=bool(counts_per_step(agent, shape)),
             pools_steps=bool(agent.pools_steps and not shape.stage_dependent),
             tie_break=agent.tie_break,
@@ -74,8 +97,31 @@ class Formulas(NamedTuple):
 
     @property
     def reports(self) -> list[str]:
-        """Each is the output "report <name>"."""
-        return [name.removeprefix("report ") for name, _ in self.graph.outputs if name.startswith("report ")]
+        """The names of the agent's reports."""
+        return self._outputs_of_kind("report ")
+
+    @property
+    def carried(self) -> list[str]:
+        """The names of the further values that the agent carries backward."""
+        return self._outputs_of_kind("carried ")
+
+    def has_output(self, name: str) -> bool:
+        return name in dict(self.graph.outputs)
+
+    def with_certificate(self, agent: Agent, mode: Mode) -> "Formulas":
+        """Trace the agent's certificate too."""
+
+        def output() -> dict[str, Array]:
+            inputs = Inputs(agent, self.shape, mode)
+            bounds = Bracket(*(given(name, mode.floats) for name in Bracket._fields))
+            carried = {name: given(f"carried {name}", mode.floats) for name in self.carried}
+            setting = dataclasses.replace(inputs.setting, mask=None)
+            return inputs.floats(certificate=inputs.agent.certificate(bounds, carried, setting))
+
+        return self._replace(certificate=Graph.of(output))
+
+    def _outputs_of_kind(self, prefix: str) -> list[str]:
+        return [name.removeprefix(prefix) for name, _ in self.graph.outputs if name.startswith(prefix)]
 
 
 class Inputs:
@@ -93,6 +139,14 @@ class Inputs:
             episode=given("episode", mode.whole_numbers),
             mask=given("available", bool, self._pairs) if shape.mask else np.True_,
         )
+        if shape.discounted:
+            self.setting = dataclasses.replace(
+                self.setting,
+                horizon=shape.horizon if agent.knows_discount else shape.ceiling,
+                discount=given("discount", floats),
+                largest_value=given("largest_value", floats),
+                terminal_value=None,
+            )
         self.steps_left = given("steps_left", floats)
 
     def pair(self) -> Pair:
@@ -106,16 +160,13 @@ class Inputs:
         return {name: jnp.asarray(value).astype(self._floats) for name, value in outputs.items()}
 
 
-def _outputs(inputs: Inputs, reports: bool) -> dict[str, Array]:
-    agent, following = inputs.agent, inputs.moments()
-    prepared = agent.prepare(inputs.pair(), inputs.setting)
-    outputs = backup_of(agent, prepared, following).bounds._asdict()
-    outputs["floor"], outputs["cap"] = agent.limits(inputs.steps_left, inputs.setting)
-    if agent.exploration is not None:
-        outputs["exploration"] = agent.exploration
-    if reports:
-        outputs |= {f"report {name}": array for name, array in report_of(agent, prepared, following).items()}
-    return inputs.floats(**outputs)
+def _outputs(inputs: Inputs, backup: Backup, report: dict[str, Array]) -> dict[str, Array]:
+    outputs = backup.bounds._asdict()
+    outputs["floor"], outputs["cap"] = inputs.agent.limits(inputs.steps_left, inputs.setting)
+    outputs |= {"exploration": inputs.agent.exploration, "preference": backup.preference}
+    outputs |= {f"carried {name}": value for name, value in backup.carried.items()}
+    outputs |= {f"report {name}": value for name, value in report.items()}
+    return inputs.floats(**{name: value for name, value in outputs.items() if value is not None})
 
 
 class _Extras(Extras):
@@ -160,6 +211,9 @@ class _Extras(Extras):
 
     def over_successors(self, function: Callable[[Array, Array, Array], Array]) -> Array:
         return self._of_successors("over_successors", function, "p_hat", "upper", "lower")
+
+    def mean(self, name: str) -> Array:
+        return self._of_pair(f"mean {name}")
 
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
         if isinstance(self._agent, CountAgent) and not self._agent.per_step:

@@ -32,8 +32,11 @@ def formulas_for(program: Program) -> Formulas:
     planner = None if isinstance(agent, CountAgent) else _planner_for(agent, reports=flags.reports)
     try:
         if planner is None:
-            return Formulas.of(cast(CountAgent, agent), shape, mode, reports=flags.reports)
-        return planner.formulas(agent, shape)
+            formulas = Formulas.of(cast(CountAgent, agent), shape, mode, reports=flags.reports)
+        else:
+            formulas = planner.formulas(agent, shape)
+        is_certified = flags.epsilons or flags.certificate or flags.stops
+        return formulas.with_certificate(agent, mode) if is_certified else formulas
     except UnsupportedError as error:
         raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
 

@@ -5,17 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.values import INT, Value, minimum, where
+from euler_jax.compiler.values import INT, Operand, Value, minimum, where
 from euler_jax.engine import noise
-from euler_jax.engine.fused.backward import Place, Planner
 from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.rows import Row
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.fused.moments import TERMINAL, Successors
+from euler_jax.engine.fused.planner import Place, Planner, Step
+from euler_jax.engine.state import Runs, Tile
+from euler_jax.engine.tables import Shape, Tables
 
 
 class General(Planner, ABC):
@@ -25,23 +24,29 @@ class General(Planner, ABC):
     agent states that it has never seen.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
-        self._end_value, (horizon, states, _) = tile.tables.end_value, tile.tables.gaps.shape
-        tables = tile.tables._replace(successor=_as_seen(code, tile.tables)) if self._end_value else tile.tables
-        super().__init__(code, formulas, tile._replace(tables=tables), runs, states + bool(self._end_value))
-        self._memory, self._idle = runs.memory or {}, code.variable(0, self._floats)
-        for state in code.loop(states) if self._end_value else ():
-            self._idle.value = inline(jnp.fmax, self._idle.value, self._end_value[horizon - 1, state])
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+        tables, (horizon, states, _) = tile.tables, tile.tables.gaps.shape
+        self._end_value = tables.end_value
+        if self._end_value:
+            tile = tile._replace(tables=tables._replace(successor=_as_seen(code, tables)))
+        super().__init__(code, formulas, tile, runs, states + bool(self._end_value))
+        self._memory = runs.memory or {}
         self._path = code.scratch(INT, horizon, 3)  # each step's state, action and slot
         self._rewards = code.scratch(self._floats, horizon)
+        self._ended = _values_of_ending(code, tables) if self._end_value else None
+        if self._ended:
+            with code.alone():
+                self._store_exact(TERMINAL, states, self._ended[horizon])
 
     @classmethod
     @abstractmethod
     def formulas(cls, agent: Any, shape: Shape) -> Formulas:
         """It raises `UnsupportedError` if the agent's are not elementwise."""
 
-    def observe(self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value) -> None:
-        super().observe(step, outcome, tallies, lane)
+    def observe(
+        self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value, times: Operand
+    ) -> None:
+        super().observe(step, outcome, tallies, lane, times)
         if not self._formulas.reads_path:
             return
         tables = self._tables.at_step(step, Buffer.row)
@@ -51,7 +56,7 @@ class General(Planner, ABC):
         paid = inline(tables.law.paid, tables.reward.lane(lane)[outcome], parameter, *tallies)
         self._rewards.lane(lane)[step] = paid.astype(self._floats)
 
-    def _unheard(self, step: Index, state: Index, lane: Index | None = None) -> Value | None:
+    def _is_past_end(self, step: Index, state: Index, lane: Index | None = None) -> Value | None:
         if not self._end_value:
             return None
         end_value = (self._end_value if lane is None else self._end_value.lane(lane))[step, state]
@@ -59,14 +64,19 @@ class General(Planner, ABC):
 
     def _taken(self, step: Index, state: Index, lane: Index | None = None) -> Value | bool:
         """Whether the agent sees a step played from a state."""
-        return True if (ended := self._unheard(step, state, lane)) is None else ~ended
+        return True if (ended := self._is_past_end(step, state, lane)) is None else ~ended
 
-    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
-        if self._end_value:
-            with self._code.when(place[1] == 0):
-                value, zero = self._idle.value * steps_left, self._code.constant(0, self._floats)
-                self._rows.store(place[0], self._states, Row(value, value, zero, zero))
+    def _begin_step(self, step: Value) -> None:
+        if self._ended:
+            with self._code.alone():
+                self._store_exact(step & 1, self._states, self._ended[step])
+
+    def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
         return best
+
+    def _upper_only(self, upper: Value, successors: Successors) -> dict[str, Value]:
+        """Return the backup of an agent that keeps no lower bound."""
+        return {"upper": upper, "lower": self._code.constant(0, self._floats), "regret": successors.regret()}
 
     def _fresh_key(self, episode: Value, use: noise.Use) -> tuple[Value, Value]:
         return noise.words(self._key, episode, self._code.constant(int(use), INT))
@@ -75,10 +85,25 @@ class General(Planner, ABC):
         """Every step and state, with the steps left there."""
         for step in self._code.loop(self._horizon):
             for state in self._code.across(self._states):
-                yield (step, state), (self._horizon - step).astype(self._floats)
+                yield (step, state), self._steps_left(step)
 
 
-def _as_seen(code: Code, tables: Any) -> Buffer:
+def _values_of_ending(code: Code, tables: Tables) -> Buffer:
+    """Return the value of an episode that has ended, at each step and after the last. All ends share it."""
+    end_value, terminal_value = tables.end_value, tables.terminal_value
+    assert end_value
+    horizon, states = end_value.shape
+    values = code.scratch(end_value.dtype, horizon + 1)
+    for step in code.across(horizon + 1):
+        values[step] = 0
+        for state in code.loop(states):
+            value = end_value[minimum(step, horizon - 1), state]
+            terminal = terminal_value[state] if terminal_value else 0
+            values[step] = where(value == value, where(step < horizon, value, terminal), values[step])
+    return values
+
+
+def _as_seen(code: Code, tables: Tables) -> Buffer:
     """The successors, with S for those that end the episode. The last step looks for ends at the last step."""
     successor, end_value, (horizon, states) = tables.successor, tables.end_value, tables.end_value.shape
     seen = code.scratch(INT, *successor.shape, width=max(successor.width, end_value.width))

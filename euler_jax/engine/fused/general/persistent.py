@@ -12,14 +12,13 @@ from euler_jax.agents.model_based import ModelAgent
 from euler_jax.agents.options import cap_of
 from euler_jax.compiler.code import Code, Index
 from euler_jax.compiler.graph import Graph
-from euler_jax.compiler.scope import Scope
-from euler_jax.compiler.values import INT, Value, maximum, minimum, where
-from euler_jax.engine.fused.backward import Place
+from euler_jax.compiler.values import INT, Operand, Value, maximum, minimum, where
 from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
 from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.rewards import LAWS
-from euler_jax.engine.state import EXACT, Counts
+from euler_jax.engine.state import EXACT, Counts, Runs, Tile
 from euler_jax.engine.tables import Shape
 
 _FLOAT = EXACT.floats
@@ -44,32 +43,32 @@ class Doubling(General):
 
     @classmethod
     def formulas(cls, agent: MVP, shape: Shape) -> Formulas:
-        law, pairs = (
-            LAWS[shape.reward_noise],
-            (shape.horizon if shape.stage_dependent else 1, shape.states, shape.actions),
-        )
-        lists = (*pairs, shape.outcomes)
+        law, layers = LAWS[shape.reward_noise], shape.horizon if shape.stage_dependent else 1
+        pairs, lists = (layers, shape.states, shape.actions), (layers, *shape.lists)
         sizes = lists, *[lists if law.by_outcome else pairs] * law.tallies
         memory = [Table(f"{name} {i}", INT, size) for name in ("frozen", "latest") for i, size in enumerate(sizes)]
         return Formulas(
-            _graph(agent, shape, agent.cap), per_step=shape.stage_dependent, planner=cls, memory=tuple(memory)
+            _graph(agent, shape, agent.cap), shape, per_step=shape.stage_dependent, planner=cls, memory=tuple(memory)
         )
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
         super().__init__(code, formulas, tile, runs)
         tables = [self._memory[table.name] for table in formulas.memory]
         frozen, latest = tables[: len(tables) // 2], tables[len(tables) // 2 :]
-        self._frozen, self._latest = Counts(frozen[0], tuple(frozen[1:])), Counts(latest[0], tuple(latest[1:]))  # type: ignore[arg-type]
+        self._frozen, self._latest = (self.estimates.indexed(Counts(t[0], tuple(t[1:]))) for t in (frozen, latest))
         self.estimates.read_from(moves=self._frozen, rewards=self._latest)
 
-    def observe(self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value) -> None:
-        super().observe(step, outcome, tallies, lane)
+    def observe(
+        self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value, times: Operand
+    ) -> None:
+        super().observe(step, outcome, tallies, lane, times)
         pair = (self.estimates.layer(step), *outcome[:2])
         visits = self.estimates.own_visits(pair, lane)
         with self._code.when(visits & (visits - 1) == 0):
             for tables in zip(*map(jax.tree.leaves, (self.estimates.counts, self._frozen, self._latest)), strict=True):
                 now, frozen, latest = (table.lane(lane) for table in tables)
-                for slot in self._code.grid(*now.shape[3:]):
+                slots = self._code.loop(self.lists.slots(outcome[:2]))
+                for slot in ((slot,) for slot in slots) if len(now.shape) > 3 else [()]:
                     latest[*pair, *slot] = now[*pair, *slot] - frozen[*pair, *slot]
                     frozen[*pair, *slot] = now[*pair, *slot]
             self.estimates.changed(pair)
@@ -82,17 +81,17 @@ class Monotone(General):
     def formulas(cls, agent: MonotoneUCBVI, shape: Shape) -> Formulas:
         graph, q = _graph(agent, shape, agent.cap), Table("q", _FLOAT, (shape.horizon, shape.states, shape.actions))
         per_step = shape.stage_dependent or graph.uses("arrivals")
-        return Formulas(graph, per_step=per_step, pools_steps=not shape.stage_dependent, planner=cls, memory=(q,))
+        return Formulas(
+            graph, shape, per_step=per_step, pools_steps=not shape.stage_dependent, planner=cls, memory=(q,)
+        )
 
     def start(self) -> None:
         self._memory["q"].fill(math.inf)
 
-    def _pair(
-        self, scope: Scope, tables: Any, step: Value, pair: tuple[Value, Index], moving: Value | bool
-    ) -> ActionValue:
-        raw, table = super()._pair(scope, tables, step, pair, moving), self._memory["q"]
-        table[step, *pair] = q = minimum(minimum(table[step, *pair], scope["cap"]), raw.upper)
-        return raw._replace(upper=q, rank=-raw.upper)
+    def _action_value(self, step: Step, pair: tuple[Index, Index]) -> tuple[ActionValue, dict[str, Value]]:
+        (raw, side), table = super()._action_value(step, pair), self._memory["q"]
+        table[step.index, *pair] = q = minimum(minimum(table[step.index, *pair], step.scope["cap"]), raw.upper)
+        return raw._replace(upper=q, rank=-raw.upper), side
 
 
 class Tightening(General):
@@ -102,9 +101,9 @@ class Tightening(General):
     def formulas(cls, agent: Greedy, shape: Shape) -> Formulas:
         memory = tuple(Table(name, _FLOAT, (shape.horizon, shape.states)) for name in Bracket._fields)
         flags: dict[str, Any] = {"per_step": shape.stage_dependent or agent._per_step, "has_lower": agent._has_lower}
-        return Formulas(_graph(agent, shape, None), **flags, planner=cls, memory=memory, reads_path=True)
+        return Formulas(_graph(agent, shape, None), shape, **flags, planner=cls, memory=memory, reads_path=True)
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
         super().__init__(code, formulas, tile, runs)
         self._backups = {name: code.scratch(self._floats, self._horizon, self._states) for name in Bracket._fields}
 
@@ -112,11 +111,12 @@ class Tightening(General):
         for place, steps_left in self._each_state():
             self._memory["upper"][place] = steps_left
 
-    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
+    def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
+        place = step.index, state
         self._backups["lower"][place], self._backups["upper"][place] = best.lower, best.upper
-        self._watch(best.lower)
+        self._check_nan(best.lower)
         kept = {name: table[place] for name, table in self._memory.items()}
-        return super()._settle(place, best._replace(**kept), steps_left)
+        return best._replace(**kept)
 
     def learn(self, episode: Value) -> None:
         for step in self._code.across(self._horizon):

@@ -16,8 +16,9 @@ from euler_jax.compiler.values import INT, UINT, Value, maximum, minimum, where
 from euler_jax.engine.fused.formulas import PAIR, Formulas, Inputs, Table
 from euler_jax.engine.fused.general.base import General
 from euler_jax.engine.fused.moments import Successors
+from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.noise import Use
-from euler_jax.engine.state import EXACT
+from euler_jax.engine.state import EXACT, Runs, Tile
 from euler_jax.engine.tables import Shape
 
 _Pair = tuple[Index, Index, Index]  # with its layer first
@@ -30,7 +31,7 @@ class _Sampling(General):
     Draws lie as in `OPSRL.plan`: a row for each pair and sample, and a column for each successor.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any, columns: int) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs, columns: int) -> None:
         super().__init__(code, formulas, tile, runs)
         models = (self._horizon if formulas.per_step else 1, self._states, self._actions, formulas.copies)
         self._chances, self._reward = code.scratch(self._floats, *models, columns), code.scratch(self._floats, *models)
@@ -39,7 +40,7 @@ class _Sampling(General):
     @abstractmethod
     def _draw_models(self, scope: Scope, pair: _Pair) -> None: ...
 
-    def _refresh(self, scope: Scope, episode: Value) -> None:
+    def _refresh(self, scope: Scope, episode: Value, everywhere: Value | bool) -> None:
         self._keys = {use: self._fresh_key(episode, use) for use in Use}
         for pair in self.estimates.each_pair():
             self._draw_models(scope, pair)
@@ -66,7 +67,7 @@ class _Sampling(General):
     def _counted(self, pair: _Pair, slot: Index) -> tuple[Value, Value]:
         """An outcome's successor, and how often the agent has seen it."""
         successor = self._tables.at_step(pair[0], Buffer.row).successor[*pair[1:], slot]
-        return successor, self.estimates.heard(self.estimates.counts.outcomes, pair, slot)
+        return successor, self.estimates.seen(self.estimates.counts.outcomes, pair, slot)
 
     @property
     def _samples(self) -> int:
@@ -88,6 +89,8 @@ def _sized(shape: Shape, samples: int, columns: int) -> dict[str, Any]:
 class Posterior(_Sampling):
     """The prior is on every state, so the models are dense."""
 
+    reads_all_states = True
+
     @classmethod
     def formulas(cls, agent: PSRL, shape: Shape) -> Formulas:
         def outputs() -> dict[str, Any]:
@@ -97,9 +100,9 @@ class Posterior(_Sampling):
             reward = inputs.agent._reward(pair, *drawn)
             return inputs.floats(prior=prior, precision=precision, reward=reward, floor=-math.inf, cap=math.inf)
 
-        return Formulas(Graph.of(outputs), planner=cls, **_sized(shape, 1, shape.states + shape.known_end))
+        return Formulas(Graph.of(outputs), shape, planner=cls, **_sized(shape, 1, shape.states + shape.known_end))
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
         super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.end_value))
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
@@ -120,12 +123,11 @@ class Posterior(_Sampling):
         precision = gammas[columns].factor
         self._reward[*pair, 0] = scope.given(normal=inline(elementary.normal_quantile, word), gamma=precision)["reward"]
 
-    def _backup(
-        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
-    ) -> tuple[Value, Value, Value]:
-        chances, after = self._chances.part(*place, 0), successors.step + 1
+    def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
+        place = self.estimates.layer(step.index), *successors.pair
+        chances, after = self._chances.part(*place, 0), step.following
         later = self._code.total(chances.shape[0], lambda s: chances[s] * self._rows.load(after, s).upper, self._floats)
-        return self._reward[*place, 0] + later, self._code.constant(0, self._floats), successors.regret()
+        return self._upper_only(self._reward[*place, 0] + later, successors)
 
 
 class OptimisticPosterior(_Sampling):
@@ -135,14 +137,14 @@ class OptimisticPosterior(_Sampling):
     def formulas(cls, agent: OPSRL, shape: Shape) -> Formulas:
         def outputs() -> dict[str, Any]:
             inputs = Inputs(agent, shape, EXACT)
-            return inputs.floats(prior=inputs.agent.prior_visits, floor=-math.inf, cap=shape.horizon)
+            return inputs.floats(prior=inputs.agent.prior_visits, floor=-math.inf, cap=inputs.setting.value_range)
 
         ones = Table("ones", INT, (shape.horizon if shape.stage_dependent else 1, shape.states, shape.actions))
-        sizes = _sized(shape, agent.samples, shape.outcomes + 1)
-        return Formulas(Graph.of(outputs), planner=cls, memory=(ones,), reads_path=True, **sizes)
+        sizes = _sized(shape, agent.samples, shape.widest + 1)
+        return Formulas(Graph.of(outputs), shape, planner=cls, memory=(ones,), reads_path=True, **sizes)
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
-        super().__init__(code, formulas, tile, runs, tile.tables.successor.shape[-1] + 1)
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+        super().__init__(code, formulas, tile, runs, formulas.shape.widest + 1)
         self._columns = code.private(INT, *self._shapes.shape)
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
@@ -169,11 +171,10 @@ class OptimisticPosterior(_Sampling):
             repeats.value |= (same == successor) & (other < slot)
         return successor, where(repeats.value, 0, count.value).astype(self._floats)
 
-    def _backup(
-        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
-    ) -> tuple[Value, Value, Value]:
+    def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
         code, best = self._code, self._code.variable(-math.inf, self._floats)
-        slots, ideal = successors.slots, (self._horizon - 1 - successors.step).astype(self._floats)
+        place = self.estimates.layer(step.index), *successors.pair
+        slots, ideal = successors.slots, step.steps_left - 1
         length = self.estimates.length(successors.step, successors.pair)
         for sample in code.loop(self._samples):
             chances = self._chances.part(*place, sample)
@@ -183,7 +184,7 @@ class OptimisticPosterior(_Sampling):
 
             later = chances[0] * ideal + code.total(slots, term, self._floats)
             best.value = maximum(best.value, self._reward[*place, sample] + later)
-        return best.value, code.constant(0, self._floats), successors.regret()
+        return self._upper_only(best.value, successors)
 
     def learn(self, episode: Value) -> None:
         code, key = self._code, self._fresh_key(episode, Use.UPDATE)

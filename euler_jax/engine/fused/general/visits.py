@@ -20,13 +20,13 @@ from euler_jax.compiler.graph import Graph, UnsupportedError, given
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import BOOL, INT, TYPES, Value, maximum, minimum, where
 from euler_jax.engine import faults, overflow
-from euler_jax.engine.fused.backward import Place
 from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
 from euler_jax.engine.fused.general.base import General
 from euler_jax.engine.fused.moments import Successors
+from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.noise import Use
-from euler_jax.engine.state import EXACT
+from euler_jax.engine.state import EXACT, Runs, Tile
 from euler_jax.engine.tables import Shape
 
 _BETA_EFFORT = 32  # against one outcome in a backup
@@ -52,43 +52,49 @@ class Visits(General):
         sizes = {
             "state": pairs[:2],
             "pair": pairs,
-            "successor": (*pairs, shape.outcomes),
+            "successor": (shape.horizon, *shape.lists),
             "copy": (*pairs, agent.copies),
         }
         memory = tuple(Table(name, _stored(leaf.dtype), sizes[_kind(name)]) for name, leaf in tracer.leaves.items())
         effort = _BETA_EFFORT * shape.horizon * max(agent.copies, 1) * len(updates.pair.inputs("beta"))
         own = {"memory": memory, "updates": updates, "copies": agent.copies, "effort": effort, "reads_path": True}
         return Formulas(
-            Graph.of(tracer.plan), shape.stage_dependent, has_upper=bool(agent.has_upper), planner=cls, **own
+            Graph.of(tracer.plan), shape, shape.stage_dependent, has_upper=bool(agent.has_upper), planner=cls, **own
         )
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Any, runs: Any) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
         super().__init__(code, formulas, tile, runs)
         self._first, *self._updates = (Scope(code, each).given(**self._options).hoisted() for each in formulas.updates)
-        self._values = code.scratch(self._floats, self._horizon, self._states)
         self._wrapped = code.scratch(bool, self._horizon)
+        self._memory = self._memory | self.lists.indexed(self._tables_of("successor"))
+        # The discounted value of each state and of an end, at each step and after the last.
+        self._values = code.scratch(self._floats, self._horizon + 1, self._states + 1)
+        self._values.fill(0)
+        if terminal_value := tile.tables.terminal_value:
+            for state in code.across(self._states):
+                self._values[self._horizon, state] = self._discounted(terminal_value[state])
+        if self._ended:
+            for step in code.across(self._horizon + 1):
+                self._values[step, self._states] = self._discounted(self._ended[step])
 
     def start(self) -> None:
-        for place, steps_left in self._each_state():
-            first = self._first.given(steps_left=steps_left).hoisted()
+        for step in self._code.loop(self._horizon):
+            first = self._first.given(steps_left=self._steps_left(step)).hoisted()
             for name, table in self._memory.items():
-                for rest in self._code.grid(*table.shape[2:]):
-                    table[*place, *rest] = first[name]
+                table.row(step).fill(first[name])
 
-    def _refresh(self, scope: Scope, episode: Value) -> None:
-        self._planning = scope
+    def _refresh(self, scope: Scope, episode: Value, everywhere: Value | bool) -> None:
+        """Do nothing: these agents keep no model."""
 
-    def _backup(
-        self, scope: Scope, successors: Successors, place: tuple[Index, ...], moving: Value | bool
-    ) -> tuple[Value, Value, Value]:
-        q = self._memory["pair q"][successors.step, *successors.pair]
-        return q, self._code.constant(0, self._floats), successors.regret()
+    def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
+        return self._upper_only(self._memory["pair q"][step.index, *successors.pair], successors)
 
-    def _settle(self, place: Place, best: ActionValue, steps_left: Value) -> ActionValue:
-        kept = {name: table[place] for name, table in self._tables_of("state").items()}
-        self._values[place] = value = self._planning.given(**kept, best=best.upper, steps_left=steps_left)["value"]
-        self._watch(value)
-        return super()._settle(place, best._replace(upper=value), steps_left)
+    def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
+        kept = {name: table[step.index, state] for name, table in self._tables_of("state").items()}
+        value = step.scope.given(**kept, best=best.upper)["value"]
+        self._values[step.index, state] = self._discounted(value)
+        self._check_nan(value)
+        return best._replace(upper=value)
 
     def learn(self, episode: Value) -> None:
         """All pairs first, since they read what the next step's state kept before this episode."""
@@ -107,13 +113,14 @@ class Visits(General):
         code, graph, tables = self._code, self._formulas.updates.pair, self._tables_of("pair", "successor", "copy")
         changed = {name: table for name, table in tables.items() if not graph.is_input(name)}
         old = self._fetched(step, {name: tables[name] for name in tables if graph.reads(name)}, axes=2)
-        new = {name: code.private(table.dtype, *table.shape[3:]) for name, table in changed.items()}
+        new = {name: self._room(name, table, axes=2) for name, table in changed.items()}
+        slots = self._slots_played(step)
         following, successor_values = self._following(step)
         scope = scope.given(
             **{name: near.value for name, near in old.items() if not near.shape},
             **following,
             reward=self._rewards[step],
-            steps_left=(self._horizon - step).astype(self._floats),
+            steps_left=self._steps_left(step),
         ).hoisted()
 
         def inputs(kind: str, index: Index) -> dict[str, Value]:
@@ -122,7 +129,7 @@ class Visits(General):
 
         def reached(function: Callable[..., Value]) -> Value:
             found = code.variable(function(**inputs("successor", 0)))
-            for slot in code.each(successor_values.shape[0]):
+            for slot in code.each(slots):
                 found.value = where(self._path[step, 2] == slot, function(**inputs("successor", slot)), found.value)
             return found.value
 
@@ -148,7 +155,7 @@ class Visits(General):
             scope = scope.given(**{name: beta(gammas(name, 0), gammas(name, 1))})
         for kind in ("successor", "copy"):
             names = [name for name in new if _kind(name) == kind]
-            for index in code.loop(*new[names[0]].shape) if names else ():
+            for index in code.loop(slots if kind == "successor" else self._formulas.copies) if names else ():
                 inner = scope.given(**inputs(kind, index))
                 for name in names:
                     new[name][index] = inner[name]
@@ -173,40 +180,62 @@ class Visits(General):
             self._wrapped[step] |= scope["wrapped"] & self._taken(step, self._path[step, 0])
 
     def _following(self, step: Value) -> tuple[dict[str, Value], Buffer]:
-        """The inputs that tell of the state reached, and the value of each successor on the list of the pair played."""
-        code, graph, (horizon, states) = self._code, self._formulas.updates.pair, self._values.shape
-        sources = {f"next {name}": table for name, table in self._tables_of("state").items()}
-        sources = {name: table for name, table in (sources | {"next_value": self._values}).items() if graph.reads(name)}
-        near = {name: code.private(table.dtype) for name, table in sources.items()}
+        """Return the inputs that describe the state reached, and the value of each successor of the pair played."""
+        code, graph, horizon, states = self._code, self._formulas.updates.pair, self._horizon, self._states
+        kept = {f"next {name}": table for name, table in self._tables_of("state").items()}
+        kept = {name: table for name, table in kept.items() if graph.reads(name)}
+        local = {name: code.private(table.dtype) for name, table in kept.items()}
         successor, after = self._tables.at_step(step, Buffer.row).successor, minimum(step + 1, horizon - 1)
-        values, is_end = code.private(self._floats, successor.shape[-1]), code.private(bool)
+        values = code.private(self._floats, self.lists.widest)
+        next_value, is_end = code.private(self._floats), code.private(bool)
         for lane in code.loop(code.lanes):
-            *pair, slot = (self._path.lane(lane)[step, field] for field in range(3))
-            is_end.lane(lane).value = (state := successor.lane(lane)[*pair, slot]) == states
-            for name, table in sources.items():
-                near[name].lane(lane).value = table.lane(lane)[after, minimum(state, states - 1)]
-            for other in code.each(*values.shape) if graph.reads("values") else ():
-                value = self._values.lane(lane)[after, minimum(successor.lane(lane)[*pair, other], states - 1)]
-                values.lane(lane)[other] = where(step + 1 < horizon, value, 0)
+            state, action, slot = (self._path.lane(lane)[step, field] for field in range(3))
+            reached = successor.lane(lane)[state, action, slot]
+            is_end.lane(lane).value = reached == states
+            next_value.lane(lane).value = self._values.lane(lane)[step + 1, reached]
+            for name, table in kept.items():
+                local[name].lane(lane).value = table.lane(lane)[after, minimum(reached, states - 1)]
+            for other in code.each(self.lists.slots((state, action))) if graph.reads("values") else ():
+                values.lane(lane)[other] = self._values.lane(lane)[step + 1, successor.lane(lane)[state, action, other]]
         is_last = is_end.value | (step + 1 == horizon)
-        idle = {"next_value": self._idle.value * (horizon - 1 - step).astype(self._floats)}
-        return {name: where(is_last, idle.get(name, 0), near[name].value) for name in near} | {
-            "is_last": is_last
-        }, values
+        inputs = {name: where(is_last, 0, each.value) for name, each in local.items()}
+        return inputs | {"next_value": next_value.value, "is_last": is_last}, values
+
+    def _slots_played(self, step: Value) -> Index:
+        """Return the most slots that the pair played at this step has in any lane."""
+        if not self.lists.is_ragged:
+            return self.lists.widest
+        most = self._code.variable(0, INT, width=1)
+        for _, (_, state, action) in self._each_lane(step, 2):
+            most.value = maximum(most.value, self.lists.slots((state, action)))
+        return most.value
+
+    def _room(self, name: str, table: Buffer, *, axes: int) -> Buffer:
+        """Allocate room for one state's entries of a table, or with two `axes` for one pair's."""
+        shape = (self.lists.widest,) if _kind(name) == "successor" else table.shape[1 + axes :]
+        return self._code.private(table.dtype, *shape)
 
     def _fetched(self, step: Value, tables: dict[str, Buffer], *, axes: int) -> dict[str, Buffer]:
-        """Each lane's entries for the state that it played, or with two `axes` for the pair."""
-        near = {name: self._code.private(table.dtype, *table.shape[1 + axes :]) for name, table in tables.items()}
+        """Return each lane's entries for the state that it played, or with two `axes` for the pair."""
+        local = {name: self._room(name, table, axes=axes) for name, table in tables.items()}
         for lane, place in self._each_lane(step, axes):
             for name, table in tables.items():
-                _copy(table.lane(lane).part(*place), near[name].lane(lane))
-        return near
+                for index in self._entries(name, local[name], place):
+                    local[name].lane(lane)[index] = table.lane(lane)[*place, *index]
+        return local
 
-    def _store(self, step: Value, tables: dict[str, Buffer], near: dict[str, Buffer], *, axes: int) -> None:
+    def _store(self, step: Value, tables: dict[str, Buffer], local: dict[str, Buffer], *, axes: int) -> None:
         for lane, place in self._each_lane(step, axes):
             with self._code.when(self._taken(step, place[1], lane)):
                 for name, table in tables.items():
-                    _copy(near[name].lane(lane), table.lane(lane).part(*place))
+                    for index in self._entries(name, local[name], place):
+                        table.lane(lane)[*place, *index] = local[name].lane(lane)[index]
+
+    def _entries(self, name: str, room: Buffer, place: tuple[Value, ...]) -> Iterator[tuple[Index, ...]]:
+        if not room.shape:
+            return iter([()])
+        count = self.lists.slots((place[1], place[2])) if _kind(name) == "successor" else room.shape[0]
+        return ((index,) for index in self._code.each(count))
 
     def _each_lane(self, step: Value, axes: int) -> Iterator[tuple[Value, tuple[Value, ...]]]:
         for lane in self._code.loop(self._code.lanes):
@@ -214,11 +243,6 @@ class Visits(General):
 
     def _tables_of(self, *kinds: str) -> dict[str, Buffer]:
         return {name: table for name, table in self._memory.items() if _kind(name) in kinds}
-
-
-def _copy(source: Buffer, target: Buffer) -> None:
-    for index in ([each] for each in source.code.each(*source.shape)) if source.shape else [()]:
-        target[*index,] = source[*index,]
 
 
 def _kind(name: str) -> str:

@@ -1,6 +1,7 @@
 """The exact engines: their speed beside C, and how their time and memory grow."""
 
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,24 +24,45 @@ from benchmarks.measure import (
     seconds,
 )
 
-_OURS = "fused", "fused with a small bonus", "JAX"
-
 
 def speed(duration: float) -> None:
-    """Episodes a second on the four cases, beside C."""
-    lanes, table = yardstick.vector_lanes(), []
-    header("episodes a second", "fused", "JAX", "vector C", "scalar C", *(f"{each} / vector C" for each in _OURS))
+    """Time the default backend on the four cases beside vector C, which plans every state whether reachable or not."""
+    variants = {
+        "default": euler,
+        'check_bounds="everywhere"': partial(euler, check_bounds="everywhere"),
+        "with a small bonus": bold,
+    }
+    _beside_c(variants, duration)
+
+
+def jax_speed(duration: float) -> None:
+    """Time the JAX backend and scalar C on the four cases, beside vector C."""
+    variants = {
+        "JAX": partial(euler, backend="jax"),
+        "scalar C": lambda mdp, episodes: _compiled_c(mdp, 1)(episodes),
+    }
+    _beside_c(variants, duration)
+
+
+@cache
+def _compiled_c(mdp: ej.MDP, lanes: int) -> Callable[[int], object]:
+    return yardstick.build(mdp, lanes, RUNS)
+
+
+def _beside_c(variants: Mapping[str, Callable[..., object]], duration: float) -> None:
+    header("episodes a second", "vector C", next(iter(variants)), *(f"{name} / vector C" for name in variants))
+    table = []
     for name, build in CASES.items():
         mdp = build()
-        ours = partial(euler, mdp, backend="fused"), partial(bold, mdp), partial(euler, mdp, backend="jax")
-        *found, vector, scalar = rates([*ours, *(yardstick.build(mdp, each, RUNS) for each in (lanes, 1))], duration)
+        runs = [_compiled_c(mdp, yardstick.vector_lanes()), *(partial(run, mdp) for run in variants.values())]
+        vector, *found = rates(runs, duration)
         table.append(np.divide(found, vector))
-        row(name, *(f"{each:,.0f}" for each in (*found[::2], vector, scalar)), *(f"{each:.2f}" for each in table[-1]))
-    row("geometric mean", *[""] * 4, *(f"{each:.2f}" for each in np.exp(np.log(table).mean(axis=0))))
+        row(name, f"{vector:,.0f}", f"{found[0]:,.0f}", *(f"{each:.2f}" for each in table[-1]))
+    row("geometric mean", "", "", *(f"{each:.2f}" for each in np.exp(np.log(table).mean(axis=0))))
 
 
 def latency(duration: float) -> None:
-    """What batching cannot help: one run alone, and the wait for a first result."""
+    """Time what batching cannot help: one run alone, and the wait for a first result."""
     header("RiverSwim", "one run alone, episodes a second", "first result", "again", "first leapt result", "again")
     for backend in BACKENDS:
         call = f"ej.simulate(ej.agents.Euler(), ej.envs.river_swim(), 1, 1, backend={backend!r}, leap={{}})"
@@ -48,9 +70,9 @@ def latency(duration: float) -> None:
         row(backend, f"{rate(partial(euler, river_swim(), seeds=1, backend=backend), duration, 1):,.0f}", *waits)
 
 
-def instances(duration: float) -> None:
-    """Many Garnets with one seed each, against one Garnet with many seeds."""
-    garnets = [ej.envs.garnet(50, 4, 5, 20, reward_noise="bernoulli", seed=seed) for seed in range(RUNS)]
+def large_instances(duration: float) -> None:
+    """Time many Garnets of 50 states with one seed each, against one Garnet with many seeds, on each backend."""
+    garnets = ej.envs.instances("garnet", RUNS, reward_noise="bernoulli")
     header("backend", "episodes", "1 Garnet, 1,024 seeds", "1,024 Garnets, 1 seed", "ratio")
     for backend in BACKENDS:
         one, many = partial(euler, garnets[0], backend=backend), partial(euler, garnets, seeds=1, backend=backend)
@@ -61,7 +83,7 @@ def instances(duration: float) -> None:
 
 
 def scaling(duration: float) -> None:
-    """Time at ten times the runs and the episodes, and on one core."""
+    """Time ten times the runs, ten times the episodes, and one core."""
     header(
         "RiverSwim, time against 1,024 runs", "episodes", "ten times the runs", "ten times the episodes", "one worker"
     )
@@ -78,7 +100,7 @@ def scaling(duration: float) -> None:
 
 
 def memory(duration: float) -> None:
-    """Peak memory of a whole process."""
+    """Measure the peak memory of a whole process."""
     header("RiverSwim", "peak memory")
     episodes = round(1000 * duration)
     for runs, length in ((RUNS, episodes), (RUNS, 10 * episodes), (100_000, episodes // 10)):

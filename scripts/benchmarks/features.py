@@ -6,14 +6,25 @@ import jax
 import numpy as np
 
 import euler_jax as ej
-from benchmarks.measure import BACKENDS, RUNS, euler, header, ratios, river_swim, row
+from benchmarks.measure import (
+    BACKENDS,
+    RUNS,
+    best_times,
+    euler,
+    header,
+    ratios,
+    river_swim,
+    row,
+    scaled,
+    stage_dependent,
+)
 from euler_jax import core
 
 _STAGED = ("euler", "ucbvi", "ucrl2", "mvp", "q_learning", "psrl")
 
 
 def records(duration: float) -> None:
-    """The time with each record, against the time with none."""
+    """Time each record against no record."""
     options = {f"{count} epsilons": {"epsilons": np.geomspace(0.01, 1, count)} for count in (3, 20)}
     options = {"none": {}, **options, **{name: {"record": name} for name in ("switches", "regret_by_pair")}}
     header("RiverSwim, time against no record", *list(options)[1:])
@@ -22,11 +33,22 @@ def records(duration: float) -> None:
         row(backend, *ratios(runs, duration))
 
 
+def readings(duration: float) -> None:
+    """Time runs that are read after every episode, against runs that are read once."""
+    header("RiverSwim", "read once", "read at every episode", "ratio")
+    for runs, episodes, record in ((100_000, 50, ()), (RUNS, 1000, ("episode_regret",))):
+        runs = scaled(runs, duration)
+        run = partial(euler, river_swim(), episodes, runs)
+        every = partial(run, checkpoints=range(1, episodes + 1), record=record)
+        once, often = best_times(partial(run, checkpoints=[episodes]), every)
+        name = " with ".join([f"{runs:,} runs of {episodes:,} episodes", *(f"`{each}`" for each in record)])
+        row(name, f"{once:.2f} s", f"{often:.2f} s", f"{often / once:.2f}")
+
+
 def stages(duration: float) -> None:
-    """RiverSwim with its tables repeated for each step, against RiverSwim."""
+    """Time RiverSwim with its tables repeated for each step, against RiverSwim."""
     plain = river_swim()
-    moves, rewards = (np.stack([table] * plain.horizon) for table in plain.to_arrays())
-    staged = ej.MDP.from_arrays(moves, rewards, layout="HSAS", reward_noise="bernoulli")
+    staged = stage_dependent(plain)
     header("RiverSwim, time with steps against stationary", *BACKENDS)
     for agent in map(ej.agents.make, _STAGED):
         cells = []
@@ -37,7 +59,7 @@ def stages(duration: float) -> None:
 
 
 def pure(duration: float) -> None:
-    """A plain `vmap` of a `scan` of `core.step`, against the JAX backend."""
+    """Time a plain `vmap` of a `scan` of `core.step`, against the JAX backend."""
     agent, model = ej.agents.Euler(), core.Model.of(river_swim())
 
     @partial(jax.jit, static_argnums=0)

@@ -30,18 +30,24 @@ def river_swim() -> ej.MDP:
     return CASES["RiverSwim S=6 H=20"]()
 
 
+def stage_dependent(mdp: ej.MDP) -> ej.MDP:
+    """Repeat a model's tables for each step, so that agents must learn each step apart."""
+    moves, rewards = (np.stack([table] * mdp.horizon) for table in mdp.to_arrays())
+    return ej.MDP.from_arrays(moves, rewards, layout="HSAS", reward_noise=mdp.reward_noise)
+
+
 def euler(mdps: Any, episodes: int, seeds: int = RUNS, **options: Any) -> Any:
-    """The call that is timed: all of `simulate`, with its default checkpoints."""
+    """Make the call that is timed: all of `simulate`, with its default checkpoints."""
     return ej.simulate(ej.agents.Euler(), mdps, episodes, seeds, progress=False, **options)
 
 
 def bold(mdps: Any, episodes: int, seeds: int = RUNS, **options: Any) -> Any:
-    """With a small bonus the lower bounds soon leave 0, so the kernel can skip none of their sums."""
+    """Run EULER with a small bonus. Its lower bounds soon leave 0, so the kernel can skip none of their sums."""
     return ej.simulate(ej.agents.Euler(bonus_scale=0.001), mdps, episodes, seeds, progress=False, **options)
 
 
 def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> float:
-    """The best of some timings."""
+    """Return the best of some timings."""
 
     def once() -> float:
         began = time.perf_counter()
@@ -51,8 +57,18 @@ def seconds(work: Callable[..., object], *arguments: Any, repeats: int = 1) -> f
     return min(once() for _ in range(repeats))
 
 
+def best_times(*works: Callable[[], object], repeats: int = 3) -> list[float]:
+    """Return the best time of each job. They take turns, after a round that compiles them."""
+    return np.min([list(map(seconds, works)) for _ in range(1 + repeats)], axis=0).tolist()
+
+
+def scaled(size: int, duration: float) -> int:
+    """Return the size of a job that has a fixed size. A duration under a second shrinks it, for a quick trial."""
+    return max(1, round(size * min(duration, 1)))
+
+
 def episodes_for(run: Callable[[int], object], duration: float) -> int:
-    """About how many episodes keep `run` busy for that long. The first call compiles it."""
+    """Estimate how many episodes keep `run` busy for that long. The first call compiles it."""
     run(1)
     episodes = 4
     while (taken := seconds(run, episodes)) < duration / 2:
@@ -61,7 +77,7 @@ def episodes_for(run: Callable[[int], object], duration: float) -> int:
 
 
 def rates(each: Sequence[Callable[[int], object]], duration: float, runs: int = RUNS) -> list[float]:
-    """Episodes a second over all runs: the best of three timings of about that duration, taken in turns."""
+    """Return the episodes a second over all runs, from the best of three timings that are taken in turns."""
     lengths = [episodes_for(run, duration) for run in each]
     best = np.min([list(map(seconds, each, lengths)) for _ in range(3)], axis=0)
     return list(runs * np.array(lengths) / best)
@@ -72,20 +88,25 @@ def rate(run: Callable[[int], object], duration: float, runs: int = RUNS) -> flo
 
 
 def ratios(runs: Sequence[Callable[[int], object]], duration: float) -> list[str]:
-    """Each one's time against the first's, for the same episodes. They take turns, and each has its best of five."""
+    """Return each job's time over the first's, for the same episodes. They take turns, and each has its best of five."""
     episodes = episodes_for(runs[0], duration)
     base, *others = np.min([[seconds(run, episodes) for run in runs] for _ in range(5)], axis=0)
     return [f"{each / base:.2f}" for each in others]
 
 
-def alone(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
-    """The seconds and the peak gigabytes that `work` takes in a new process, compiling included."""
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Return what `work` gives in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_measured, work, *arguments).result()
+        return pool.submit(work, *arguments).result()
+
+
+def alone(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
+    """Return the seconds and the peak gigabytes that `work` takes in a new process, compiling included."""
+    return in_new_process(_measured, work, *arguments)
 
 
 def first_result(call: str) -> tuple[float, float]:
-    """The seconds from starting Python to the end of a call: with an empty cache of kernels, and then again."""
+    """Time a new interpreter up to the end of a call: with an empty cache of kernels, and then again."""
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-c", f"import euler_jax as ej; {call}"]
         run = partial(subprocess.run, command, env=os.environ | {"EULER_JAX_CACHE": cache}, check=True)
@@ -98,11 +119,12 @@ def _measured(work: Callable[..., object], *arguments: Any) -> tuple[float, floa
 
 
 def row(*cells: object) -> None:
-    """One row of a Markdown table."""
+    """Print one row of a Markdown table."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def header(*cells: str) -> None:
+    """Begin a Markdown table."""
     print()
     row(*cells)
     row(*["---"] * len(cells))

@@ -84,6 +84,7 @@ nav:
       - contributing.md
   - Appendix:
       - paper.md
+      - worst-findings.md
       - Experiments:
           - paper/method.md
           - paper/square_root.md

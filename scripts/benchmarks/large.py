@@ -13,7 +13,7 @@ TAXI_RUNS = 256
 
 
 def taxi(duration: float) -> None:
-    """Episodes a second on Taxi, and the peak memory of a whole process."""
+    """Measure the episodes a second on Taxi, and the peak memory of a whole process."""
     mdp = ej.envs.taxi(horizon=200)
     header(f"Taxi S={mdp.states} A={mdp.actions} H={mdp.horizon}, {TAXI_RUNS} runs", "episodes a second", "peak memory")
     for backend in BACKENDS:
@@ -24,7 +24,7 @@ def taxi(duration: float) -> None:
 
 
 def sparse(duration: float) -> None:
-    """Each way of loading a Garnet with 100,000 states, then solving it and measuring its hardness."""
+    """Time each way of loading a Garnet with 100,000 states, and then solving it and measuring its hardness."""
     mdp = ej.envs.garnet(states=100_000, actions=4, branching=5, horizon=100)
     outcomes = mdp.outcomes
     transitions = scipy.sparse.csr_array(outcomes.matrix(outcomes.probability), copy=True)

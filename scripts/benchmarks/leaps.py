@@ -17,7 +17,7 @@ _MORE_SEEDS = {"ucrl2": 512, "ubev_s": 2048}
 
 
 def leaping(duration: float) -> None:
-    """A RiverSwim run of 10^12 episodes, in the episodes that vector C plays in the same time."""
+    """Time a RiverSwim run of 10^12 episodes, in the episodes that vector C plays in the same time."""
     vector = rate(yardstick.build(river_swim(), yardstick.vector_lanes(), RUNS), duration)
     header("backend", "a run takes", "in vector C episodes", "plans", "lanes busy", "mean regret")
     for backend in BACKENDS:
@@ -29,7 +29,7 @@ def leaping(duration: float) -> None:
 
 
 def bias(duration: float) -> None:
-    """Mean regret under leaping against the exact engine's, for EULER and for every other agent that can leap."""
+    """Compare mean regret under leaping with the exact engine's, for EULER and every other agent that can leap."""
     header("agent", "problem", "seeds", "exact regret", "bias at 0.001", "at 0.01", "at 0.1", "spread at 0.01 / exact")
     for problem in _PROBLEMS:
         _compare(ej.agents.Euler(), problem, 30_000, (0.001, 0.01, 0.1))
@@ -41,7 +41,7 @@ def bias(duration: float) -> None:
 
 
 def _compare(agent: ej.agents.Agent, problem: str, episodes: int, tolerances: tuple[float, ...]) -> None:
-    """Runs that differ much get more seeds."""
+    """Print one row. Agents whose runs differ much get more seeds."""
     seeds, mdp = _MORE_SEEDS.get(agent.label, 128), _PROBLEMS[problem]()
     table = ej.check_leaping(agent, mdp, episodes, seeds, tolerances=tolerances, progress=False).squeeze()
     biases = [f"{table['bias'].sel(leap=leap):+.2%} ± {table['bias_error'].sel(leap=leap):.2%}" for leap in tolerances]

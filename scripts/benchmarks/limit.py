@@ -17,13 +17,13 @@ _CHAINS, _ROUNDS = 12, 10**7  # enough independent chains to hide every latency,
 
 
 def limit(duration: float) -> None:
-    """The operations in one episode of EULER's backward pass, and the time that they alone would take."""
+    """Count the operations in one episode of EULER's backward pass, and the time that they alone would take."""
     multiplies, roots = _peak(lambda x, y: x * y + y), _peak(lambda x, y: sqrt(x))
     print(f"\nOne core does {multiplies / 1e9:.1f} billion multiply-adds a second, or {roots / 1e9:.1f} billion roots.")
     header("one episode", "multiplies", "square roots", "least time", "measured", "share of the limit")
     for name, build in CASES.items():
         mdp = build()
-        run = partial(bold, mdp, seeds=_RUNS, workers=1, backend="fused")
+        run = partial(bold, mdp, seeds=_RUNS, workers=1, backend="fused", check_bounds="everywhere")
         counts, measured = _operations(mdp), 1 / rate(run, duration, _RUNS)
         least = max(counts[0] / multiplies, counts[1] / roots)
         times = (f"{each * 1e9:,.0f} ns" for each in (least, measured))
@@ -38,7 +38,7 @@ def _operations(mdp: ej.MDP) -> tuple[int, int]:
 
 
 def _peak(operation: Callable[[Value, Value], Value]) -> float:
-    """Single float32 operations a second, in full vectors."""
+    """Measure single float32 operations a second, in full vectors."""
     numbers = np.full((1, _CHAINS, yardstick.vector_lanes()), 0.5, np.float32)
     taken = seconds(cpu.run, _repeat, operation, numbers.shape[-1], numbers, repeats=3)
     return _ROUNDS * numbers.size / taken

@@ -88,7 +88,7 @@ def rate(run: Callable[[int], object], duration: float, runs: int = RUNS) -> flo
 
 
 def ratios(runs: Sequence[Callable[[int], object]], duration: float) -> list[str]:
-    """Return each job's time over the first's, for the same episodes. They take turns, and each has its best of five."""
+    """Return each job's time over the first's, for the same episodes, as the best of five that are taken in turns."""
     episodes = episodes_for(runs[0], duration)
     base, *others = np.min([[seconds(run, episodes) for run in runs] for _ in range(5)], axis=0)
     return [f"{each / base:.2f}" for each in others]

@@ -25,7 +25,7 @@ _RUNS = 128
 
 
 def rlberry(duration: float) -> None:
-    """It installs rlberry, about 850 MB, in an environment of its own, which it keeps for the next time."""
+    """Time rlberry's UCBVI. This installs about 850 MB in an environment of its own, which is kept for next time."""
     python = _environment()
     header("episodes a second", "rlberry", "with Numba", "ours, one run", "ratio", f"ours, {_RUNS} runs", "ratio")
     with tempfile.TemporaryDirectory() as folder:

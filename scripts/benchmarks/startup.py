@@ -15,7 +15,7 @@ _STARTS = {
 
 
 def startup(duration: float) -> None:
-    """Each in a new interpreter. They take turns, so that a busy moment or a cold disk slows none alone."""
+    """Time each start in a new interpreter. They take turns, so that a busy moment slows none alone."""
     run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
     turns = range(max(3, round(2 * duration)))
     rounds = [{name: seconds(run, [sys.executable, *words]) for name, words in _STARTS.items()} for _ in turns]

@@ -29,7 +29,7 @@ def _estimate(episodes: int, runs: int) -> float:
 
 
 def sweeps(duration: float) -> None:
-    """Each in a new process, in turns, and the better of two. At the default duration a run has 300 episodes."""
+    """Time each job in a new process, as the better of two. At the default duration a run has 300 episodes."""
     episodes = max(1, round(100 * duration))
     euler(river_swim(), 1)  # so that both find the kernel compiled
     direct, swept = [], []

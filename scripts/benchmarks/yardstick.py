@@ -23,7 +23,7 @@ def vector_lanes() -> int:
 
 
 def outcome_lists(mdp: ej.MDP) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair's successors, likeliest first, their probabilities, and its reward."""
+    """Return each pair's successors, likeliest first, their probabilities, and its reward."""
     transitions, rewards = mdp.to_arrays()
     successors = np.argsort(-transitions, axis=-1, kind="stable")[..., : (transitions > 0).sum(-1).max()]
     return successors, np.take_along_axis(transitions, successors, -1), rewards

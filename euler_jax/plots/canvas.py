@@ -15,7 +15,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from euler_jax import checks
@@ -24,6 +24,7 @@ from euler_jax.stats.runs import count_text, noted
 
 _MARKER_SPACING = 0.15  # as a share of the diagonal of the axes
 _LETTERS_PER_INCH = 18  # of a legend in print
+_LEGEND_FONTS: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small"}
 _PRINT_WIDTHS = {"column": 3.25, "page": 6.75}  # in inches, as at ICML
 _PRINT_TALLEST = 3.0
 _PRINT: dict[Any, Any] = {
@@ -82,6 +83,13 @@ class Entry(NamedTuple):
     caption: str | None = None
     planned: str | None = None
     instance: str | None = None
+
+
+class _ShortLabels(LogFormatter):
+    """Label the ticks that Matplotlib would on a logarithmic axis, as 0.02, 200 or 2e5."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and re.sub(r"e\+?(-?)0*", r"e\1", f"{x:.4g}")
 
 
 _SCREEN = Look((5.5, 3.8), linewidth=1.6, markersize=4, letters=60, axis_inches=0.5, legend_below=False)
@@ -154,7 +162,7 @@ def frame(ax: Axes, planned: int | str | None = None) -> None:
     """Finish axes whose scales are set: ticks, grid, and the label of an axis of episodes that names K if given."""
     told = "each checkpoint" if isinstance(planned, str) else planned and count_text(planned)
     ax.set_xlabel(episode_label(f"planned for {told}" if told else ""))
-    space_ticks(ax)
+    _tidy_ticks(ax)
     ax.grid(alpha=0.25, linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -166,24 +174,21 @@ def episode_label(planned: str) -> str:
     return typeset(f"episode, in a run {planned}") if planned else "episode"
 
 
-def space_ticks(ax: Axes) -> None:
-    """Keep the horizontal axis's labels apart: Matplotlib takes each to be 3 letters wide. A caller's ticks stay."""
-    axis: Any = ax.xaxis
-    if not axis.isDefault_majloc:
-        return
-    low, high = sorted(ax.get_xlim())
-    if ax.get_xscale() == "log":
-        axis.set_minor_formatter(NullFormatter())
-        if high >= 30 * low:
-            return
-        axis.set_major_formatter(ScalarFormatter())  # there are too few powers of ten to read the axis by
-    labels = axis.get_major_formatter().format_ticks(MaxNLocator(4).tick_values(low, high))
-    inches_each = (max(map(len, labels)) + 1) * 0.65 * axis.majorTicks[0].label1.get_fontsize() / 72
-    room = ax.bbox.width / ax.figure.dpi
-    if ax.get_xscale() == "log":  # evenly spaced numbers crowd at the right
-        room *= (1 - low / high) / math.log(high / low)
-    axis.set_major_locator(MaxNLocator(int(np.clip(room / inches_each, 2, 8)), steps=[1, 2, 5, 10]))
-    axis.isDefault_majloc = True  # so that a later figure on these axes chooses again
+def _tidy_ticks(ax: Axes) -> None:
+    """Keep tick labels short and apart. Ticks that the caller has chosen stay."""
+    axis: Any
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = sorted(axis.get_view_interval())
+        if axis.get_scale() == "log" and axis.isDefault_minfmt and high < 30 * low:
+            # Matplotlib labels ticks between powers of ten here, and would write 200 as 2 x 10^2.
+            axis.set(major_formatter=_ShortLabels(), minor_formatter=_ShortLabels())
+    axis = ax.xaxis
+    if ax.get_xscale() == "linear" and axis.isDefault_majloc:  # Matplotlib takes each label to be three letters wide
+        labels = axis.get_major_formatter().format_ticks(MaxNLocator(4).tick_values(*ax.get_xlim()))
+        points = (max(map(len, labels)) + 1) * 0.65 * axis.majorTicks[0].label1.get_fontsize()
+        room = 72 * ax.bbox.width / ax.figure.dpi
+        axis.set_major_locator(MaxNLocator(int(np.clip(room / points, 2, 8)), steps=[1, 2, 5, 10]))
+        axis.isDefault_majloc = True  # so that a later figure on these axes chooses again
 
 
 def add_legend(ax: Axes, entries: Iterable[Entry]) -> Entry:
@@ -212,9 +217,8 @@ def _earlier_entries(ax: Axes, new: list[Entry]) -> list[Entry]:
     if legend is None:
         return [Entry(label, handle) for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)]
     title = legend.get_title().get_text() or None
-    theirs = [
-        Entry(text.get_text(), handle, title) for text, handle in zip(legend.texts, legend.legend_handles, strict=True)
-    ]
+    pairs = zip(legend.texts, legend.legend_handles, strict=True)
+    theirs = [Entry(text.get_text(), handle, title) for text, handle in pairs]
     repeated = {entry.label for entry in new if entry.caption is None}  # guides such as V* need one entry
     return [entry for entry in getattr(legend, "entries", theirs) if entry.label not in repeated]
 
@@ -224,7 +228,7 @@ def _place_legend(ax: Axes, handles: list[Any], labels: list[str], title: str) -
     look, figure = LOOK.get(), ax.figure.figure
 
     def legend_at(**place: Any) -> Legend:
-        legend = ax.legend(handles, labels, title=title or None, fontsize="small", title_fontsize="small", **place)
+        legend = ax.legend(handles, labels, title=title or None, alignment="left", **_LEGEND_FONTS, **place)
         as_text(legend)
         return legend
 
@@ -248,10 +252,11 @@ def _place_legend(ax: Axes, handles: list[Any], labels: list[str], title: str) -
 
 
 def _hides_curves(ax: Axes, legend: Legend) -> bool:
-    """Tell whether a legend inside the axes overlaps a line or a point, or does not fit."""
+    """Tell whether a legend inside the axes overlaps a line, a point or a band, or does not fit."""
     ax.autoscale_view()
     box = legend.get_window_extent()
-    paths = (line.get_transform().transform_path(line.get_path()) for line in ax.lines)
+    paths = [line.get_transform().transform_path(line.get_path()) for line in ax.lines]
+    paths += [ax.transData.transform_path(path) for band in ax.collections for path in band.get_paths()]
     covers = any(box.count_contains(path.vertices) or path.intersects_bbox(box, filled=False) for path in paths)
     return covers or box.width > ax.bbox.width or box.height > ax.bbox.height
 
@@ -264,7 +269,7 @@ def as_text(legend: Legend) -> None:
 
 def wrapped(label: str) -> str:
     """Wrap a long label. Matplotlib's own wrapping would read it as mathematics."""
-    return textwrap.fill(label, LOOK.get().letters)
+    return "\n".join(textwrap.fill(line, LOOK.get().letters) for line in label.splitlines())
 
 
 def typeset(text: str) -> str:

@@ -40,7 +40,7 @@ from euler_jax.stats.runs import (
     units,
 )
 
-_MOST_CURVES = 24
+_MOST_CURVES = 30
 _MOST_VECTOR_POINTS = 1000  # more are rasterised, to keep a PDF small
 _BANDS = {"confidence": stats.confidence_band, "quantile": stats.quantile_band}
 
@@ -181,8 +181,8 @@ def regret_against(
 
     ax, entries = axes(ax), []
     seeds = runs.sizes.get("seed", 1)
-    points = f"the mean of {seeds:,} seeds on each" if seeds > 1 else "one run on each"
-    title = f"{x.size:,} instances, {points}\nslope with its {100 * level:g}% interval\n{leap_text(runs)}".strip()
+    point = f"mean of {seeds:,} seeds" if seeds > 1 else "one run"
+    title = f"{point} on each of {x.size:,} instances\n{leap_text(runs)}".strip()
     for row, (label, style) in enumerate(zip(full_labels(runs, "agent"), curve_styles(runs, 1, ax), strict=True)):
         own = means.isel(agent=row).isel(instance=drawn.values[row].ravel())
         fit = _scatter(ax, own, against, style, level, crowd=int(drawn.sum()))
@@ -215,8 +215,10 @@ def _scatter(ax: Axes, means: xr.DataArray, against: str, style: Style, level: f
     heights = np.exp(np.log(y).mean() + slope * (np.log(ends) - np.log(x).mean()))
     outline = [patheffects.withStroke(linewidth=2.2 * look.linewidth, foreground="white")]
     ax.plot(ends, heights, linewidth=look.linewidth, path_effects=outline, zorder=3, **style | {"marker": ""})
-    digits = int(np.clip(1 - math.floor(math.log10(half)), 2, 4)) if half > 0 else 2
-    return f": slope {slope:z.{digits}f}" + ("" if math.isnan(half) else f" ± {half:.{digits}f}")
+    digits = int(np.clip(1 - math.floor(math.log10(half)), 2, 3)) if half > 0 else 3
+    return f"\nslope {slope:z.{digits}f}" + (
+        "" if math.isnan(half) else f" ± {max(half, 0.001):.{digits}f} ({100 * level:g}%)"
+    )
 
 
 def overview(result: xr.Dataset, pool: bool = False) -> Figure:

@@ -62,7 +62,7 @@ def stopping_time(result: xr.Dataset, ax: Axes | None = None, *, level: float = 
     times = result[[name]].assign(end=ends.broadcast_like(result[name]))
     figure = Curves(times, [name, "end"], ax, pool, "confidence", level, along)
     figure.caption = figure.caption.replace("mean", "median")
-    any_censored = False
+    marked = 0
     for curve in figure.curves():
         if curve.runs[name].isnull().all():
             curve = curve._replace(label=noted(curve.label, "no certificate"))
@@ -74,13 +74,15 @@ def stopping_time(result: xr.Dataset, ax: Axes | None = None, *, level: float = 
             figure.caption = figure.caption.replace(f"{100 * level:g}% confidence band", "too few for a band")
         band["high"] = band["high"].clip(max=end).where(~unbounded & ~censored)
         figure.draw(curve, band.where(~censored)).set_markevery(max(1, end.size // _MOST_MARKERS))
-        figure.ax.plot(end[along][censored], end[censored], "^", color=curve.style["color"], markerfacecolor="none")
-        any_censored |= bool(censored.any())
-    if any_censored:
+        if censored.any():  # each curve's triangles are larger than the last, so that none is hidden
+            hollow = {"color": curve.style["color"], "markerfacecolor": "none", "markersize": 5 + 3 * min(marked, 4)}
+            figure.ax.plot(end[along][censored], end[censored], "^", **hollow)
+            marked += 1
+    if marked:
         mark = Line2D([], [], color="0.3", marker="^", linestyle="none", markerfacecolor="none")
         figure.entries.append(Entry("later than the end of the runs", mark))
     _logarithmic(figure)
-    quantity = "episodes before stopping" if by_rule else "first episode with a certificate"
+    quantity = "episodes before stopping" if by_rule else "episode of certification"
     return figure.finish(quantity, r"accuracy $\epsilon$")
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import euler_jax as ej
 from euler_jax.agents import Euler
 from tests.models import small
+from tests.support.figures import legend
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +23,6 @@ def result():
 @pytest.fixture
 def ax():
     return Figure().subplots()
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_regret_draws_each_mean_on_the_axes_given(result, ax):

@@ -3,6 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import euler_jax as ej
+from tests.support.figures import legend
 
 CORNER = ej.envs.gridworld("S./.G/#.", horizon=3, success=1)
 FORK = ej.envs.fork(actions=3, horizon=4, keeps_paying=True)  # at K = 100, eq. 3 gives 90 and eq. 4 gives 120
@@ -15,10 +16,6 @@ def ax():
 
 def picture(ax):
     return np.ma.filled(ax.images[0].get_array().astype(float), np.nan)
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_values_are_drawn_on_the_map_at_the_step_asked_for(ax):
@@ -97,6 +94,12 @@ def test_an_unavailable_action_is_neither_drawn_nor_counted_as_a_loser(ax):
     options = {"available": [[0, 0, 1], [1, 1, 0], [1, 1, 0]], "layout": "SAS"}
     mdp = ej.MDP.from_arrays(np.full((3, 3, 3), 1 / 3), [[1, 1, 0], [0, 0, 1], [0, 0.5, 1]], 1, **options)
     np.testing.assert_array_equal(picture(ej.plots.policy(mdp, ax)), [[2], [np.nan], [1]])
+
+
+def test_gap_dependent_shapes_grow_as_log_k_and_say_what_is_recalled(ax):
+    ej.plots.theory(FORK, ax, terms=["inverse_gaps", "gap_dependent"], episodes=[10, 1000], through=(10, 5))
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), [5, 15])
+    assert ["recalled" in label for label in legend(ax)] == [False, True]
 
 
 def test_an_infinite_term_is_named_as_such(ax):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import euler_jax as ej
 from euler_jax.plots.records import BONUS_TERMS
-from tests.plots.test_curves import legend
+from tests.support.figures import legend
 
 # Both actions lead to the other state, and the second pays. Episodes start in the second state.
 P, R = np.array([[[0, 1.0]] * 2, [[1.0, 0]] * 2]), np.array([[0, 1.0]] * 2)

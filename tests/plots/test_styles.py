@@ -36,7 +36,7 @@ def test_selecting_agents_changes_no_style():
     "runs",
     [
         result({name: name for name in ej.agents.names()}),
-        result({str(index): "euler" for index in range(24)}),
+        result({str(index): "euler" for index in range(30)}),
         result({str(index): "euler" for index in range(80)}).isel(agent=slice(None, None, 4)),
         result({"a": "euler", "b": "ucbvi"}, instances=4),
         result({"a": "euler", "b": "euler_gp"}, instances=2),
@@ -53,7 +53,7 @@ def test_every_agent_has_a_style_of_its_own():
     assert len({str(ej.plots.style(name)) for name in ej.agents.names()}) == len(ej.agents.names())
 
 
-@pytest.mark.parametrize(("agents", "instances"), [(1, 1), (7, 1), (24, 1), (2, 3), (2, 6)])
+@pytest.mark.parametrize(("agents", "instances"), [(1, 1), (7, 1), (30, 1), (2, 3), (2, 6)])
 def test_agents_of_your_own_look_like_no_built_in_one_nor_like_each_other(agents, instances):
     styles = drawn(result({str(index): f"mine{index}" for index in range(agents)}, instances))
     assert not {colour for colour, *_ in styles} & {ej.plots.style(name)["color"] for name in ej.agents.names()}

@@ -1,6 +1,7 @@
-"""Moves from a user's transition and reward arrays, dense or sparse."""
+"""Read a model from arrays of transitions and rewards, dense or sparse."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,105 +10,179 @@ from numpy.typing import NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.io.moves import Moves
-from euler_jax.io.source import Source, checked_mask, unmasked
+from euler_jax.io.source import Moves, Source, checked_mask, checked_tolerance, unmasked
 from euler_jax.mdp.outcomes import DUST, TO_FORBID, check_size
 
-# The axes of each layout. N is the next state.
-LAYOUTS = {"SAS": "SAN", "ASS": "ASN", "SSA": "SNA", "HSAS": "HSAN"}
+# The axes of each layout. N is the next state. An array without that axis holds next states, not probabilities.
+LAYOUTS = {"SAS": "SAN", "ASS": "ASN", "SSA": "SNA", "HSAS": "HSAN", "SA": "SA"}
+_AXIS_NAMES = {"H": "step", "S": "state", "A": "action", "N": "next state"}
+_END = -1  # The next state of a move that ends the episode.
 
 
 class _Entries(NamedTuple):
     """The nonzero entries of an array, as increasing row-major positions and their values."""
 
+    name: str
     shape: tuple[int, ...]
     positions: NDArray[np.int64]
     values: NDArray[np.float64]
 
-    def refuse(self, name: str, good: NDArray[np.bool_], cure: str) -> None:
-        if not good.all():
-            at = np.argmin(good)
-            place = checks.place(name, np.unravel_index(self.positions[at], self.shape))
-            raise InputError(f"{place} is {self.values[at]:.10g}; {cure}")
-
-    def at(self, positions: NDArray[Any]) -> NDArray[np.float64]:
+    def at(self, positions: NDArray[Any]) -> "_Entries":
+        """Select the entries at the given positions, which may be zeros."""
         slot = np.searchsorted(self.positions, positions)
-        return np.where(np.append(self.positions, -1)[slot] == positions, np.append(self.values, 0)[slot], 0)
+        values = np.where(np.append(self.positions, -1)[slot] == positions, np.append(self.values, 0)[slot], 0)
+        return self._replace(positions=positions, values=values)
+
+    def require(self, good: NDArray[np.bool_], cure: str) -> None:
+        """Refuse the first entry that is not `good`."""
+        if not good.all():
+            first = np.argmin(good)
+            place = checks.place(self.name, np.unravel_index(self.positions[first], self.shape))
+            raise InputError(f"{place} is {self.values[first]:.10g}; {cure}")
 
 
-def read(transitions: Any, rewards: Any, layout: str | None, available: Any) -> Source:
-    """Read the arrays that `MDP.from_arrays` describes."""
-    assumed = layout is None and not _is_sparse_list(transitions)
-    layout = checks.choice("layout", ("SAS" if assumed else "ASS") if layout is None else layout, LAYOUTS)
-    chances, pays = _entries("transitions", transitions), _entries("rewards", rewards)
-    axes, shape = LAYOUTS[layout], _shape(chances.shape, layout, flat=scipy.sparse.issparse(transitions))
+def read(P: Any, R: Any, layout: str | None, settings: Mapping[str, Any]) -> Source:
+    """Read the arrays that `MDP.from_arrays` describes. Of the `settings`, it needs the mask and the tolerance."""
+    transitions, rewards = _entries("transitions", P), _entries("rewards", R)
+    is_flat = scipy.sparse.issparse(P) and len(transitions.shape) == 2
+    if layout is None:
+        layout = _default_layout(P, transitions)
+        if layout == "SAS":
+            _refuse_ambiguity(transitions, rewards, is_flat, settings)
+    return Source(_moves(transitions, rewards, checks.choice("layout", layout, LAYOUTS), is_flat, settings), {})
+
+
+def _default_layout(P: Any, transitions: _Entries) -> str:
+    if _is_sparse_list(P):
+        return "ASS"
+    if scipy.sparse.issparse(P) or len(transitions.shape) != 2 or np.asarray(P).dtype.kind not in "iu":
+        return "SAS"
+    if (transitions.values == 1).all() and (np.sum(P, axis=1) == 1).all():
+        raise InputError(
+            f"transitions has shape {transitions.shape} and a single 1 in each row, so it may hold next states or "
+            "probabilities; pass layout='SA' for next states [S, A], or give probabilities the shape [S, A, S]"
+        )
+    return "SA"
+
+
+def _refuse_ambiguity(transitions: _Entries, rewards: _Entries, is_flat: bool, settings: Mapping[str, Any]) -> None:
+    """Ask for the layout if the arrays make a valid model in another layout than "SAS", and not the same model."""
+    fitting = [name for name in ("SAS", "ASS", "SSA") if _fitted_shape(transitions.shape, name, is_flat)]
+    if len(fitting) < 2:
+        return
+    tolerance = checked_tolerance(settings)
+    models = {}
+    for layout in fitting:
+        try:
+            moves = _moves(transitions, rewards, layout, is_flat, settings)
+            mask = _pairs_read(moves, settings)
+            outcomes, _ = moves.to_outcomes(mask, tolerance)
+        except InputError:
+            continue
+        models[layout] = outcomes.offsets, outcomes.successor, outcomes.probability, outcomes.reward
+    if "SAS" in models and all(all(map(np.array_equal, model, models["SAS"])) for model in models.values()):
+        return
+    if models:
+        choices = ", or ".join(f"layout={name!r} if {_described(name, is_flat)}" for name in models)
+        raise InputError(f"transitions has shape {transitions.shape}, which fits several layouts; pass {choices}")
+
+
+def _described(layout: str, is_flat: bool) -> str:
+    if is_flat:
+        return "row s * A + a is the pair (s, a)" if layout == "SAS" else "it stacks a matrix [S, S] for each action"
+    return f"its axes are [{', '.join(_AXIS_NAMES[axis] for axis in LAYOUTS[layout])}]"
+
+
+def _moves(transitions: _Entries, rewards: _Entries, layout: str, is_flat: bool, settings: Mapping[str, Any]) -> Moves:
+    """List the moves of the arrays in a given layout."""
+    axes = LAYOUTS[layout]
+    shape = _fitted_shape(transitions.shape, layout, is_flat)
+    if shape is None:
+        raise InputError(f"transitions has shape {transitions.shape}{_shape_advice(transitions.shape, layout)}")
     size = dict(zip(axes, shape, strict=True))
-    index = dict(zip(axes, np.unravel_index(chances.positions, shape), strict=True))
     layers, states, actions = size.get("H", 1), size["S"], size["A"]
     check_size(layers * states * actions)
+    has_probabilities = "N" in axes
+    if not has_probabilities:
+        transitions = transitions.at(np.arange(states * actions))
+    index = dict(zip(axes, np.unravel_index(transitions.positions, shape), strict=True))
+    values = transitions.values
+    is_state = np.isin(values, np.arange(states)) if not has_probabilities else None
+
+    forms = {tuple(size[axis] for axis in form): form for form in ("S", "SA", "HSA", axes) if set(form) <= set(axes)}
+    if rewards.shape in forms:
+        rewards = rewards.at(np.ravel_multi_index([index[axis] for axis in forms[rewards.shape]], rewards.shape))
+    elif rewards.shape == transitions.shape:
+        rewards = rewards.at(transitions.positions)
+    else:
+        allowed = " or ".join(f"{_written(form)} = {each}" for each, form in forms.items())
+        raise InputError(f"rewards has shape {rewards.shape}; it must be {allowed}")
 
     def name_pair(*pair: int) -> str:
         at = dict(zip("HSA", pair, strict=True))
         return f"transitions[{', '.join(str(at.get(axis, ':')) for axis in axes).removesuffix(', :')}]"
 
-    forms = {tuple(size[axis] for axis in form): form for form in ("S", "SA", "HSA", axes) if set(form) <= set(axes)}
-    if pays.shape in forms:
-        paid_at = np.ravel_multi_index([index[axis] for axis in forms[pays.shape]], pays.shape)
-    elif pays.shape == chances.shape:
-        paid_at = chances.positions
-    else:
-        allowed = " or ".join(f"{_written(form)} = {each}" for each, form in forms.items())
-        raise InputError(f"rewards has shape {pays.shape}; it must be {allowed}")
     moves = Moves(
         steps=size.get("H"),
         offered=np.ones((layers, states, actions), bool),
         step=index.get("H", np.zeros_like(index["S"])),
         state=index["S"],
         action=index["A"],
-        successor=index["N"],
-        probability=chances.values,
-        reward=pays.at(paid_at),
-        terminated=np.zeros(len(paid_at), bool),
+        successor=index["N"] if is_state is None else np.where(is_state, values, 0).astype(np.int64),
+        probability=values if has_probabilities else np.ones_like(values),
+        reward=rewards.values,
+        terminated=np.zeros(len(values), bool) if has_probabilities else values == _END,
         name_pair=name_pair,
     )
-    # These entries would be refused later too, but only here can they be named as the caller holds them.
-    read = np.ones(len(paid_at), bool)
-    if available is not None:
-        mask = checked_mask(available, moves).reshape(-1, states, actions)
-        mask = mask if len(mask) == layers else np.logical_or.reduce(mask, keepdims=True)
-        read = mask[moves.step % len(mask), moves.state, moves.action]
-    chances.refuse("transitions", ~read | (chances.values >= -DUST), "a probability must be a number from 0 to 1")
-    finite = ~read | (chances.values <= 0) | np.isfinite(moves.reward)
-    _Entries(pays.shape, paid_at, moves.reward).refuse("rewards", finite, f"it must be a finite number, {TO_FORBID}")
-    doubt = (
-        f"transitions has shape {shape}, which fits several layouts, and is read as [state, action, next state]; "
-        "pass layout='SAS' to confirm that, or layout='ASS' or 'SSA'"
-    )
-    return Source(moves, {}, doubt=doubt * (assumed and states == actions > 1))
+    # Bad entries would be refused later too, but only here can they be named by their index in the caller's arrays.
+    unread = ~_pairs_read(moves, settings)[moves.step, moves.state, moves.action]
+    if is_state is None:
+        transitions.require(unread | (values >= -DUST), "a probability must be a number from 0 to 1")
+    else:
+        cure = f"a next state must be a whole number from 0 to {states - 1}, or {_END} to end the episode"
+        transitions.require(unread | is_state | moves.terminated, cure)
+    unread |= moves.probability <= 0
+    rewards.require(unread | np.isfinite(moves.reward), f"it must be a finite number, {TO_FORBID}")
+    return moves
+
+
+def _pairs_read(moves: Moves, settings: Mapping[str, Any]) -> NDArray[np.bool_]:
+    """Mark the pairs of the arrays that are available at some step, as [layers, states, actions]."""
+    if settings.get("available") is None:
+        return moves.offered
+    mask = checked_mask(settings["available"], moves)
+    return moves.offered & (mask.any(axis=0) if mask.ndim == 3 and moves.steps is None else mask)
 
 
 def _written(axes: str) -> str:
     return f"[{', '.join(axes.replace('N', 'S'))}]"
 
 
-def _shape(shape: tuple[int, ...], layout: str, flat: bool) -> tuple[int, ...]:
-    """The axes of the transitions. A `flat` matrix has the first two joined."""
-    if flat and layout in ("SAS", "ASS") and len(shape) == 2 and all(shape) and shape[0] % shape[1] == 0:
-        states, actions = shape[1], shape[0] // shape[1]
-        return (states, actions, states) if layout == "SAS" else (actions, states, states)
-    fitting = [
-        name
-        for name, axes in LAYOUTS.items()
-        if len(shape) == len(axes) and all(shape) and shape[axes.index("S")] == shape[axes.index("N")]
-    ]
-    if layout in fitting:
-        return shape
-    if fitting:
-        raise InputError(
-            f"transitions has shape {shape}, which looks like {_written(fitting[0])}; pass layout={fitting[0]!r}"
+def _fitted_shape(shape: tuple[int, ...], layout: str, is_flat: bool) -> tuple[int, ...] | None:
+    """Return the sizes of a layout's axes, or None if it does not fit. A flat matrix has the first two joined."""
+    axes = LAYOUTS[layout]
+    if not all(shape):
+        return None
+    if is_flat:
+        actions, remainder = divmod(*shape)
+        fits = layout in ("SAS", "ASS") and not remainder
+        return tuple(actions if axis == "A" else shape[1] for axis in axes) if fits else None
+    fits = len(shape) == len(axes) and len({size for size, axis in zip(shape, axes, strict=True) if axis in "SN"}) == 1
+    return shape if fits else None
+
+
+def _shape_advice(shape: tuple[int, ...], layout: str) -> str:
+    """Complete the message for a shape that does not fit its layout."""
+    fitting = [name for name in LAYOUTS if name != "SA" and _fitted_shape(shape, name, is_flat=False)]
+    if fitting == ["HSAS"]:
+        return (
+            "; if its first axis counts the steps of one model, pass layout='HSAS', "
+            "and if it counts models, use MDPBatch.from_arrays"
         )
-    sparse = ", or a sparse [S * A, S]" * (layout in ("SAS", "ASS"))
-    raise InputError(f"transitions has shape {shape}; it must be {_written(layout)}{sparse}, with no empty axis")
+    if fitting:
+        return f", which looks like {_written(fitting[0])}; pass layout={fitting[0]!r}"
+    others = ", a sparse [S * A, S], or integer next states [S, A]" if layout in ("SAS", "ASS") else ""
+    return f"; it must be {_written(layout)}{others}, with no empty axis"
 
 
 def _is_sparse_list(given: Any) -> bool:
@@ -116,6 +191,7 @@ def _is_sparse_list(given: Any) -> bool:
 
 
 def _entries(name: str, given: Any) -> _Entries:
+    """Find the nonzero entries of a dense array, a sparse array or a list of sparse arrays."""
     if _is_sparse_list(given):
         check_size(sum(getattr(part, "nnz", 0) for part in given))
         parts = [_entries(f"{name}[{index}]", part) for index, part in enumerate(given)]
@@ -124,14 +200,14 @@ def _entries(name: str, given: Any) -> _Entries:
             if part.shape != shape:
                 raise InputError(f"{name}[{index}] has shape {part.shape} and {name}[0] has {shape}; they must agree")
         positions = np.concatenate([part.positions + index * math.prod(shape) for index, part in enumerate(parts)])
-        return _Entries((len(parts), *shape), positions, np.concatenate([part.values for part in parts]))
+        return _Entries(name, (len(parts), *shape), positions, np.concatenate([part.values for part in parts]))
     if scipy.sparse.issparse(given):
         check_size(max(given.nnz, *given.shape))
         stored = given.tocoo()
         positions, slot = np.unique(np.ravel_multi_index(stored.coords, stored.shape), return_inverse=True)
-        values = np.bincount(slot, checks.floats(name, stored.data))  # SciPy reads repeated entries as their sum
-        return _Entries(stored.shape, positions, values.astype(np.float64, copy=False))
+        values = np.bincount(slot, checks.floats(name, stored.data))  # SciPy reads repeated entries as their sum.
+        return _Entries(name, stored.shape, positions, values.astype(np.float64, copy=False))
     dense = checks.floats(name, unmasked(name, given))
     check_size(int(np.count_nonzero(dense)))
     positions = np.flatnonzero(dense)
-    return _Entries(dense.shape, positions, dense.flat[positions])
+    return _Entries(name, dense.shape, positions, dense.flat[positions])

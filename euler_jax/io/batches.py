@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.io.arrays import LAYOUTS
+from euler_jax.io.source import is_isolated
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import batch_like, build_in_chunks
 from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, Outcomes, divisor, sums_to_one
@@ -25,6 +26,11 @@ def batch_from_arrays(P: Any, R: Any, horizon: int | None, options: Mapping[str,
     P, R = _dense("P", P), _dense("R", R)
     if P.ndim < 4 or not len(P):
         raise InputError(f"P has shape {P.shape}; it must be [N, S, A, S], with N at least 1")
+    if options.get("layout") is None and P.ndim == 4 and P.shape[1] == P.shape[2] == P.shape[3] > 1:
+        raise InputError(
+            f"P has shape {P.shape}, which fits several layouts; pass layout='SAS' if the axes after the first are "
+            "[state, action, next state], or layout='ASS' or 'SSA'"
+        )
     if R.ndim < 2 or len(R) != len(P):
         raise InputError(f"R has shape {R.shape}; it must be [N, S, A], with the N = {len(P):,} of P")
     if np.ndim(mask := options.get("available")) > 2 and len(mask) == len(P) > 1:  # type: ignore[arg-type]
@@ -103,6 +109,8 @@ def _members(
         totals = start.sum(axis=1, keepdims=True)
         valid = (fields["start"] >= -DUST).all() and sums_to_one(totals, tolerance).all()
         fields["start"] = start / divisor(totals) if valid else start
+    if options.get("start") is None and options.get("start_sequence") is None:
+        valid = valid and not is_isolated(outcomes, 0, first.states)
     least, most = (outcomes.reduce_by_model(how, outcomes.reward) for how in (np.minimum, np.maximum))
     bounds = first.reward_range
     if "reward_range" in options and options["reward_range"] is None:

@@ -1,206 +1,184 @@
-"""A model from a table of transitions, whatever held it."""
+"""Read a model from a table of transitions, and any second table of rewards, whatever held them."""
 
 import math
-import re
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from numpy.typing import NDArray
 
+from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.io import reward_table
-from euler_jax.io.columns import COLUMNS, OPTIONAL, Columns, plain
-from euler_jax.io.labels import Labels, Lookalikes
-from euler_jax.io.moves import Moves
-from euler_jax.io.rows import Rows
-from euler_jax.io.source import Source
+from euler_jax.io import typos
+from euler_jax.io.columns import TableOptions
+from euler_jax.io.rows import Labels, Rows
+from euler_jax.io.source import Moves, Source, located
 from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import DUST, check_size
-
-ROLES = (*COLUMNS, *OPTIONAL)
-_REMARK = re.compile(r"|unnamed\d+|index|id|notes?|comments?|remarks?|description")
+from euler_jax.mdp.settings import LONGEST_HORIZON
 
 
-class Reading(NamedTuple):
-    """How to read one table.
-
-    Attributes:
-        rewards: The rows of a second table, which holds this one's rewards.
-        of_rewards: Whether this is that second table.
-    """
-
-    columns: Columns
-    decimal: str
-    rewards: Rows | None = None
-    of_rewards: bool = False
-
-    @property
-    def needed(self) -> tuple[str, ...]:
-        return ("state", "reward") if self.of_rewards else COLUMNS if self.rewards is None else COLUMNS[:-1]
-
-    def missing(self, found: Collection[str]) -> list[str]:
-        keyed = self.of_rewards and any(key in found for key in reward_table.KEYS)
-        return [role for role in self.needed if role not in found and not (keyed and role == "state")]
-
-    def assign(self, header: Sequence[str], what: str = "it") -> dict[str, int]:
-        """The position of each column that is read."""
-        if missing := self.missing(self.columns.candidates(header, ROLES)):
-            second = ", or pass a table of them as rewards" * (missing == ["reward"] and not self.of_rewards)
-            raise InputError(
-                f"{what} has no column {' or '.join(missing)} among {', '.join(header):.200}; it needs "
-                f"{', '.join(self.needed)}, and a row for each transition. "
-                f"Name yours as in columns={{{missing[0]!r}: ...}}{second}"
-            )
-        position = self.columns.assign(header, ROLES)
-        if self.rewards is not None and "reward" in position:
-            raise InputError(f"it has the column {header[position['reward']]!r}, and rewards is given too; keep one")
-        read = [position.get(role) for role in (*reward_table.KEYS, "reward")]
-        for at, name in enumerate(header if self.of_rewards else ()):
-            if at not in read and not _REMARK.fullmatch(plain(name)):
-                raise InputError(
-                    f"the column {name!r} is none of {', '.join(reward_table.KEYS)} or reward; remove it, "
-                    "or say which it is with the option columns"
-                )
-        return position
-
-
-def frame_rows(frame: Any, reading: Reading) -> Rows:
+def frame_rows(frame: Any, options: TableOptions) -> Rows:
+    """Convert a DataFrame. The named levels of its index count as columns."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"the table is a {type(frame).__name__}; it must be a pandas DataFrame, or use from_file")
     frame = frame.dropna(how="all")
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     columns = [*map(frame.index.get_level_values, levels), *(frame.iloc[:, at] for at in range(frame.shape[1]))]
-    position = reading.assign([str(name) for name in (*levels, *frame.columns)])
+    position = options.assign([str(name) for name in (*levels, *frame.columns)])
     if not len(frame):
         raise InputError("the table has no rows; add one for each transition")
-    rows = Rows("row", reading.decimal)
-    rows.extend(frame.index.to_numpy(), {role: columns[at].to_numpy() for role, at in position.items()})
-    return rows
+    cells = {role: columns[at].to_numpy() for role, at in position.items()}
+    return Rows(cells, frame.index.to_numpy(), "row", options.decimal)
 
 
-def read(rows: Rows, reading: Reading) -> Source:
-    reading.columns.check_used()
-    real, terminated = rows.get("available", True), rows.get("terminated", False)
-    probability, leads = rows["probability"], real & ~terminated
-    _check_cells(rows, real, leads)
-    steps, step = reward_table.steps_of(rows)
+def read(rows: Rows, options: TableOptions, *, complete: bool = False) -> Source:
+    """Read a table of transitions. If it should be `complete`, as `to_file` writes it, every pair must have rows."""
+    options.columns.check_used()
+    available, terminated = rows.get("available", True), rows.get("terminated", False)
+    continues = available & ~terminated
+    _check_cells(rows, available, continues)
+    steps, step = _steps(rows)
     if steps is not None and not (present := np.bincount(step) > 0).all():
         raise InputError(
             f"step {present.argmin()} has no rows, and the last is {steps - 1}; count steps from 0, and leave none out"
         )
-    for fold in (True, False):  # "Low" and "low" are one name, unless each has probabilities of its own
-        states, actions = _labels(rows, leads, fold)
+    for ignore_case in (True, False):  # "Low" and "low" are one name, unless each has probabilities of its own.
+        states, actions = _labels(rows, continues, ignore_case)
         shape = (steps or 1, len(states.names), len(actions.names))
         check_size(math.prod(shape))
-        places = states.places(rows.states)
-        state, successor = places[rows["state"]], places[rows["next_state"]]
-        action = actions.places(rows.actions)[rows["action"]]
-        pair = (step * shape[1] + state) * shape[2] + action
-        if not (states.merged or actions.merged) or np.bincount(pair, np.where(real, probability, 1)).max() < 1.5:
+        indices = states.indices(rows.states)
+        state, successor = indices[rows["state"]], indices[rows["next_state"]]
+        action = actions.indices(rows.actions)[rows["action"]]
+        pair = np.ravel_multi_index((step, state, action), shape)
+        merged = states.merged or actions.merged
+        if not merged or np.bincount(pair, np.where(available, rows["probability"], 1)).max() < 1.5:
             break
 
-    def name_pair(*at: int) -> str:
-        own = pair == np.ravel_multi_index((at[0] % shape[0], *at[1:]), shape)
-        return f"{names.word_pair(states.own, actions.own, *at[steps is None :])} (from {rows.place(own.argmax())})"
+    def describe(layer: Any, *indices: Any) -> str:
+        place = indices if steps is None else (layer, *indices)
+        return names.word_pair(states.custom_names, actions.custom_names, *map(int, place))
 
-    listed, offered = (np.bincount(each, minlength=math.prod(shape)).reshape(shape) > 0 for each in (pair, pair[real]))
-    if (mixed := ~real & offered.ravel()[pair]).any():
-        where = name_pair(*map(int, np.unravel_index(pair[mixed.argmax()], shape)))
+    def name_pair(layer: Any, *indices: Any) -> str:
+        own = pair == np.ravel_multi_index((layer % shape[0], *indices), shape)
+        return f"{describe(layer, *indices)} (from {rows.place(own.argmax())})"
+
+    listed, offered = (np.bincount(each, minlength=math.prod(shape)) > 0 for each in (pair, pair[available]))
+    if (mixed := ~available & offered[pair]).any():
+        where = name_pair(*np.unravel_index(pair[mixed.argmax()], shape))
         raise InputError(f"{where} is marked both available and not; mark all its rows alike")
+    listed, offered = listed.reshape(shape), offered.reshape(shape)
+    if complete and not listed.all():
+        raise InputError(
+            f"it has lost the rows of {describe(*np.argwhere(~listed)[0])}, since to_file lists every pair; copy or "
+            "write it again. To make a pair unavailable, keep a row for it, with false in a column named available"
+        )
     if not offered[0].any():
         raise InputError("no action is available at the first step; mark some rows as available")
     if not listed.all():
-        _check_states(rows, states.names, listed, state, np.where(leads, successor, -1))
-        _check_actions(rows, actions.names, listed, action)
+        typos.check_states(rows, states.names, listed, state, np.where(continues, successor, -1))
+        typos.check_actions(rows, actions.names, listed, action)
     moves = Moves(
         steps=steps,
         offered=offered,
         step=step,
         state=state,
         action=action,
-        successor=np.where(leads, successor, 0),
-        probability=np.where(real, probability, 0),
+        successor=np.where(continues, successor, 0),
+        probability=np.where(available, rows["probability"], 0),
         reward=rows.get("reward", 0.0),
         terminated=terminated,
         name_pair=name_pair,
     )
-    if reading.rewards is not None:
-        moves = reward_table.paid(moves, rows, reading.rewards, states, actions)
-    return Source(moves, {"state_names": states.own, "action_names": actions.own})
+    if options.rewards is not None:
+        with located("rewards"):
+            moves = _join_rewards(moves, rows, options.rewards, states, actions)
+    return Source(moves, {"state_names": states.custom_names, "action_names": actions.custom_names})
 
 
-def _check_cells(rows: Rows, real: NDArray[np.bool_], leads: NDArray[np.bool_]) -> None:
-    blank_states, blank_actions = (
-        np.array([isinstance(cell, str) and not rows.clean(cell) for cell in spellings])
-        for spellings in (rows.states, rows.actions)
-    )
-    for role, blank, cure in (
-        ("state", blank_states[rows["state"]], " on every row"),
-        ("action", blank_actions[rows["action"]], " on every row"),
-        ("next_state", blank_states[rows["next_state"]] & leads, ", or mark the row in a column named terminated"),
+def _check_cells(rows: Rows, available: NDArray[np.bool_], continues: NDArray[np.bool_]) -> None:
+    """Refuse an empty state or action, and a probability that is out of range."""
+    for role, needed, cure in (
+        ("state", True, " on every row"),
+        ("action", True, " on every row"),
+        ("next_state", continues, ", or mark the row in a column named terminated"),
     ):
-        if blank.any():
+        is_blank = np.array([isinstance(cell, str) and not rows.clean(cell) for cell in rows.spellings(role)])
+        if (blank := is_blank[rows[role]] & needed).any():
             raise InputError(f"{rows.place(blank.argmax())}: {role} is empty; fill it in{cure}")
-    if (wrong := real & ((rows["probability"] < -DUST) | (rows["probability"] > 1.5))).any():
+    if (wrong := available & ((rows["probability"] < -DUST) | (rows["probability"] > 1.5))).any():
         at = wrong.argmax()
         raise InputError(f"{rows.place(at)}: probability is {rows['probability'][at]:.10g}; it must be from 0 to 1")
 
 
-def _labels(rows: Rows, leads: NDArray[np.bool_], fold: bool) -> tuple[Labels, Labels]:
-    spellings, arrivals = list(rows.states), rows["next_state"]
-    rowless = np.bincount(rows["state"], minlength=len(spellings)) == 0
-    used = rows["state"], arrivals[leads & rowless[arrivals]]
-    listed = ([spellings[at] for at in pd.unique(codes).tolist()] for codes in used)
-    return Labels(*listed, clean=rows.clean, fold=fold), Labels(list(rows.actions), (), rows.clean, fold=fold)
+def _steps(rows: Rows) -> tuple[int | None, Int[np.ndarray, " rows"]]:
+    """Return how many steps a table describes, or None if it has no such column, and the step of each row."""
+    step = rows.get("step", 0)
+    if "step" not in rows:
+        return None, step
+    if (wrong := (step < 0) | (step >= LONGEST_HORIZON) | (step != np.floor(step))).any():
+        at = wrong.argmax()
+        raise InputError(
+            f"{rows.place(at)}: step is {step[at]:.10g}; it must be a whole number from 0 to {LONGEST_HORIZON - 1:,}"
+        )
+    return int(step.max()) + 1, step.astype(np.int64)
 
 
-def _check_states(
-    rows: Rows,
-    labels: list[str],
-    listed: Bool[np.ndarray, "layers states actions"],
-    state: Int[np.ndarray, " rows"],
-    successor: Int[np.ndarray, " rows"],
-) -> None:
-    """A mistyped next state has no rows. A mistyped state is never entered, and has rows that another one lacks."""
-    entries = np.bincount(successor[(successor >= 0) & (successor != state)], minlength=len(labels))
-    pairs = listed.sum(axis=(0, 2))
-    doubted = (pairs == 0) | ((entries == 0) & (pairs < listed[:, 0].size))
-    if not doubted.any():
-        return
-    alike = Lookalikes(labels, np.flatnonzero(~doubted).tolist())
-    for at in np.flatnonzero(doubted)[::-1].tolist():
-        meant = (other for other in alike.near(at) if pairs[other] and not (listed[:, at] & listed[:, other]).any())
-        hint = _hint(labels, next(meant, None), alike.oddity(at, once=max(entries[at], pairs[at]) == 1))
-        if hint and pairs[at]:
-            raise InputError(
-                f"{rows.place(np.argmax(state == at))}: state {labels[at]!r} lacks some actions and no row leads to "
-                f"it; {hint} If it is right, list what it lacks, with false in a column named available"
-            )
-        if hint:
-            raise InputError(
-                f"{rows.place(np.argmax(successor == at))}: next_state {labels[at]!r} has no rows of its own; {hint} "
-                "If it ends the episode, mark the rows that lead to it in a column named terminated"
-            )
+def _labels(rows: Rows, continues: NDArray[np.bool_], ignore_case: bool) -> tuple[Labels, Labels]:
+    """Order the table's states and its actions."""
+    has_no_rows = np.bincount(rows["state"], minlength=len(rows.states)) == 0
+    only_reached = rows["next_state"][continues & has_no_rows[rows["next_state"]]]
+    own, others = ([rows.states[at] for at in pd.unique(codes).tolist()] for codes in (rows["state"], only_reached))
+    states = Labels(own, others, rows.clean, ignore_case=ignore_case)
+    return states, Labels(rows.actions, (), rows.clean, ignore_case=ignore_case)
 
 
-def _check_actions(
-    rows: Rows, labels: list[str], listed: Bool[np.ndarray, "layers states actions"], action: Int[np.ndarray, " rows"]
-) -> None:
-    """A mistyped action is never found beside the one that was meant, and is the rarer of the two."""
-    uses = listed.sum(axis=(0, 1))
-    alike = Lookalikes(labels, np.flatnonzero(uses > 1).tolist())
-    for at in np.flatnonzero(uses < listed[..., 0].size)[::-1].tolist():
-        commoner = (other for other in alike.near(at) if uses[other] >= uses[at])
-        meant = (other for other in commoner if not (listed[..., at] & listed[..., other]).any())
-        if hint := _hint(labels, next(meant, None), alike.oddity(at, once=True) if uses[at] == 1 else None):
-            raise InputError(
-                f"{rows.place(np.argmax(action == at))}: action {labels[at]!r} is one that other states lack; {hint} "
-                "If it is right, list it for another state too, with false in a column named available"
-            )
+def _join_rewards(moves: Moves, rows: Rows, rewards: Rows, states: Labels, actions: Labels) -> Moves:
+    """Give each move of `rows` the reward whose keys match it, or else 0."""
+    steps, step = _steps(rewards)
+    if steps is not None and step.min() > 0 and moves.steps is None:
+        raise InputError("step 0 has no rows; count steps from 0, and list a reward of 0 if it pays nothing")
+    arrivals = states.including(rows.states)  # A terminated row may name a next state that is none of the model's.
+    reward_keys = {} if steps is None else {"step": step}
+    for role, labels in (("state", states), ("action", actions), ("next_state", arrivals)):
+        if role in rewards:
+            reward_keys[role] = _known_indices(rewards, role, labels)
+    move_keys = {"state": moves.state, "action": moves.action}
+    move_keys["next_state"] = arrivals.indices(rows.states)[rows["next_state"]]
+    if steps is not None and moves.steps is None:
+        moves = moves.repeated(steps)
+        move_keys = {role: np.tile(column, steps) for role, column in move_keys.items()}
+    move_keys["step"] = moves.step
+
+    keys = pd.DataFrame({role: np.append(column, move_keys[role]) for role, column in reward_keys.items()})
+    reward_key, move_key = np.split(keys.groupby(list(keys)).ngroup().to_numpy(), [len(rewards)])
+    amount = rewards["reward"]
+    by_key = np.zeros(len(keys))
+    by_key[reward_key] = amount
+    what = ", ".join(reward_keys)
+    if (twice := ~np.isclose(by_key[reward_key], amount, rtol=0, atol=0, equal_nan=True)).any():
+        first, last = twice.argmax(), np.flatnonzero(reward_key == reward_key[twice.argmax()])[-1]
+        raise InputError(
+            f"{rewards.place(first)} and {rewards.place(last)} have one {what} and two rewards; remove one"
+        )
+    if (unpaid := ~np.isin(reward_key, move_key) & np.isfinite(amount) & (amount != 0)).any():
+        at = unpaid.argmax()
+        raise InputError(
+            f"{rewards.place(at)}: no transition has this {what}, so its reward of {amount[at]:.10g} would never "
+            "be paid; remove it, or, to pay on entering a state, key the rewards by next_state"
+        )
+    return replace(moves, reward=by_key[move_key])
 
 
-def _hint(labels: list[str], meant: int | None, oddity: str | None) -> str | None:
-    return f"did you mean {labels[meant]!r}?" if meant is not None else oddity and f"is it a typo, as {oddity}?"
+def _known_indices(rewards: Rows, role: str, labels: Labels) -> Int[np.ndarray, " rows"]:
+    """Look up a column of the reward table among the labels of the transitions."""
+    spellings = rewards.spellings(role)
+    indices = labels.indices(spellings)[rewards[role]]
+    if (unknown := indices < 0).any():
+        name = rewards.clean(str(spellings[rewards[role][unknown.argmax()]]))
+        near = checks.nearest(name, labels.names)
+        cure = "correct it, or remove the row" if near is None else f"did you mean {near!r}?"
+        raise InputError(f"{rewards.place(unknown.argmax())}: {role} {name!r} is not among the transitions; {cure}")
+    return indices

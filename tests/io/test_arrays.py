@@ -55,6 +55,47 @@ def test_dense_sparse_and_file_forms_are_one_model(tmp_path_factory, table):
     np.testing.assert_allclose(dense.to_arrays()[1], (P * R).sum(axis=-1), atol=1e-14)
 
 
+def test_a_stacked_sparse_matrix_needs_its_layout():
+    stacked = sp.vstack([sp.csr_array(each) for each in FOREST_P])
+    with pytest.raises(ej.InputError, match=r"layout='SAS' if row s \* A \+ a .* layout='ASS' if it stacks"):
+        build(stacked)
+    assert build(stacked, layout="ASS").fingerprint == build().fingerprint
+
+
+def test_as_many_states_as_actions_need_a_layout():
+    """A forest of two ages, as [A, S, S]. Waiting twice from the young state earns 0.9 * 4."""
+    forest, pays = np.array([[[0.1, 0.9], [0.1, 0.9]], [[1, 0], [1, 0]]]), [[0, 0], [4, 2]]
+    with pytest.raises(ej.InputError, match=r"layout='ASS' if its axes are \[action, state, next state\]$"):
+        build(forest, pays, reward_range=None)
+    with pytest.raises(ej.InputError, match=r"pass layout='SSA' if its axes are \[state, next state, action\]$"):
+        build(forest.transpose(1, 2, 0), pays, reward_range=None)
+    with pytest.raises(ej.InputError, match="several layouts"):
+        ej.MDPBatch.from_arrays([np.full((2, 2, 2), 0.5), forest], np.zeros((2, 2)), 2)
+    assert ej.solve(build(forest, pays, 2, reward_range=None, layout="ASS")).start_value == pytest.approx(3.6)
+
+
+def test_no_layout_is_needed_where_only_the_default_is_valid_or_all_agree():
+    stay_or_swap = np.eye(2)[[[0, 1], [1, 0]]]
+    assert ej.solve(build(stay_or_swap, [0, 1])).start_value == 2
+    one_way = np.array([[[0, 1], [0, 0]], [[0.25, 0.75], [0, 1]]])
+    assert ej.solve(build(one_way, [0, 1], available=[[1, 0], [1, 1]])).start_value == 2
+    by_transition = np.broadcast_to(R[..., None], P.shape)
+    assert build(sp.csr_array(P.reshape(6, 3)), by_transition).fingerprint == build().fingerprint
+
+
+def test_integers_by_pair_are_next_states():
+    following = np.array([[1, 0], [2, 0], [2, 1]])
+    expected = build(np.eye(3)[following]).fingerprint
+    assert build(following).fingerprint == build(following.astype(float), layout="SA").fingerprint == expected
+    masked = build([[1, 99], [2, 0], [2, 1]], available=[[1, 0], [1, 1], [1, 1]])
+    assert masked.to_arrays()[0][0].tolist() == [[0, 1, 0], [0, 0, 0]]
+
+
+def test_a_default_start_that_leads_nowhere_is_refused_in_any_member_of_a_batch():
+    with pytest.raises(ej.InputError, match="member 1 of the batch: no start was given"):
+        ej.MDPBatch.from_arrays([P, np.eye(3)[[[0, 0], [0, 2], [1, 2]]]], [R, R], 3)
+
+
 def test_rewards_by_state_by_pair_and_by_transition_agree():
     pays = np.array([0.25, 0, 1])
     forms = (
@@ -142,6 +183,10 @@ def test_the_fingerprint_follows_every_setting_but_names():
         ({"P": sp.coo_array(changed(P, (1, 0, 1), np.nan))}, r"transitions\[1, 0, 1\] is nan"),
         ({"P": FOREST_P}, r"looks like \[A, S, S\]; pass layout='ASS'"),
         ({"layout": "ASS"}, r"looks like \[S, A, S\]"),
+        ({"P": np.stack([P] * 4)}, "steps of one model, pass layout='HSAS', .* models, use MDPBatch.from_arrays"),
+        ({"P": [[1, 0], [3, 0], [2, 1]]}, r"transitions\[1, 0\] is 3; a next state must be .* from 0 to 2, or -1"),
+        ({"P": [[1, 0], [0, 1], [0, 1]]}, "may hold next states or probabilities"),
+        ({"P": np.eye(3)[[[0, 0], [0, 2], [1, 2]]]}, "no start was given"),
         ({"layout": "rows"}, "unknown layout"),
         ({"P": P[0]}, r"shape \(2, 3\)"),
         ({"P": sp.csr_array((7, 3))}, r"shape \(7, 3\)"),

@@ -6,22 +6,13 @@ import numpy as np
 import pytest
 
 import euler_jax as ej
-from euler_jax.io import csv_table, npz
+from euler_jax.io import csv as csv_format
+from euler_jax.io import npz
+from tests.support.machine import CLEAN, HEADER, ROWS, P, R, each_line, machine
 
-HEADER = "state,action,next_state,probability,reward\n"
-ROWS = "good,run,good,0.9,4\ngood,run,worn,0.1,4\ngood,repair,good,1,-2\nworn,run,worn,1,1\nworn,repair,good,1,-2\n"
-CLEAN = HEADER + ROWS
+STORED = Path(__file__).with_name("stored")
 NUMBERED = CLEAN.replace("good", "0").replace("worn", "1").replace("run", "0").replace("repair", "1")
-P, R = np.array([[[0.9, 0.1], [1, 0]], [[0, 1], [1, 0]]]), np.array([[4, -2], [1, -2]])
 ODD_NAMES = ["=A1", "-1", "2", "1", "a,b", 'x;"y"', "#z", "'q'", "@me", "+1", "Été", "été", "two words"]
-
-
-def machine(**options):
-    return ej.MDP.from_arrays(P, R, **{"horizon": 5, "reward_range": (-2, 4), "layout": "SAS"} | options)
-
-
-def each_line(change, text=CLEAN):
-    return "".join(change(line) + "\n" for line in text.splitlines())
 
 
 @pytest.fixture
@@ -53,6 +44,8 @@ FORMS = {
     "trailing delimiters": HEADER + ROWS.replace("\n", ",\n"),
     "index and notes": each_line(lambda line: f",{line},note"),
     "fractions": CLEAN.replace("0.9", "9/10").replace("0.1", "10%").replace("-", "\N{MINUS SIGN}"),
+    "a note over several lines": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"see\n# 5 in"\n'),
+    "a stray quote in a note": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',5" wide\n# a comment\n'),
     "a row split in two": CLEAN.replace("worn,run,worn,1,1\n", "worn,run,worn,0.5,1\n" * 2),
 }
 
@@ -128,6 +121,13 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
         (CLEAN.replace("reward", "cost"), {}, "line 1 has no column reward"),
         (CLEAN.replace("reward", "reward,Reward"), {}, "the column reward twice"),
         (HEADER.replace("\n", ",done\n") + "a,b,a,1,0,maybe\n", {}, "line 2: terminated is 'maybe'"),
+        (HEADER.replace("\n", ",note\n") + 'a,b,a,1,0,"x\ny"\na,c,a,?,0,\n', {}, "line 4: probability is '\\?'"),
+        ("title\n" + CLEAN + '"a,b,a,1,0\n', {}, "line 8 cannot be split .* unclosed quote"),
+        (CLEAN.replace("0.9,4", "0.9,4\x005"), {}, "null bytes"),
+        ("current_state,dry,wet\ndry,0.75,0.25\n", {}, "line 1 has no column action .* dry, wet.* pandas.melt"),
+        ("state,0,1\n0,0.75,0.25\n", {}, "line 1 has no column action"),
+        ("before,lever,after,chance,profit\n" + ROWS, {}, "line 1 has no column state .* before, lever"),
+        ("a,go,a,1,0\n", {}, "no header was found"),
         (ROWS, {}, "no header was found"),
         ("", {}, "no header was found"),
         (HEADER, {}, "nothing below the header"),
@@ -138,7 +138,7 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
         (CLEAN, {"reward_range": (0, 4)}, "state 'good', action 'repair' is -2"),
         ("# horizon,2.5\n" + CLEAN, {}, "horizon is '2.5'"),
         ("# horizon,2\n# horizon,3\n" + CLEAN, {}, "the setting horizon has the values"),
-        ("# euler_jax model format,3\n" + CLEAN, {}, "format version is 3.*upgrade"),
+        ("# euler_jax model format,4\n" + CLEAN, {}, "format version is 4.*upgrade"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -172,8 +172,85 @@ def test_no_written_cell_is_a_formula_and_a_spreadsheet_may_save_it_again(tmp_pa
 
 @pytest.mark.parametrize("name", ["model_v1.csv", "model_v1.npz"])
 def test_files_of_format_1_stay_readable(name):
-    mdp = ej.MDP.from_file(Path(__file__).with_name(name))
+    mdp = ej.MDP.from_file(STORED / name)
     assert mdp.fingerprint == machine(start=[0.25, 0.75]).fingerprint and mdp.state_names == ("good", "worn")
+
+
+@pytest.mark.parametrize("name", ["model_v2.csv", "model_v2.npz"])
+def test_files_of_format_2_stay_readable(name):
+    mdp = ej.MDP.from_file(STORED / name)
+    assert mdp.stage_dependent and mdp.available.tolist() == [[True, False], [True, True]]
+    assert (mdp.name, mdp.action_names, mdp.reward_sd) == ("machine", ("run", "repair"), 0.25)
+    assert mdp.start_sequence.tolist() == [1, 0]
+    # At the last step, good is worth 4 + 0.5 * 0.9 * 8 = 7.6, and worn is worth -2 + 0.5 * 8 = 2 by a repair.
+    assert ej.solve(mdp).values[0].tolist() == pytest.approx([4 + 0.5 * (0.9 * 7.6 + 0.1 * 2), 1 + 0.5 * 2])
+
+
+def written(tmp_path):
+    """Return the lines of a file that has every kind of row, and an outcome that no sum would miss."""
+    nearly = np.array([[[1 - 1e-9, 1e-9], [1, 0]], [[0, 1], [1, 0]]])
+    options = {"start_sequence": [0, 1, 1], "discount": 0.5, "terminal_reward": [1, 2], "name": "m", "layout": "SAS"}
+    ej.MDP.from_arrays(nearly, R / 8, 5, reward_range=None, **options).to_file(tmp_path / "whole.csv")
+    return (tmp_path / "whole.csv").read_text().splitlines(keepends=True)
+
+
+def test_a_written_table_is_refused_whichever_row_it_loses(tmp_path, read):
+    lines = written(tmp_path)
+    for lost, line in enumerate(lines):
+        with pytest.raises(ej.InputError, match="no header" if line == HEADER else "has lost"):
+            read("".join(lines[:lost] + lines[lost + 1 :]))
+
+
+def test_a_written_table_is_refused_wherever_it_is_cut_short(tmp_path, read):
+    text = "".join(written(tmp_path))
+    for end in range(text.index(HEADER), text.rindex(",") + 2):
+        with pytest.raises(ej.InputError):
+            read(text[:end])
+
+
+def test_a_written_table_may_be_edited_on_purpose(tmp_path, read):
+    lines = written(tmp_path)
+    lines.remove("1,1,0,1.0,-0.25\n")
+    with pytest.raises(ej.InputError, match=f"set its rows_written to {len(lines) - 2}"):
+        read("".join(lines))
+    edited = "".join(lines[:-1]) + f"# rows_written,{len(lines) - 2}\n"
+    assert read(edited).available.tolist() == [[True, True], [True, False]]
+    assert read(edited + "1,2,0,1,0\n").actions == 3
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("worn,repair", "rows of state 'worn', action 'repair'"), ("worn,", "state 'worn'"), ("# start", "'# start'")],
+)
+def test_a_table_of_format_1_that_lost_rows_is_refused(read, row, message):
+    lines = (STORED / "model_v1.csv").read_text().splitlines(keepends=True)
+    with pytest.raises(ej.InputError, match=f"has lost the .*{message}"):
+        read("".join(line for line in lines if not line.startswith(row)))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_written_archive_that_lost_rows_is_refused(tmp_path, is_old):
+    machine().to_file(path := tmp_path / "model.npz")
+    with np.load(STORED / "model_v1.npz" if is_old else path) as held:
+        kept = {key: array[:-1] if array.shape == (5,) else array for key, array in held.items()}
+    np.savez(path, **kept)
+    with pytest.raises(ej.InputError, match="has lost"):
+        ej.MDP.from_file(path)
+
+
+def test_a_long_start_sequence_below_the_table_is_not_taken_for_a_row(read):
+    assert read(CLEAN + "# start_sequence,worn,good,good,worn,worn\n").start_sequence.tolist() == [1, 0, 0, 1, 1]
+
+
+def test_names_that_pandas_would_change_are_kept(read):
+    mdp = read(CLEAN.replace("good", "a#1").replace("worn", "NA"))
+    assert mdp.state_names == ("a#1", "NA") and mdp.fingerprint == machine().fingerprint
+
+
+def test_an_archive_of_next_states_is_read(tmp_path):
+    """The best plan moves on twice for nothing, and then ends the episode for 5."""
+    np.savez(tmp_path / "m.npz", transitions=[[1, 0], [2, 0], [-1, 0]], rewards=[[0.0, 1], [0, 0], [5, 0]])
+    assert [ej.solve(ej.MDP.from_file(tmp_path / "m.npz", steps)).start_value for steps in (2, 3, 4)] == [2, 5, 6]
 
 
 def test_a_file_is_replaced_only_when_asked(tmp_path):
@@ -205,7 +282,7 @@ LISTED = {"state": [0], "action": [0], "next_state": [0], "probability": [1], "r
         (LISTED | {"next_state": [0.5]}, {}, "row 0: next_state '0.5' has no rows"),
         (LISTED | {"reward": [0, 1]}, {}, "lists of one length"),
         (LISTED | {"action": [1], "action_names": ["a"]}, {}, "number them from 0"),
-        (LISTED | {"format": "euler_jax model", "format_version": 3}, {}, "upgrade euler-jax"),
+        (LISTED | {"format": "euler_jax model", "format_version": 4}, {}, "upgrade euler-jax"),
     ],
 )
 def test_a_bad_archive_is_refused(tmp_path, arrays, options, message):
@@ -227,16 +304,16 @@ def test_another_kind_of_file_is_refused(tmp_path):
             call(tmp_path / "model.xlsx")
 
 
-@pytest.mark.parametrize(("module", "name"), [(csv_table, "model.csv"), (npz, "model.npz")])
+@pytest.mark.parametrize(("module", "name"), [(csv_format, "model.csv"), (npz, "model.npz")])
 def test_a_file_past_the_limit_is_not_read(tmp_path, monkeypatch, module, name):
     machine().to_file(tmp_path / name)
-    monkeypatch.setattr(module, "MOST_BYTES", 100)
+    monkeypatch.setattr(module, "MAX_BYTES", 100)
     with pytest.raises(ej.InputError, match="the limit is"):
         ej.MDP.from_file(tmp_path / name)
 
 
 def test_a_table_too_large_to_read_back_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_table, "MOST_BYTES", 100)
+    monkeypatch.setattr(csv_format, "MAX_BYTES", 100)
     with pytest.raises(ej.InputError, match=r"use \.npz"):
         machine().to_file(tmp_path / "model.csv")
     assert not list(tmp_path.iterdir())

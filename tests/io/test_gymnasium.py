@@ -106,7 +106,7 @@ def test_no_state_is_added_where_nothing_terminates():
         (lambda: Coin([[[(1, 0, 0)]]]), {}, r"P\[1\] is missing"),
         (lambda: SimpleNamespace(P={"home": {"go": [(1, "hoem", 0)]}}), {}, "did you mean 'home'"),
         (lambda: SimpleNamespace(P=listed(), isd=np.ma.masked_equal([1, 0, 0], 0)), {}, "isd has masked"),
-        (lambda: 3, {}, "must be a Gymnasium environment"),
+        (lambda: 3, {}, "has no attribute P; .* a Gymnasium environment"),
     ],
 )
 def test_what_a_table_cannot_show_is_refused(env, options, message):

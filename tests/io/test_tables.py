@@ -58,6 +58,8 @@ def test_two_candidates_for_a_column_are_not_guessed_between():
         ("setp", "step"),
         ("gamma", "discount"),
         ("discont", "discount"),
+        ("strat", "start"),
+        ("availible", "available"),
         ("start_prob", "start"),
         ("reward_std", "reward_sd"),
         ("valid", "available"),
@@ -68,6 +70,19 @@ def test_a_column_that_may_bear_on_the_model_is_refused_until_the_caller_decides
     with refused(f"the column '{column}' may"):
         read(path, 5)
     assert value(read(path, 5, columns={role: None})) == 5
+
+
+@pytest.mark.parametrize("column", ["status", "count", "variable", "seed", "note"])
+def test_an_unrelated_column_is_not_read(column):
+    assert value(read(table(f"{HEADER},{column}", [(*ONE, 1)]), 5)) == 5
+
+
+@pytest.mark.parametrize("ruin", ["0,0,0,1,0,false", "0,0,0,1,0,true"])
+def test_a_default_start_that_leads_nowhere_must_be_confirmed(ruin):
+    path = table(f"{HEADER},done", [ruin, "1,0,0,0.5,0,false", "1,0,1,0.5,1,false"])
+    with refused("no start was given, and the default, state 0, leads to no other state"):
+        read(path, 2)
+    assert [value(read(path, 2, start=start)) for start in (0, 1)] == [0, 0.75]
 
 
 def test_a_column_by_another_name_may_end_the_episode():
@@ -145,6 +160,7 @@ def test_a_reward_may_be_keyed_by_where_a_terminated_row_leads():
         ("state,reward", ["hot,2", "hot,3"], "line 2 and line 3 have one state and two rewards"),
         ("state,reward", ["hot,NA"], "state 'hot', action 'bake' .* has reward nan"),
         ("s,a,to,r", ["hot,stoke,cold,2"], "would never be paid"),
+        ("state,value", ["hot,2"], "line 1 has no column reward among state, value"),
         ("state,lever,reward", ["hot,bake,2"], "the column 'lever'"),
         ("# discount,0.5\nstate,reward", ["hot,2"], "it sets discount"),
         ("step,state,reward", ["1,hot,2"], "count steps from 0"),

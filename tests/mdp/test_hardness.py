@@ -113,13 +113,13 @@ def test_the_terms_are_those_worked_by_hand():
 def test_the_gap_terms_are_those_worked_by_hand():
     """State 0 has the gaps 0, 1/4 and 1/2 at both steps. State 1, whose gaps are smaller, cannot be reached."""
     P, R = np.eye(2)[:, None].repeat(3, axis=1), [[0.75, 0.5, 0.25], [0.5, 0.49, 0.48]]
-    hard = ej.hardness(ej.MDP.from_arrays(P, R, 2))
+    hard = ej.hardness(ej.MDP.from_arrays(P, R, 2, start=0))
     M = (2 * 3 * 2) ** 2
     factor = 2**3 * (4 + 2) + 2**3 * 1 * 4 + 2**4 * 6 * 2 * math.log(M * 2 * 4)
     for terms in (hard.terms([0, 100], delta=0.1), hard.reachable.terms([0, 100], delta=0.1)):
         assert terms["inverse_gaps"] == pytest.approx([0, 2 * (4 + 2) * math.log(100)])
         assert terms["gap_dependent"] == pytest.approx([0, factor * math.log(M * 200 / 0.1)])
-    discounted = ej.hardness(ej.MDP.from_arrays(P, R, 2, discount=0.5)).terms(100)
+    discounted = ej.hardness(ej.MDP.from_arrays(P, R, 2, start=0, discount=0.5)).terms(100)
     assert discounted["inverse_gaps"] == pytest.approx(1.5 * (4 + 2) * math.log(100))
 
 
@@ -165,9 +165,10 @@ def test_terms_scale_with_the_reward_units_and_ignore_a_shift():
 
 def test_proposition_1_is_offered_only_where_nothing_is_random():
     P = np.array([[[1, 0]], [[0.5, 0.5]]])
-    hard = ej.hardness(ej.MDP.from_arrays(P, [0.5, 0], horizon=3))
+    hard = ej.hardness(ej.MDP.from_arrays(P, [0.5, 0], horizon=3, start=0))
     assert "deterministic" not in hard.terms(1) and hard.reachable.terms(1)["deterministic"] == 2 * 3**2
-    assert not ej.hardness(ej.MDP.from_arrays(P, [0.5, 0], 3, reward_noise="bernoulli")).reachable.deterministic
+    noisy = ej.MDP.from_arrays(P, [0.5, 0], 3, start=0, reward_noise="bernoulli")
+    assert not ej.hardness(noisy).reachable.deterministic
 
 
 def test_a_negative_number_of_episodes_is_refused():

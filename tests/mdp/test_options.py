@@ -1,8 +1,6 @@
 """Steps, masks, ends, discounts, terminal rewards and Gaussian noise."""
 
 import math
-import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,10 +58,8 @@ def test_every_mixture_of_options_reads_back_from_a_file(tmp_path_factory, drawn
     assert (back.fingerprint, back.action_names) == (mdp.fingerprint, ("b", "a"))
 
 
-def test_a_file_has_version_2_only_if_it_needs_it():
-    way_out(discount=1, terminal_reward=[0, 0], available=np.ones((2, 2)), known_end=False).to_file("old.csv")
+def test_an_option_replaces_what_a_file_says():
     way_out(known_end=True).to_file("new.csv")
-    assert [Path(name).read_text().splitlines()[0][-1] for name in ("old.csv", "new.csv")] == ["1", "2"]
     assert ej.MDP.from_file("new.csv").known_end
     assert ej.MDP.from_file("new.csv", known_end=False).fingerprint == way_out().fingerprint
 
@@ -105,14 +101,6 @@ def test_dust_and_the_reward_of_an_impossible_move_change_nothing(filler):
     assert dusty.fingerprint == from_arrays().fingerprint
 
 
-def test_as_many_states_as_actions_earn_a_warning_unless_the_layout_is_given():
-    with pytest.warns(UserWarning, match="layout") as caught:
-        from_arrays(EXIT_P, EXIT_R)
-    assert caught[0].filename == people.__file__
-    with warnings.catch_warnings(action="error"):
-        way_out()
-
-
 def test_a_discount_gives_the_forest_values_of_pymdptoolbox():
     moves = np.zeros((3, 2, 3))
     moves[:, 0, 0], moves[np.arange(3), 0, [1, 2, 2]], moves[:, 1, 0] = 0.1, 0.9, 1
@@ -149,7 +137,7 @@ def test_a_constant_in_every_reward_or_terminal_reward_does_not_change_the_key_o
 
 
 def test_hardness_leaves_out_what_is_unavailable():
-    hard = ej.hardness(way_out(available=[[1, 0], [1, 1]]))
+    hard = ej.hardness(way_out(available=[[1, 0], [1, 1]], start=0))
     assert (hard.max_gap, hard.min_gap, hard.max_return) == (0, math.inf, 3)
     assert hard.gaps[0].tolist() == [[0, math.inf], [0, 0]] and np.isnan(hard.reachable.gaps[:, 1]).all()
 

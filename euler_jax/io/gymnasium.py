@@ -1,4 +1,4 @@
-"""Models from Gymnasium environments that publish their transition table."""
+"""Read a model from a Gymnasium environment, or any other object, that publishes its transition table."""
 
 import inspect
 import numbers
@@ -9,9 +9,8 @@ import numpy as np
 
 from euler_jax import checks, naming
 from euler_jax.checks import InputError
-from euler_jax.io.labels import Lookalikes
-from euler_jax.io.moves import Moves
-from euler_jax.io.source import SETTINGS, Source, unmasked
+from euler_jax.io.source import SETTINGS, Moves, Source, unmasked
+from euler_jax.io.typos import Lookalikes
 from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import check_size
 from euler_jax.mdp.settings import by_label
@@ -37,7 +36,7 @@ _STARTS = ("initial_state_distrib", "isd")
 
 
 def read(env: Any, options: Mapping[str, Any], given: Mapping[str, Any]) -> Source:
-    """The table of an environment, or of the one that an id and its options make. `given` are the caller's settings."""
+    """Read an environment, or the one that an id and its options make. `given` are the caller's settings."""
     if isinstance(env, str):
         source = _read_made(env, options, given)
     elif options:
@@ -53,7 +52,7 @@ def read(env: Any, options: Mapping[str, Any], given: Mapping[str, Any]) -> Sour
 
 
 def _read_made(identity: str, options: Mapping[str, Any], given: Mapping[str, Any]) -> Source:
-    """It is made twice, since an id and its options must stand for one model."""
+    """Make an environment from its id and read it. This is done twice, since an id must stand for one model."""
     limit = {}
     if options.get("max_episode_steps") is not None:
         limit["max_episode_steps"] = steps = checks.whole("max_episode_steps", options["max_episode_steps"])
@@ -75,7 +74,9 @@ def _make(identity: str, options: Mapping[str, Any]) -> Any:
         import gymnasium
         from gymnasium.envs.registration import load_env_creator
     except ModuleNotFoundError as error:
-        raise InputError(f"{identity} needs Gymnasium; install it with pip install 'euler-jax[gymnasium]'") from error
+        raise InputError(
+            f"{identity} needs Gymnasium; install it with pip install '.[gymnasium]' in the clone"
+        ) from error
     try:
         spec = gymnasium.registry.get(identity)
         if spec is not None and options:
@@ -86,13 +87,13 @@ def _make(identity: str, options: Mapping[str, Any]) -> Any:
         return gymnasium.make(identity, **options)
     except InputError:
         raise
-    except Exception as error:  # an environment's own code may raise anything at an option that it dislikes
+    except Exception as error:  # An environment's own code may raise anything at a bad option.
         asked, reason = naming.label(identity, options, {}), names.tidy(f"{type(error).__name__}: {error}")
         raise InputError(f"Gymnasium could not make {asked} ({reason}); check the id and its options") from error
 
 
 def _check_options(identity: str, creator: Any, options: Mapping[str, Any]) -> None:
-    """Gymnasium would take the text "no" as true."""
+    """Refuse unknown options, and flags that are not booleans: Gymnasium would take the text "no" as true."""
     parameters = inspect.signature(creator).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         checks.options(identity, options, [*_OWN_OPTIONS, *parameters])
@@ -103,12 +104,15 @@ def _check_options(identity: str, creator: Any, options: Mapping[str, Any]) -> N
 
 def _read(env: Any, options: Mapping[str, Any]) -> Source:
     if not (hasattr(env, "unwrapped") or hasattr(env, "P")):
-        raise InputError(f"env is {env!r:.60}; it must be a Gymnasium environment or its id, such as 'FrozenLake-v1'")
+        raise InputError(
+            f"env is {env!r:.60}, which has no attribute P; it must be an object whose P[state][action] lists the "
+            "outcomes, a Gymnasium environment, or an id such as 'FrozenLake-v1'"
+        )
     layers, spec = [env], getattr(env, "spec", None)
     while layers[-1] is not getattr(env, "unwrapped", env):
         layers.append(layers[-1].env)
     identity = spec.id if spec else type(layers[-1]).__name__
-    owner = _owner(layers, identity)
+    owner = _table_owner(layers, identity)
     moves, state_names, action_names = _moves(owner)
     limits = [layer._max_episode_steps for layer in layers if type(layer).__name__ == "TimeLimit"]
     settings = {
@@ -124,7 +128,7 @@ def _read(env: Any, options: Mapping[str, Any]) -> Source:
 
 
 def _changed_options(spec: Any) -> dict[str, Any]:
-    """Those of an environment's options that its id does not imply."""
+    """Return those of an environment's options that its id does not imply."""
     import gymnasium
 
     implied = gymnasium.registry[spec.id].kwargs if spec.id in gymnasium.registry else {}
@@ -135,8 +139,8 @@ def _changed_options(spec: Any) -> dict[str, Any]:
     }
 
 
-def _owner(layers: list[Any], identity: str) -> Any:
-    """The outermost layer that has a table of its own, if that table shows all that the environment does."""
+def _table_owner(layers: list[Any], identity: str) -> Any:
+    """Find the outermost wrapper that has a table of its own, and refuse a table that leaves out some behaviour."""
     tabled = (at for at, layer in enumerate(layers) if inspect.getattr_static(layer, "P", None) is not None)
     depth = next(tabled, len(layers) - 1)
     if not isinstance(getattr(layers[depth], "P", None), Mapping | list | tuple | np.ndarray):
@@ -153,7 +157,7 @@ def _owner(layers: list[Any], identity: str) -> Any:
 
 
 def _start(layers: list[Any], owner: Any) -> Any:
-    """The outermost start distribution that is over the table's states."""
+    """Find the outermost start distribution that is over the table's states."""
     for layer in layers:
         if getattr(layer, "observation_space", None) is getattr(owner, "observation_space", None):
             for key in _STARTS:
@@ -169,7 +173,7 @@ def _entries(place: str, holder: Any) -> dict[Any, Any]:
 
 
 def _declared(owner: Any, space: str, count: str) -> range | None:
-    """The numbers of the states or the actions, where the environment declares them."""
+    """Return the numbers of the states or the actions, if the environment declares them."""
     if type(declared := getattr(owner, space, None)).__name__ == "Discrete":
         first = int(getattr(declared, "start", 0))
         return range(first, first + int(getattr(declared, "n", 0)))
@@ -177,7 +181,7 @@ def _declared(owner: Any, space: str, count: str) -> range | None:
 
 
 def _index(what: str, keys: Iterable[Any], declared: range | None) -> tuple[dict[Any, int], bool]:
-    """The place of each key, and whether there can be no others. Whole numbers keep their order."""
+    """Return the index of each key, and whether there can be no other keys. Whole numbers keep their order."""
     keys = list(dict.fromkeys(keys))
     numbered = all(isinstance(key, numbers.Integral) for key in keys)
     if numbered and declared is not None:
@@ -189,7 +193,7 @@ def _index(what: str, keys: Iterable[Any], declared: range | None) -> tuple[dict
 
 
 def _moves(owner: Any) -> tuple[Moves, list[str] | None, list[str] | None]:
-    """The moves in a table, and the names of its states and actions unless they are 0, 1, 2, ..."""
+    """List the moves in a table, and the names of its states and actions unless they are 0, 1, 2, ..."""
     table = {key: _entries(f"P[{key!r}]", choices) for key, choices in _entries("P", owner.P).items()}
     states, closed = _index("state", table, _declared(owner, "observation_space", "nS"))
     offers = (key for choices in table.values() for key in choices)
@@ -201,18 +205,18 @@ def _moves(owner: Any) -> tuple[Moves, list[str] | None, list[str] | None]:
     for state, choices in table.items():
         for action, outcomes in choices.items():
             place = f"P[{names.spelt(state)}][{names.spelt(action)}]"
-            for chance, to, pay, ended in _outcomes(place, outcomes):
+            for probability, to, reward, ended in _outcomes(place, outcomes):
                 if closed and not ended and to not in states:
                     raise InputError(f"{place} leads to {to}; a state is from {min(states)} to {max(states)}")
                 successor = 0 if ended else states.setdefault(to, len(states))
-                rows.append((states[state], actions[action], successor, chance, pay, ended))
+                rows.append((states[state], actions[action], successor, probability, reward, ended))
     if not rows:
         raise InputError(f"P lists no outcome; fill it in, or, {_WITHOUT_MODEL}")
     check_size(len(states) * len(actions))
     state_names, action_names = ([names.spelt(key) for key in index] for index in (states, actions))
-    alike = Lookalikes(state_names, range(listed)) if len(states) > listed else None
+    lookalikes = Lookalikes(state_names, range(listed)) if len(states) > listed else None
     for at in range(listed, len(states)):
-        if alike and (meant := next((other for other in alike.near(at) if other < listed), None)) is not None:
+        if lookalikes and (meant := next((other for other in lookalikes.of(at) if other < listed), None)) is not None:
             raise InputError(
                 f"P leads to {state_names[at]!r}, which has no entry; did you mean {state_names[meant]!r}? "
                 "If it ends the episode, give it an empty entry"
@@ -241,7 +245,9 @@ def _outcomes(place: str, given: Any) -> list[tuple[float, Any, float, bool]]:
         listed = [(*each, False) if len(each) == 3 else tuple(each) for each in map(tuple, given)]
         if any(part is np.ma.masked for each in listed for part in each):
             raise ValueError("masked")
-        keyed = [(float(chance), _key(to), float(pay), bool(ended)) for chance, to, pay, ended in listed]
+        keyed = [
+            (float(probability), _key(to), float(reward), bool(ended)) for probability, to, reward, ended in listed
+        ]
         hash(tuple(keyed))
     except (TypeError, ValueError) as error:
         raise InputError(
@@ -257,7 +263,7 @@ def _key(state: Any) -> Any:
 
 
 def _appearance(core: Any) -> dict[str, Any]:
-    """Names and a map for Gymnasium's own environments."""
+    """Return action names and a map for Gymnasium's own environments."""
     kind = type(core).__name__
     if not type(core).__module__.startswith("gymnasium.") or kind not in _ACTION_NAMES:
         return {}

@@ -59,7 +59,7 @@ def planning_error(result: xr.Dataset, mdp: MDP | Iterable[MDP], rewards: ArrayL
                 "select it with result.sel(instance=...), or pass a model for each instance"
             )
         result = result.isel(instance=[labels.index(mdp.label)])
-    mdps = list(mdp) if isinstance(mdp, Iterable) and not isinstance(mdp, str) else [mdp]
+    mdps: list[Any] = list(mdp) if isinstance(mdp, Iterable) else [mdp]
     for each in mdps:
         require_mdp("planning_error", each)
     if len(mdps) != result.sizes["instance"]:

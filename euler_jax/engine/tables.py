@@ -320,14 +320,16 @@ def tabulate(
     models = stacked("tabulate", mdp)
     if shape is None:
         (shape,) = _members_by_shape(models)
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, Any] = dict.fromkeys(Tables._fields)
     start_values = np.empty(len(models))
     for members, chunk in models.chunks():
-        tables, start_values[members] = _solution_tables(chunk, shape, dtype, check_bounds)
-        tables |= _model_tables(chunk, shape, dtype)
-        for name, table in tables.items():
-            if name not in arrays:
-                kind = dtype if table.dtype.kind == "f" else table.dtype
+        solved, start_values[members] = _solution_tables(chunk, shape, dtype, check_bounds)
+        for name, table in (solved | _model_tables(chunk, shape, dtype)).items():
+            kind = dtype if table.dtype.kind == "f" else table.dtype
+            if len(chunk) == len(models):  # the tables of one large model are not held twice
+                arrays[name] = np.require(table, kind, ["C_CONTIGUOUS", "WRITEABLE"])
+                continue
+            if arrays[name] is None:
                 arrays[name] = np.empty((len(models), *table.shape[1:]), kind)
             arrays[name][members] = table
     if (unresolved := _lost_in_rounding(models, start_values, np.finfo(dtype))).size:
@@ -338,7 +340,7 @@ def tabulate(
     if stop_at is not None:
         arrays["stop_at"] = (stop_at / models.span).astype(dtype)
     start_values = start_values * models.span + models.least_values[:, 0]
-    tables = Tables(**dict.fromkeys(Tables._fields) | arrays)
+    tables = Tables(**arrays)
     if isinstance(mdp, MDP):
         return jax.tree.map(operator.itemgetter(0), tables), float(start_values[0])
     return tables, start_values

@@ -33,9 +33,10 @@ def batch_from_arrays(P: Any, R: Any, horizon: int | None, options: Mapping[str,
         )
     if R.ndim < 2 or len(R) != len(P):
         raise InputError(f"R has shape {R.shape}; it must be [N, S, A], with the N = {len(P):,} of P")
-    if np.ndim(mask := options.get("available")) > 2 and len(mask) == len(P) > 1:  # type: ignore[arg-type]
+    mask_shape = np.asarray(options.get("available"), object).shape
+    if len(mask_shape) > 2 and mask_shape[0] == len(P) > 1:
         raise InputError(
-            f"available has shape {np.shape(mask)}, so it may hold a mask for each member, but members share one; "
+            f"available has shape {mask_shape}, so it may hold a mask for each member, but members share one; "
             "build each with MDP.from_arrays, and pass the list"
         )
     rows = {key: _dense(key, options[key]) for key in ("start", "terminal_reward") if _has_rows(options.get(key))}

@@ -98,9 +98,10 @@ class Outcomes:
         """
         shape = (models or 1, layers, states, actions)
         pairs = math.prod(shape)
-        given = model, step, state, action, successor, probability, reward
+        given: tuple[Any, ...] = model, step, state, action, successor, probability, reward
         check_size(max(math.prod(np.broadcast_shapes(*map(np.shape, given))), pairs))
-        pair = ((np.asarray(model, np.int64) * layers + step) * states + state) * actions + action
+        layer = np.asarray(model, np.int64) * layers + np.asarray(step)
+        pair = (layer * states + np.asarray(state)) * actions + np.asarray(action)
         columns = np.broadcast_arrays(*map(np.asarray, (pair, successor, probability, reward)))
         pair, following = (column.astype(np.int64, copy=False).ravel() for column in columns[:2])
         chance, pay = (column.astype(np.float64, copy=False).ravel() for column in columns[2:])
@@ -131,7 +132,8 @@ class Outcomes:
                 order = np.lexsort((pay, key))
             first = np.flatnonzero(np.r_[True, (np.diff(key[order]) != 0) | (np.diff(pay[order]) != 0)])
             chance = np.add.reduceat(chance[order], first)
-            pair, following, pay = (column[order[first]] for column in (pair, following, pay))
+            kept = order[first]
+            pair, following, pay = pair[kept], following[kept], pay[kept]
         counts = np.bincount(pair, minlength=pairs)
         # Each sum is a new array. It also turns -0.0 into 0.0, so that equal models have equal bytes.
         lists = [following + 0, chance / divisor(totals)[pair], pay + 0.0]
@@ -175,7 +177,7 @@ class Outcomes:
     @cached_property
     def target(self) -> Int[np.ndarray, " outcomes"]:
         """Each outcome's successor, as an index into a flattened array [models, states]."""
-        if (self.models or 1) == 1:
+        if self.models is None or self.models == 1:
             return self.successor
         return self.successor + self.per_outcome(self.states * np.arange(self.models))
 
@@ -214,13 +216,10 @@ class Outcomes:
             counts = self.offsets[pair + 1] - self.offsets[pair]
             entries = _ranges(self.offsets[pair], counts)
             offsets = np.r_[0, counts.cumsum()]
-        successor, probability, reward = (frozen(each[entries]) for each in self._lists)
+        lists = self.successor, self.probability, self.reward
+        successor, probability, reward = (frozen(each[entries]) for each in lists)
         block = Outcomes(self.states, self.actions, frozen(offsets), successor, probability, reward, layers, models)
         return block, entries
-
-    @property
-    def _lists(self) -> tuple[NDArray[Any], ...]:
-        return self.successor, self.probability, self.reward
 
     def matrix(self, values: Float[np.ndarray, " outcomes"]) -> scipy.sparse.csr_array:
         """Arrange a quantity per outcome as a sparse matrix [pairs, successors], with a diagonal block per model."""

@@ -1,6 +1,7 @@
 """How the cost of a job follows its models: their number, their reachable states and their outcome lists."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -8,7 +9,7 @@ import scipy.sparse
 import euler_jax as ej
 from benchmarks.measure import alone, best_times, euler, header, rates, row, scaled
 
-_GARNET = {"states": 10, "actions": 3, "branching": 3, "horizon": 10}
+_GARNET: dict[str, Any] = {"states": 10, "actions": 3, "branching": 3, "horizon": 10}
 
 
 def _on_garnets(count: int, episodes: int) -> object:

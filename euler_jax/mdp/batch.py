@@ -58,6 +58,7 @@ class MDPBatch(Stack, Sequence[MDP]):
 
         Args:
             P: Transition probabilities [N, S, A, S]. With `layout`, the axes after the first are in that order.
+                Where S = A, `layout` is required.
             R: Mean rewards: [N, S], [N, S, A], [N, H, S, A] in the layout "HSAS", or shaped as P.
             horizon: The number of steps in an episode.
             options: Those of `MDP.from_arrays`, which apply to every member. `start` and `terminal_reward` may also

@@ -88,9 +88,11 @@ class MDP:
 
         Args:
             P: Transition probabilities [S, A, S], a sparse [S * A, S], or a list with a sparse [S, S] for each action.
+                Integers [S, A] are the next states of a deterministic model, where -1 ends the episode.
             R: Mean rewards: [S], [S, A], [H, S, A] in the layout "HSAS", or shaped as P.
             horizon: The number of steps in an episode. The layout "HSAS" supplies it.
-            start: The first state, a distribution [S] over it, or {state: probability}. State 0 by default.
+            start: The first state, a distribution [S] over it, or {state: probability}. State 0 by default,
+                unless that state leads to no other, in which case the option is required.
             start_sequence: Instead of `start`, the first states of episodes 1, 2, ..., repeated when it runs out.
             reward_noise: "none" pays R itself. "bernoulli" pays one end of `reward_range` or the other, with mean R.
                 "gaussian" adds noise whose standard deviation is `reward_sd`.
@@ -98,7 +100,8 @@ class MDP:
                 it to [0, 1]; results come back in the units of R.
             name: The model's label in results. By default it is made from a hash of the content.
             layout: "SAS"; "ASS" for pymdptoolbox's [A, S, S], the default for a list of sparse matrices; "SSA" for
-                MATLAB's [S, S, A]; or "HSAS" for [H, S, A, S], a model that changes with the step.
+                MATLAB's [S, S, A]; "HSAS" for [H, S, A, S], a model that changes with the step; or "SA" for next
+                states. It is required where P would make another valid model in another layout.
             state_names, action_names: For files, figures and `start`.
             available: Booleans [S, A] or [H, S, A]. What P and R hold for an unavailable pair is not read.
             tolerance: How far a row of P may be from summing to 1 and still be normalised. By default 1e-5.

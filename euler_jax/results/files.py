@@ -6,7 +6,6 @@ import io
 import json
 import os
 from importlib import metadata
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,7 +19,7 @@ from euler_jax.files import PathLike
 from euler_jax.results.migration import FORMAT_VERSION, upgraded
 
 # The newest format version of each kind of file.
-_VERSIONS = {"result": FORMAT_VERSION, "shard": FORMAT_VERSION, "sweep": 1, "learner": 2}
+_VERSIONS = {"result": FORMAT_VERSION, "learner": 2}
 _JSON_NAMES = "json_attributes"  # lists the attributes that are stored as JSON, because netCDF has no type for them
 
 
@@ -100,17 +99,12 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
     if (found := dataset.attrs.get("format")) != stamp(kind)["format"]:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
-    check_version(path, kind, dataset.attrs["format_version"])
+    if (version := dataset.attrs["format_version"]) > _VERSIONS[kind]:
+        raise InputError(f"{path} has format version {version}, and this is {_VERSIONS[kind]}; upgrade euler-jax")
     for holder in (dataset, *dataset.variables.values()):
         for name in json.loads(holder.attrs.pop(_JSON_NAMES, "[]")):
             holder.attrs[name] = json.loads(holder.attrs[name])
     return (upgraded(dataset) if kind == "result" else dataset).drop_encoding()
-
-
-def check_version(path: Path, kind: str, version: int) -> None:
-    """Refuse a file that a later release wrote in a newer format."""
-    if version > (newest := _VERSIONS[kind]):
-        raise InputError(f"{path} has format version {version}, and this is {newest}; upgrade euler-jax")
 
 
 def kept_checkpoints(wanted: ArrayLike, stored: ArrayLike) -> NDArray[np.int64]:

@@ -33,7 +33,7 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
         lower_order    (p_hat - p) . (U - V*)
 
     They add up to U - V^pi at the start, which is at least the episode's regret while U is optimistic. An unvisited
-    pair has p_hat = 0. A known end adds nothing to any term.
+    pair has p_hat = 0. A known end adds nothing to any term. With `known_rewards`, r_tilde is r.
 
     Args:
         result: From `simulate` with `record="all"`. The plan of episode k rests on the counts of episode k - 1, so
@@ -71,6 +71,8 @@ def regret_terms(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
         bonus = _reward_bonus(agent, mdp, planned[0], visits, variance / units.span**2)
     # A noisy mean may be below 0, and is not clipped there.
     optimistic_reward = np.where(visits < 2, 1, np.minimum((mean - units.low) / units.span + bonus, 1))
+    if agent.known_rewards:
+        optimistic_reward[...] = units.rescale(rewards)
 
     def following(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.einsum("...sax,...tx->...tsa", weights, values[..., 1:, :])

@@ -71,6 +71,12 @@ def test_the_terms_add_up_with_a_mask_a_known_end_and_noisy_means_below_the_rang
     assert_allclose(sum(terms.values()), runs["upper"].sel(episode=10), atol=1e-6)
 
 
+def test_an_agent_that_knows_the_rewards_has_no_reward_term():
+    agent, mdp = Euler(known_rewards=True), small(reward_noise="bernoulli")
+    terms = ej.stats.regret_terms(simulate(agent, mdp).isel(episode=slice(None, None, -1)), agent, mdp)
+    assert not terms["reward"].any() and terms["episode"].values.tolist() == [2, 300, 30_000]
+
+
 def test_a_model_outside_the_papers_setting_is_refused(result):
     for mdp, message in [
         (ej.envs.hard_stage_dependent(), "is stage-dependent"),
@@ -89,6 +95,7 @@ def test_a_result_that_cannot_give_the_terms_is_refused(result):
         ((result, Euler(delta=0.5), mdp), "no runs of"),
         ((result, Euler(), small(1)), "no runs of"),
         ((result.drop_vars("transitions"), Euler(), mdp), "no transitions"),
+        ((result.assign_coords(planned_episodes=result["episode"]), Euler(), mdp), "one known planned_episodes"),
         ((result.sel(episode=[300, 1000]), Euler(), mdp), "ask for pairs"),
     ]:
         with pytest.raises(ej.InputError, match=message):

@@ -1,4 +1,7 @@
-"""The error for bad input, and the checks that several layers share."""
+"""The error for bad input, and the checks that several layers share.
+
+Each check takes the name of an argument, for its message, and most return the value in a plain form.
+"""
 
 import difflib
 import math
@@ -22,7 +25,7 @@ class OptionError(InputError, TypeError):
 
 
 def readable(name: str, value: Any, read: Any = True) -> None:
-    """Refuse what NumPy would take for other numbers: a JAX tracer, or a masked entry among those `read`."""
+    """Refuse a JAX tracer, or a masked entry among those that are `read`, whose mask NumPy would drop."""
     if isinstance(value, list | tuple):
         if not {int, float}.issuperset(map(type, value)):
             for index, each in enumerate(value):
@@ -38,18 +41,18 @@ def readable(name: str, value: Any, read: Any = True) -> None:
 
 
 def _is_traced(value: Any) -> bool:
-    jax = sys.modules.get("jax")  # without it, none of its arrays exist
+    jax = sys.modules.get("jax")  # If it has not been imported, none of its arrays exist.
     return bool(jax and isinstance(value, jax.core.Tracer))
 
 
 def is_key(value: Any) -> bool:
-    """Whether a value is an array of JAX's typed random keys."""
+    """Tell whether a value is an array of JAX's typed random keys."""
     jax = sys.modules.get("jax")
     return bool(jax and isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
 
 
 def _plain(name: str, value: Any) -> Any:
-    """A NumPy or JAX scalar as the Python value that it holds."""
+    """Convert a NumPy or JAX scalar to the Python value that it holds."""
     readable(name, value)
     if is_key(value):
         raise InputError(f"{name} is a JAX random key; pass a plain number, such as the one that the key was made from")
@@ -61,7 +64,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
-    """`value` as an int within the bounds. A float such as 1e6 will do."""
+    """Return `value` as an int within the bounds. A float such as 1e6 is accepted."""
     value = _plain(name, value)
     if not (_is_finite(value) and value == int(value) and least <= value <= most):
         span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {int(most):,}"
@@ -70,41 +73,44 @@ def whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> i
 
 
 def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.inf, strict: bool = False) -> float:
-    """`value` as a finite float within the bounds, which `strict` excludes."""
+    """Return `value` as a finite float within the bounds, which `strict` excludes."""
     value = _plain(name, value)
     if not (_is_finite(value) and (least < value < most if strict else least <= value <= most)):
-        limits = [f"{'above' if strict else 'at least'} {least:g}"] * (least > -math.inf)
-        limits += [f"{'below' if strict else 'at most'} {most:g}"] * (most < math.inf)
+        limits = []
+        if least > -math.inf:
+            limits.append(f"{'above' if strict else 'at least'} {least:g}")
+        if most < math.inf:
+            limits.append(f"{'below' if strict else 'at most'} {most:g}")
         raise InputError(f"{name} is {value!r}; it must be a finite number {' and '.join(limits)}".rstrip())
     return float(value)
 
 
 def option(name: str, value: Any, **bounds: Any) -> Any:
-    """An agent's float option, as `real` takes it. The pure core lets it be traced, and it then cannot be checked."""
+    """Check an agent's option as `real` does, unless it is traced, which `euler_jax.core` allows."""
     return value if _is_traced(value) and not value.shape else real(name, value, **bounds)
 
 
 def flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Other values are refused: the text "no" would count as true."""
+    """Return `value` if it is a bool. Other values are refused, since the text "no" would count as true."""
     if not isinstance(value := _plain(name, value), bool):
         raise InputError(f"{name} is {value!r}; it must be true or false")
     return value
 
 
 def nearest(word: Any, known: Collection[str]) -> str | None:
-    """The known word that a misspelt one most likely stands for."""
+    """Return the known word that a misspelt one most likely stands for, or None."""
     lowered = {each.lower(): each for each in known}
     return next((lowered[match] for match in difflib.get_close_matches(str(word).lower(), lowered, n=1)), None)
 
 
 def suggest(word: Any, known: Collection[str]) -> str:
-    """The end of a sentence about an unknown word: the nearest known one, and all of them."""
+    """Complete a message about an unknown word with the nearest known one, and a list of them all."""
     listing = f"choose from {', '.join(known)}" if known else "there are none"
     return f"did you mean {near!r}? ({listing})" if (near := nearest(word, known)) else listing
 
 
 def choice(name: str, value: Any, known: Collection[str]) -> str:
-    """`value`, if it is one of the known words."""
+    """Return `value` if it is one of the known words."""
     if not isinstance(value, str) or value not in known:
         raise InputError(f"unknown {name} {value!r}; {suggest(value, known)}")
     return value
@@ -118,7 +124,7 @@ def options(owner: str, given: Iterable[str], known: Collection[str]) -> None:
 
 
 def place(name: str, index: Iterable[Any]) -> str:
-    """An array entry as one would write it: `transitions[3, 1]`."""
+    """Name an entry of an array, as in `transitions[3, 1]`."""
     inside = ", ".join(str(int(i)) for i in index)
     return f"{name}[{inside}]" if inside else name
 
@@ -131,7 +137,7 @@ def entries(name: str, array: NDArray[Any], good: NDArray[np.bool_], cure: str) 
 
 
 def floats(name: str, values: Any, *, read: bool = True) -> NDArray[np.float64]:
-    """`values` as a float64 array. A caller that will not `read` every entry must check its own with `readable`."""
+    """Return `values` as a float64 array. With `read=False`, the caller must look for masked entries itself."""
     readable(name, values, read)
     try:
         return np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
@@ -140,13 +146,13 @@ def floats(name: str, values: Any, *, read: bool = True) -> NDArray[np.float64]:
 
 
 def wholes(name: str, values: Any, *, least: int = 0, most: int) -> NDArray[np.int64]:
-    """`values` as an int64 array within the bounds."""
-    if isinstance(values, range) and values:  # judged by its ends, before it takes any memory
+    """Return `values` as an int64 array within the bounds."""
+    if isinstance(values, range) and values:  # A range is checked by its ends, before it takes any memory.
         first, last = (whole(f"{name}[{end}]", values[end], least=least, most=most) for end in (0, -1))
         memory(name, 8 * ((last - first) // values.step + 1), "list fewer")
         return first + (values.step if first != last else 0) * np.arange(len(values), dtype=np.int64)
     rounded = floats(name, values)
-    exact = np.asarray(values)  # integers past 2^53 must not pass through floats
+    exact = np.asarray(values)  # Integers past 2^53 must not pass through floats.
     exact = exact if exact.dtype.kind in "iu" else rounded
     good = (exact >= least) & (exact < most + 1) & (rounded == np.floor(rounded))
     entries(name, rounded, good, f"it must be a whole number from {least:,} to {most:,}")

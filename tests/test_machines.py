@@ -124,19 +124,6 @@ def test_none_is_not_a_path(call):
         call(None)
 
 
-def hold_open(monkeypatch, method, times):
-    """As on Windows while another process has the file open, the method fails that many times."""
-    refusals, original = iter(range(times)), getattr(Path, method)
-
-    def call(*arguments, **options):
-        if next(refusals, None) is not None:
-            raise PermissionError(13, "Access is denied")
-        return original(*arguments, **options)
-
-    monkeypatch.setattr(files, "_WAITS", (0, 0))
-    monkeypatch.setattr(Path, method, call)
-
-
 @pytest.mark.skipif(os.name == "nt", reason="modes say little there")
 def test_a_file_is_written_in_a_folder_as_open_as_any_other(tmp_path):
     (tmp_path / "usual").mkdir()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from euler_jax import checks, envs, files
+from euler_jax import checks, envs
 from euler_jax.checks import InputError
 from euler_jax.envs.grids import MOST_CELLS
 from euler_jax.io import SETTINGS, SUFFIXES
@@ -25,8 +25,7 @@ def identifier(word: str) -> str:
 def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP:
     """Build the environment that a command or a spec names. Paths are relative to `base`, and a map may be a file."""
     if isinstance(drawn := options.get("map"), str) and re.search(r"\.(txt|map)$", drawn, re.IGNORECASE):
-        limit = f"a map has at most {MOST_CELLS:,} cells"
-        options = {**options, "map": files.read_text(base / drawn, _MOST_MAP_BYTES, limit)}
+        options = {**options, "map": _read_map(base / drawn)}
     if identifier(name) in envs.names():
         return envs.make(identifier(name), **options)
     if re.search(r"-v\d+$", name):
@@ -42,3 +41,12 @@ def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP
         f"unknown environment {name!r}; {checks.suggest(identifier(name), envs.names())}, or give a file "
         f"({', '.join(SUFFIXES)}) or a Gymnasium id with its version, such as FrozenLake-v1"
     )
+
+
+def _read_map(path: Path) -> str:
+    if path.stat().st_size > _MOST_MAP_BYTES:
+        raise InputError(f"{path} is over {_MOST_MAP_BYTES // 10**6} MB; a map has at most {MOST_CELLS:,} cells")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error

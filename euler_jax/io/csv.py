@@ -29,7 +29,7 @@ _MAX_TITLE_LINES = 100
 _MAX_HEADER_LENGTH = 10_000
 _VERSION = f"{FORMAT} format"
 _KEYS = (_VERSION, ROW_COUNT, "name", *(key for key in SETTINGS if key != "available"))
-_COMMENT = r' *"? *#'
+_COMMENT = r' *"? *(?:#|```)'  # A table that was copied from Markdown may bring its fence.
 # A name, and then any separator and values; or a name, a space and one number.
 _SETTING = re.compile(r"(#?)\s*([^\W\d][\w -]{0,40}?) *(?:([:=,;\t])(.*)| ([-+.\d]+))?")
 _PROSE = re.compile(r"[^\W\d] [^\W\d]|^//")  # Two words, or the rest of a URL.
@@ -116,6 +116,8 @@ def load(path: Path, options: TableOptions) -> tuple[Rows, SettingRows]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text; save it as CSV UTF-8") from error
+    if not text or text.isspace():
+        raise InputError("it is empty; it needs a header, and a row for each transition")
     if "\0" in text:  # pandas would end a cell there without a word.
         raise InputError("it holds null bytes, so it is damaged or is not UTF-8 text; save it again as CSV UTF-8")
     header = _find_header(text, options)
@@ -200,6 +202,8 @@ def _may_be_header(cells: list[str], found: dict[str, list[int]], is_comment: bo
 
 def _without_comments(body: str, delimiter: str) -> tuple[str, list[str]]:
     """Blank the lines that begin with #, and return them. pandas's own option would also cut a name such as a#1."""
+    if "#" not in body and "```" not in body:
+        return body, []
     comments = []
 
     def blank(match: re.Match[str]) -> str:
@@ -210,7 +214,7 @@ def _without_comments(body: str, delimiter: str) -> tuple[str, list[str]]:
 
     # A quoted cell is matched too, since it may span lines, one of which begins with #.
     quoted = rf'|(?<![^\n {delimiter}])"[^"]*(?:""[^"]*)*"' if '"' in body else ""
-    return re.sub(rf"(?m)^(?P<comment>{_COMMENT}.*){quoted}", blank, body) if "#" in body else body, comments
+    return re.sub(rf"(?m)^(?P<comment>{_COMMENT}.*){quoted}", blank, body), comments
 
 
 def _parse_table(body: str, header: _Header, last_is_read: bool) -> pd.DataFrame:

@@ -22,6 +22,7 @@ from euler_jax.mdp.outcomes import check_size
 Spelling = str | int  # A state or an action as one cell gives it.
 _BOOLEANS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _MISSING = re.compile(r"\s*(|na|n/a|nan|none|[-+]?inf(inity)?)\s*", re.IGNORECASE)
+_TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 _NUMERAL = re.compile(r"[-+]?\d{1,15}(\.\d*([eE][-+]?\d{1,2})?)?")
 
 
@@ -151,9 +152,10 @@ def number(what: str, text: str, decimal: str) -> float:
 
 def _parse(text: str, decimal: str) -> float:
     """Parse a number, or return NaN."""
+    text = text.strip().translate(_TO_ASCII)
     if decimal == "," and "." in text:
         return math.nan
-    text = text.strip().replace(decimal, ".").replace("\N{MINUS SIGN}", "-")
+    text = text.replace(decimal, ".")
     numerator, slash, denominator = (f"{text[:-1]}/100" if text.endswith("%") else text).partition("/")
     try:
         return float(numerator) / (float(denominator) if slash else 1)

@@ -236,8 +236,8 @@ def check_stored(version: Any, written: int | None, found: int) -> None:
         raise InputError(f"its format version is {version!r}, and this is {FORMAT_VERSION}; upgrade euler-jax")
     if written is None and version is not None and version >= 3:
         raise InputError(
-            f"it has lost {ROW_COUNT}, which to_file puts last, so it may have been cut short; copy or write it "
-            f"again. If you removed that on purpose, put it back with the value {found}"
+            f"it has lost the count of rows that to_file puts last, so it may have been cut short; copy or write it "
+            f"again. If you removed that on purpose, put back {ROW_COUNT} with the value {found}"
         )
     if written is not None and found < written:
         raise InputError(

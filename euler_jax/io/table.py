@@ -53,8 +53,8 @@ def read(rows: Rows, options: TableOptions, *, complete: bool = False) -> Source
         state, successor = indices[rows["state"]], indices[rows["next_state"]]
         action = actions.indices(rows.actions)[rows["action"]]
         pair = np.ravel_multi_index((step, state, action), shape)
-        merged = states.merged or actions.merged
-        if not merged or np.bincount(pair, np.where(available, rows["probability"], 1)).max() < 1.5:
+        totals = np.bincount(pair, np.where(available, rows["probability"], 1), math.prod(shape)).reshape(shape)
+        if not (states.merged or actions.merged) or totals.max() < 1.5:
             break
 
     def describe(layer: Any, *indices: Any) -> str:
@@ -78,8 +78,9 @@ def read(rows: Rows, options: TableOptions, *, complete: bool = False) -> Source
     if not offered[0].any():
         raise InputError("no action is available at the first step; mark some rows as available")
     if not listed.all():
-        typos.check_states(rows, states.names, listed, state, np.where(continues, successor, -1))
-        typos.check_actions(rows, actions.names, listed, action)
+        totals[~listed] = np.nan
+        typos.check_states(rows, states.names, totals, state, np.where(continues, successor, -1))
+        typos.check_actions(rows, actions.names, totals, action)
     moves = Moves(
         steps=steps,
         offered=offered,

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Float, Int
 
 from euler_jax.checks import InputError
 from euler_jax.io.rows import Rows, numeral
@@ -24,11 +24,15 @@ _MAX_CANDIDATES = 8
 def check_states(
     rows: Rows,
     labels: list[str],
-    listed: Bool[np.ndarray, "layers states actions"],
+    totals: Float[np.ndarray, "layers states actions"],
     state: Int[np.ndarray, " rows"],
     successor: Int[np.ndarray, " rows"],
 ) -> None:
-    """Refuse a mistyped state. As a next state it has no rows. As a state it is never entered, and lacks actions."""
+    """Refuse a mistyped state. As a next state it has no rows. As a state it is never entered, and lacks actions.
+
+    `totals` holds the sum of each pair's probabilities, and NaN if it has no rows. An unavailable row counts as 1.
+    """
+    listed = ~np.isnan(totals)
     entries = np.bincount(successor[(successor >= 0) & (successor != state)], minlength=len(labels))
     pairs = listed.sum(axis=(0, 2))
     suspect = (pairs == 0) | ((entries == 0) & (pairs < listed[:, 0].size))
@@ -36,7 +40,7 @@ def check_states(
         return
     lookalikes = Lookalikes(labels, np.flatnonzero(~suspect).tolist())
     for at in np.flatnonzero(suspect)[::-1].tolist():
-        meant = (other for other in lookalikes.of(at) if pairs[other] and not (listed[:, at] & listed[:, other]).any())
+        meant = (other for other in lookalikes.of(at) if pairs[other] and _fit_together(totals[:, [at, other]], 1))
         hint = _hint(labels, next(meant, None), lookalikes.oddity(at, used_once=max(entries[at], pairs[at]) == 1))
         if hint and pairs[at]:
             raise InputError(
@@ -51,19 +55,25 @@ def check_states(
 
 
 def check_actions(
-    rows: Rows, labels: list[str], listed: Bool[np.ndarray, "layers states actions"], action: Int[np.ndarray, " rows"]
+    rows: Rows, labels: list[str], totals: Float[np.ndarray, "layers states actions"], action: Int[np.ndarray, " rows"]
 ) -> None:
-    """Refuse a mistyped action. No state has both it and the action that was meant, and it is the rarer of the two."""
+    """Refuse a mistyped action. It holds rows that the action which was meant lacks, and is the rarer of the two."""
+    listed = ~np.isnan(totals)
     uses = listed.sum(axis=(0, 1))
     lookalikes = Lookalikes(labels, np.flatnonzero(uses > 1).tolist())
     for at in np.flatnonzero(uses < listed[..., 0].size)[::-1].tolist():
         commoner = (other for other in lookalikes.of(at) if uses[other] >= uses[at])
-        meant = (other for other in commoner if not (listed[..., at] & listed[..., other]).any())
+        meant = (other for other in commoner if _fit_together(totals[..., [at, other]], 2))
         if hint := _hint(labels, next(meant, None), lookalikes.oddity(at, used_once=True) if uses[at] == 1 else None):
             raise InputError(
                 f"{rows.place(np.argmax(action == at))}: action {labels[at]!r} is one that other states lack; {hint} "
                 "If it is right, list it for another state too, with false in a column named available"
             )
+
+
+def _fit_together(totals: Float[np.ndarray, "..."], axis: int) -> bool:
+    """Tell whether the rows of two names could be those of one, since no pair's would then sum to well over 1."""
+    return not (totals.sum(axis=axis) > 1.25).any()
 
 
 def _hint(labels: list[str], meant: int | None, oddity: str | None) -> str | None:
@@ -117,7 +127,7 @@ class Lookalikes:
         name = self._names[at]
         if name.startswith("#"):
             return "a row that begins with # is a comment"
-        if re.search(r"[\x00-\x1f]|</\w+>|&\w+;", name):
+        if re.search(r"[\x00-\x1f]|</\w+>|&\w+;|^(\*\*|`).*\w\1$", name):
             return "it holds markup or a control character"
         if name.casefold() in ("na", "n/a", "nan", "null", "<na>"):
             return "it looks like a missing value"

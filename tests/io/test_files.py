@@ -46,6 +46,8 @@ FORMS = {
     "fractions": CLEAN.replace("0.9", "9/10").replace("0.1", "10%").replace("-", "\N{MINUS SIGN}"),
     "a note over several lines": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"see\n# 5 in"\n'),
     "a stray quote in a note": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',5" wide\n# a comment\n'),
+    "a Markdown fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("0.9", "\uff10\uff0e\uff19"),
     "a row split in two": CLEAN.replace("worn,run,worn,1,1\n", "worn,run,worn,0.5,1\n" * 2),
 }
 
@@ -129,7 +131,7 @@ def test_typed_settings_are_used_unless_the_caller_gives_others(read, settings, 
         ("before,lever,after,chance,profit\n" + ROWS, {}, "line 1 has no column state .* before, lever"),
         ("a,go,a,1,0\n", {}, "no header was found"),
         (ROWS, {}, "no header was found"),
-        ("", {}, "no header was found"),
+        ("", {}, "it is empty"),
         (HEADER, {}, "nothing below the header"),
         (HEADER + '"' + ROWS * 2000, {}, "unclosed quote"),
         (CLEAN.encode("utf-16"), {}, "save it as CSV UTF-8"),

@@ -32,6 +32,7 @@ from euler_jax.stats.runs import (
     count_text,
     distinct,
     final,
+    finite,
     leap_text,
     noted,
     notes,
@@ -175,7 +176,7 @@ def regret_against(
         runs, means = runs.expand_dims("agent"), means.expand_dims("agent")
     check_curves(means.sizes["agent"], "select some agents")
     require_distinct(means, "agent")
-    drawn = (np.isfinite(means * x) & (means > 0) & (x > 0)).transpose("agent", "instance", ...)
+    drawn = (finite(means * x) & (means > 0) & (x > 0)).transpose("agent", "instance", ...)
     if not drawn.any():
         raise InputError(f"no instance has both its value and {against} above 0, as logarithmic axes need")
 
@@ -206,7 +207,8 @@ def _scatter(ax: Axes, means: xr.DataArray, against: str, style: Style, level: f
     x, y, look = means[against].values, means.values.ravel(), LOOK.get()
     sparseness = min(1, (100 / crowd) ** 0.5)
     dots = {"markersize": look.markersize * max(0.4, sparseness**0.5), "alpha": max(0.15, 0.8 * sparseness**0.5)}
-    ax.plot(x, y, markeredgewidth=0, rasterized=crowd > _MOST_VECTOR_POINTS, **dots, **style | {"linestyle": "none"})
+    (points,) = ax.plot(x, y, **style)
+    points.set(linestyle="none", markeredgewidth=0, rasterized=crowd > _MOST_VECTOR_POINTS, **dots)
     if len(np.unique(x)) < 2:
         return ""
     fit = stats.slope(means, against, level=level, over="instance")
@@ -214,11 +216,12 @@ def _scatter(ax: Axes, means: xr.DataArray, against: str, style: Style, level: f
     ends = np.array([x.min(), x.max()], float)
     heights = np.exp(np.log(y).mean() + slope * (np.log(ends) - np.log(x).mean()))
     outline = [patheffects.withStroke(linewidth=2.2 * look.linewidth, foreground="white")]
-    ax.plot(ends, heights, linewidth=look.linewidth, path_effects=outline, zorder=3, **style | {"marker": ""})
-    digits = int(np.clip(1 - math.floor(math.log10(half)), 2, 3)) if half > 0 else 3
-    return f"\nslope {slope:z.{digits}f}" + (
-        "" if math.isnan(half) else f" ± {max(half, 0.001):.{digits}f} ({100 * level:g}%)"
-    )
+    (line,) = ax.plot(ends, heights, **style)
+    line.set(marker="", linewidth=look.linewidth, path_effects=outline, zorder=3)
+    if math.isnan(half):
+        return f"\nslope {slope:z.3f}"
+    digits = 2 if half >= 0.1 else 3
+    return f"\nslope {slope:z.{digits}f} ± {max(half, 0.001):.{digits}f} ({100 * level:g}%)"
 
 
 def overview(result: xr.Dataset, pool: bool = False) -> Figure:
@@ -251,8 +254,9 @@ def caption(runs: xr.Dataset, band: str, level: float, over: str = "seed") -> st
     """Say what the curves and their bands are, for the title of a legend."""
     centre, shaded = ("mean", "confidence band") if band == "confidence" else ("median", "of runs shaded")
     count = runs.sizes[over]
-    title = f"{centre} of {count:,} {over}s, {100 * level:g}% {shaded}" if count > 1 else f"one {over}"
-    return f"{title.replace('one seed', 'one run')}\n{leap_text(runs)}".strip()
+    alone = "one run" if over == "seed" else "one instance"
+    title = f"{centre} of {count:,} {over}s, {100 * level:g}% {shaded}" if count > 1 else alone
+    return f"{title}\n{leap_text(runs)}".strip()
 
 
 def check_curves(count: int, cure: str) -> None:

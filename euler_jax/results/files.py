@@ -19,7 +19,7 @@ from euler_jax.files import PathLike
 from euler_jax.results.migration import FORMAT_VERSION, upgraded
 
 # The newest format version of each kind of file.
-_VERSIONS = {"result": FORMAT_VERSION, "learner": 2}
+_VERSIONS = {"result": FORMAT_VERSION, "learner": 3}
 _JSON_NAMES = "json_attributes"  # lists the attributes that are stored as JSON, because netCDF has no type for them
 
 

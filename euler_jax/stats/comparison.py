@@ -13,7 +13,7 @@ from scipy import special
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.stats.bands import band, mean_band, tail
-from euler_jax.stats.runs import final, measured, notes, require_distinct, units
+from euler_jax.stats.runs import final, finite, measured, notes, require_distinct, units
 
 Member = TypeVar("Member")
 Measure = Callable[[list[Member], range], xr.DataArray]
@@ -43,7 +43,7 @@ def paired_difference(
     """
     values = units(values, over)
     agents = _agents(values)
-    values = values.where(np.isfinite(values))
+    values = values.where(finite(values))
     one, other = (values.sel(agent=checks.choice("agent", label, agents), drop=True) for label in (first, second))
     return mean_band(one - other, over, tail(level))
 
@@ -75,9 +75,9 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
     latest = units(runs, over).reset_coords(drop=True)
     agents = _agents(latest)
     table = standings(latest, over, level)
-    finite = np.isfinite(table["mean"])
-    rank = 1 + ((table["mean"].rename(agent="rival") < table["mean"]) & finite.rename(agent="rival")).sum("rival")
-    known = finite | ((latest == np.inf).all(over) & finite.any("agent"))
+    has_mean = finite(table["mean"])
+    rank = 1 + (table["mean"].where(has_mean).rename(agent="rival") < table["mean"]).sum("rival")
+    known = has_mean | ((latest == np.inf).all(over) & has_mean.any("agent"))
     table["rank"] = rank if known.all() else rank.where(known)
     columns = ["rank", "mean", "low", "high", "behind", "behind_low", "behind_high"]
     caveats = [notes(runs.isel(agent=row), runs) for row in range(len(agents))]
@@ -95,10 +95,10 @@ def standings(values: xr.DataArray, over: str, level: float) -> xr.Dataset:
     all the pairs makes the intervals of the differences hold together.
     """
     table = mean_band(values, over, tail(level)).rename(centre="mean")
-    finite = np.isfinite(table["mean"])
-    values = values.where(finite)
-    leader = values.isel(table["mean"].where(finite, np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
-    pairs = max(1, math.comb(int(finite.sum("agent").max()), 2))
+    has_mean = finite(table["mean"])
+    values = values.where(has_mean)
+    leader = values.isel(table["mean"].where(has_mean, np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
+    pairs = max(1, math.comb(int(has_mean.sum("agent").max()), 2))
     behind = mean_band(values - leader, over, tail(level) / pairs)
     return table.assign(behind=behind["centre"], behind_low=behind["low"], behind_high=behind["high"])
 
@@ -126,7 +126,7 @@ def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95
         0.5
     """
     values = units(values, over)
-    values = values.where(np.isfinite(values))
+    values = values.where(finite(values))
     axes = [str(name) for name, axis in values.coords.items() if axis.ndim == 1 and axis.dtype.kind in "iuf"]
     x = values[checks.choice("coordinate", against, [name for name in axes if values[name].dims != ("seed",)])]
     along = str(x.dims[0])

@@ -54,9 +54,15 @@ def final(runs: Runs) -> Runs:
         return runs
     if not runs.sizes["episode"]:
         raise InputError("no checkpoint is selected; select at least one episode")
-    latest = runs.isel(episode=np.flatnonzero(runs["episode"].values == runs["episode"].values.max()))
+    episodes = runs.coords["episode"].values
+    latest = runs.isel(episode=np.flatnonzero(episodes == episodes.max()))
     require_distinct(latest, "episode")
     return latest.isel(episode=0)
+
+
+def finite(values: xr.DataArray) -> xr.DataArray:
+    """Mark the values that are neither missing nor censored."""
+    return abs(values) < np.inf
 
 
 def distinct(runs: xr.DataArray | xr.Dataset, name: str) -> list[Any]:

@@ -18,6 +18,7 @@ from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan import trial
 from euler_jax.engine.tables import tabulate
 from euler_jax.learner.experience import Memory, Tally
+from euler_jax.learner.task import Task
 from euler_jax.mdp import MDP
 from euler_jax.simulation import simulate
 
@@ -88,17 +89,23 @@ def _check_purity(agent: CountAgent | GeneralAgent) -> None:
 
 def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
     key = noise.run_keys(mdp.instance_key[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
-    blind = Tally(agent, _setting(1), 0.0) if isinstance(agent, CountAgent) else Memory(agent, _setting(1))
+    is_counted = isinstance(agent, CountAgent)
+    task = Task(
+        _STATES, _ACTIONS, _HORIZON, mean_rewards=mdp.to_arrays()[1] if is_counted and agent.known_rewards else None
+    )
+    blind = Tally(agent, _setting(1), task) if is_counted else Memory(agent, _setting(1), task)
     rewards = np.asarray(tabulate(mdp, np.float32)[0].reward)[..., 0]
     agreement, same_bounds = 0.0, True
     for index, visits in enumerate(np.diff(run["visits"], axis=0, prepend=0)):
         setting, played = _setting(index + 1), run.isel(episode=index)
-        bounds, policy, _ = jax.device_get(blind.plan(setting, key))
+        (bounds, policy, *_), _ = jax.device_get(blind.plan(setting, key))
         chances = policy if policy.ndim == 3 else np.eye(_ACTIONS)[policy]
         agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
         same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)
         path = np.nonzero(visits)
-        blind.observe(jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting, key)
+        blind.observe(
+            jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting, np.float32([_EPISODES]), key
+        )
     if agreement < _LEAST_AGREEMENT or not same_bounds:
         raise InputError(
             f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "

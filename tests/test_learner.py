@@ -151,26 +151,24 @@ ALLOWED = np.array([[0, 1], [1, 1], [1, 0]], bool)
 
 
 @pytest.mark.parametrize(
-    ("options", "version"),
+    "options",
     [
-        ({"available": np.ones((3, 2))}, 1),
-        ({"available": ALLOWED}, 2),
-        ({"stage_dependent": True}, 2),
-        ({"reward_noise": "gaussian"}, 2),
+        {"available": ALLOWED, "stage_dependent": True, "reward_noise": "gaussian"},
+        {"discount": 0.5, "terminal_reward": [1, 0, -2], "start": [0.5, 0.5, 0]},
     ],
 )
-def test_a_file_has_version_2_only_if_it_needs_it(options, version, tmp_path):
+def test_a_file_keeps_the_task_and_a_later_format_is_refused(options, tmp_path):
     (states, _, rewards), saved = logged(200), learner(**options)
     data = states, ALLOWED.argmax(axis=1)[states[:, :-1]], rewards - ("reward_noise" in options) / 10
     saved.observe(*data)
     saved.save(path := tmp_path / "learner.nc")
-    assert xr.load_dataset(path).attrs["format_version"] == version
+    assert xr.load_dataset(path).attrs["format_version"] == 3
     loaded = ej.Learner.load(path)
     for each in (saved, loaded):
         each.observe(*data)
     assert_same_plan(saved.plan(), loaded.plan())
-    xr.load_dataset(path).assign_attrs(format_version=3).to_netcdf(later := tmp_path / "later.nc", engine="h5netcdf")
-    with pytest.raises(ej.InputError, match="has format version 3"):
+    xr.load_dataset(path).assign_attrs(format_version=4).to_netcdf(later := tmp_path / "later.nc", engine="h5netcdf")
+    with pytest.raises(ej.InputError, match="has format version 4"):
         ej.Learner.load(later)
 
 

@@ -19,25 +19,33 @@ from euler_jax.agents import Agent, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.catalogue import is_built_in
 from euler_jax.engine import faults, overflow
 from euler_jax.engine.devices import pinned_settings
+from euler_jax.engine.scan import trial
 from euler_jax.engine.state import Mode
-from euler_jax.engine.tables import Shape
-from euler_jax.mdp import MDP
+from euler_jax.engine.tables import by_shape
+from euler_jax.mdp import MDP, MDPBatch
 
 _EPISODES_TRIED = 64
 _compiled: dict[Any, Any] = {}  # by a hash of the program's text, since a sweep asks again for each shard
 
 
-def check_integers(agents: Mapping[str, Agent], mdps: Iterable[MDP], mode: Mode, episodes: int, planned: int) -> None:
-    """Refuse a count-based agent whose integers can overflow within that many episodes."""
-    kinds: dict[Any, dict[str, CountAgent]] = defaultdict(dict)
+def check_integers(
+    agents: Mapping[str, Agent], mdps: Iterable[MDP | MDPBatch], mode: Mode, episodes: int, planned: int
+) -> None:
+    """Refuse a user's agent that draws on the host, or a count-based one whose integers can overflow in the job."""
+    kinds: dict[Any, dict[str, Any]] = defaultdict(dict)
     for label, agent in agents.items():
-        if isinstance(agent, CountAgent) and not is_built_in(agent):
+        if not is_built_in(agent):
             kinds[jax.tree.structure(agent)][label] = agent
-    shapes = dict.fromkeys(map(Shape.of, mdps)) if kinds else ()
+    shapes = [part.shape for part in by_shape(mdps)] if kinds else ()
     for alike, shape in itertools.product(kinds.values(), shapes):
         setting = shape.setting(mode.floats, mode.whole_numbers)
         with pinned_settings(x64=mode.leaps):
-            _check(alike, dataclasses.replace(setting, planned_episodes=mode.floats(planned), mask=np.True_), episodes)
+            first = next(iter(alike.values()))
+            if shape == shapes[0]:
+                trial.refuse_host_randomness(first, setting)
+            if isinstance(first, CountAgent):
+                told = dataclasses.replace(setting, planned_episodes=mode.floats(planned), mask=np.True_)
+                _check(alike, told, episodes)
 
 
 def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> None:
@@ -102,6 +110,12 @@ class _Extras:
 
     def expect(self, function: Callable[[Array, Array], Array]) -> Array:
         return self.table(function(self.table(self.other), self.table(0)))
+
+    def over_successors(self, function: Callable[[Array, Array, Array], Array]) -> Array:
+        return self.table(function(self.table(1), self.table(self.other), self.table(0)))
+
+    def mean(self, name: str) -> Array:
+        return self.table(self.other)
 
     def fewest_visits(self) -> Array:
         return self.visits[None]

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax import checks
-from euler_jax.agents import Agent, Bracket, CountAgent, Setting
+from euler_jax.agents import Agent, Bracket, CountAgent
 from euler_jax.engine.faults import Failure
 from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.tables import Shape, Tables
@@ -62,19 +62,6 @@ class Tile(NamedTuple):
     @property
     def lanes(self) -> int:
         return self.keys.shape[-1]
-
-    def setting(self, episode: Array) -> Setting:
-        """Return what the agents are told. Its arrays that come from the model have an axis of lanes."""
-        horizon, states, actions, _ = self.tables.gaps.shape
-        return Setting(
-            states=states,
-            actions=actions,
-            horizon=horizon,
-            planned_episodes=self.planned_episodes,
-            episode=episode,
-            stage_dependent=self.tables.stage_dependent,
-            mask=None if self.tables.available is None else self.tables.available > 0,
-        )
 
 
 class Batch(NamedTuple):

@@ -77,7 +77,13 @@ class Shape(NamedTuple):
         if not self.discounted:
             return plain
         terminal_value = np.zeros(self.states, floats)
-        return replace(plain, discount=floats(1), terminal_value=terminal_value, largest_value=floats(self.ceiling))
+        return replace(
+            plain,
+            ceiling=self.ceiling,
+            discount=floats(1),
+            terminal_value=terminal_value,
+            largest_value=floats(self.ceiling),
+        )
 
     @property
     def ceiling(self) -> int:

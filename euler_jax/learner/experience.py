@@ -1,4 +1,4 @@
-"""Learning with no model: one run's evidence, gathered from episodes that are handed in, and the plan from it."""
+"""What a `Learner` has learnt: counts or an agent's own memory, and the plan that follows from them."""
 
 import dataclasses
 import functools
@@ -14,70 +14,65 @@ from jax import lax
 from jaxtyping import Array, UInt32
 
 from euler_jax import checks
-from euler_jax.agents import Agent, Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Pair, Setting
 from euler_jax.agents.empirical import table_shape
 from euler_jax.engine import faults
 from euler_jax.engine.layout import memory_bytes
-from euler_jax.engine.scan import trial
-from euler_jax.engine.scan.backward import plan_alone
-from euler_jax.engine.scan.estimates import Ending, Estimates, Steps
-from euler_jax.engine.scan.general import first_memory, propose, updated, watched
+from euler_jax.engine.scan import general, planner, trial
+from euler_jax.engine.scan.estimates import Estimates
+from euler_jax.engine.scan.planner import Knowledge, Planner, Step, Termination
 from euler_jax.engine.state import frozen, thawed
+from euler_jax.learner.task import Task
+
+Key = UInt32[np.ndarray, "2"]
 
 
 class Tally:
     """A count-based agent's evidence, in int64 and float64. Successor number S stands for "the episode ended"."""
 
-    def __init__(self, agent: CountAgent, setting: Setting, idle_reward: float) -> None:
-        self._agent, self._idle_reward = agent, idle_reward
+    def __init__(self, agent: CountAgent, setting: Setting, task: Task) -> None:
+        self._agent = agent
+        self._task = task
         self._shape = table_shape(setting, per_step=agent.per_step)
         pairs = math.prod(self._shape)
         checks.memory("the table of counts", 64 * pairs, "use a shorter horizon or fewer states")
         self._moves = scipy.sparse.csr_array((pairs, setting.states + 1), dtype=np.int64)
-        self._mean, self._squares = np.zeros(pairs), np.zeros(pairs)  # squares: about the mean
-        self._plan = _compiled(_plan_from_counts, trial.signature(agent, setting))
+        self._mean = np.zeros(pairs)
+        self._squares = np.zeros(pairs)  # the sum of squared deviations from the mean
+        self._signature = trial.signature(agent, setting)
 
-    def observe(self, episodes: Episode, setting: Setting, key: UInt32[np.ndarray, "2"]) -> None:
+    def observe(self, episodes: Episode, setting: Setting, planned: np.ndarray, key: Key) -> None:
         """Add episodes, stacked on a first axis."""
         states, actions, rewards, taken, terminated, _ = map(np.asarray, episodes)
         ends = terminated[:, None] & (np.arange(setting.horizon) == taken.sum(axis=1, keepdims=True) - 1)
         successor = np.where(ends, setting.states, states[:, 1:])[taken]
         where = np.nonzero(taken)[1], states[:, :-1][taken], actions[taken]
-        pair, rewards = np.ravel_multi_index(where[-len(self._shape) :], self._shape), rewards[taken]
+        pair = np.ravel_multi_index(where[-len(self._shape) :], self._shape)
+        rewards = rewards[taken]
         # Chan's rule merges the mean and the squares about it, without the cancellation of raw second moments.
         seen, slot, added = np.unique(pair, return_inverse=True, return_counts=True)
-        mean, before = np.bincount(slot, rewards) / added, self._moves.sum(axis=1)[seen]
-        shift, share = mean - self._mean[seen], added / (before + added)
+        mean = np.bincount(slot, rewards) / added
+        before = self._moves.sum(axis=1)[seen]
+        shift = mean - self._mean[seen]
+        share = added / (before + added)
         self._squares[seen] += np.bincount(slot, (rewards - mean[slot]) ** 2) + shift**2 * before * share
         self._mean[seen] += shift * share
         self._moves += scipy.sparse.csr_array((np.ones_like(pair), (pair, successor)), self._moves.shape)
 
-    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array, Array]:
-        moves, visits = self._moves.tocoo(), self._moves.sum(axis=1)
-        # A pair has one list of successors for all steps: those seen at any of them.
-        pairs, targets = setting.states * setting.actions, setting.states + 1
-        edges, edge = np.unique(moves.row.astype(np.int64) % pairs * targets + moves.col, return_inverse=True)
-        owner = edges // targets
-        slot = np.arange(len(edges)) - np.searchsorted(owner, owner)
-        width = 1 << int(slot.max(initial=3)).bit_length()  # a power of two, so that it seldom compiles anew
-        checks.memory("the table of successors", 64 * len(visits) * width, "use fewer states")
-        successor, counts = np.zeros((pairs, width), np.int32), np.zeros((len(visits), width))
-        successor[owner, slot], counts[moves.row, slot[edge]] = edges % targets, moves.data
-        counts = counts.reshape(*self._shape, width)
-        mean, squares = self._mean.reshape(self._shape), self._squares.reshape(self._shape)
-        tables, by_step = _statistics(counts, mean, squares), None
+    def plan(self, setting: Setting, key: Key) -> tuple[Step, Array]:
+        """Return the plan at every step, and its certificate."""
+        moves, task, arrivals = self._moves.tocoo(), self._task, None
         if len(self._shape) == 3:
-            weight = counts.sum(axis=-1)
-            overall = (weight * mean).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)
-            pooled = _statistics(counts.sum(axis=0), overall, (squares + weight * (mean - overall) ** 2).sum(axis=0))
-            arrived = moves.row.astype(np.int64) // pairs * targets + moves.col
-            arrivals = np.bincount(arrived, moves.data, setting.horizon * targets).astype(float).reshape(-1, targets, 1)
-            tables, by_step = pooled, (tables, arrivals)
-        successor = successor.reshape(setting.states, setting.actions, width, 1)
-        ending = Ending(jnp.asarray(self._idle_reward), jnp.asarray((moves.col == setting.states).any()))
-        return self._plan(self._agent, setting, successor, tables, by_step, ending, key)
+            targets = setting.states + 1
+            arrived = moves.row.astype(np.int64) // (setting.states * setting.actions) * targets + moves.col
+            arrivals = np.bincount(arrived, moves.data, setting.horizon * targets).astype(float).reshape(-1, targets)
+        tables = self._estimates(moves, setting), arrivals, None, task.value_range, task.terminal_value
+        termination: Any = task.ended_value, (moves.col == setting.states).any()
+        knowledge = Knowledge(*jax.tree.map(lambda table: table[..., None], tables), Termination(*termination))
+        return _compiled(_plan_from_counts, self._signature)(self._agent, setting, knowledge, task.start, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays to be saved."""
         moves = self._moves.tocoo()
         return {
             "pair": moves.row,
@@ -88,86 +83,122 @@ class Tally:
         }
 
     def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        """Replace the evidence by saved arrays."""
         _check_form([arrays["mean_reward"]], [self._mean], self._agent)
         self._moves = scipy.sparse.csr_array(
             (arrays["count"], (arrays["pair"], arrays["successor"])), self._moves.shape
         )
-        self._mean, self._squares = arrays["mean_reward"], arrays["reward_squares"]
+        self._mean = arrays["mean_reward"]
+        self._squares = arrays["reward_squares"]
 
-
-def _statistics(counts: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
-    """Frequencies, visits, and the mean and variance of rewards, each with one lane."""
-    visits = counts.sum(axis=-1)
-    divisor = np.maximum(visits, 1)
-    return [table[..., None] for table in (counts / divisor[..., None], visits, mean, squares / divisor)]
-
-
-def _plan_from_counts(
-    agent: CountAgent,
-    setting: Setting,
-    successor: Array,
-    tables: list[Array],
-    by_step: tuple[list[Array], Array] | None,
-    ending: Ending,
-    key: Array,
-) -> tuple[Bracket, Array, Array]:
-    def read(statistics: list[Array]) -> Estimates:
-        frequency, visits, mean, variance = statistics
-        return Estimates(successor, frequency, Pair(visits=visits, mean_reward=mean, reward_variance=variance))
-
-    steps = Steps(by_step[0], read, by_step[1]) if by_step else None
-    estimates = read(tables)._replace(steps=steps, ending=ending)
-    (bounds, policy, fault), wrapped = watched(agent, lambda: plan_alone(agent, estimates, setting, key))
-    return bounds, policy, fault if wrapped is None else jnp.maximum(fault, wrapped)
+    def _estimates(self, moves: Any, setting: Setting) -> Estimates:
+        """Lay the counts out as outcome lists. A pair has one list for all steps: the successors seen at any."""
+        pairs, targets = setting.states * setting.actions, setting.states + 1
+        edges, edge = np.unique(moves.row.astype(np.int64) % pairs * targets + moves.col, return_inverse=True)
+        owner = edges // targets
+        slot = np.arange(len(edges)) - np.searchsorted(owner, owner)
+        width = 1 << int(slot.max(initial=3)).bit_length()  # a power of two, so that it seldom compiles anew
+        checks.memory("the table of successors", 64 * len(self._mean) * width, "use fewer states")
+        successor = np.zeros((pairs, width), np.int32)
+        successor[owner, slot] = edges % targets
+        counts = np.zeros((len(self._mean), width))
+        counts[moves.row, slot[edge]] = moves.data
+        counts = counts.reshape(*self._shape, width)
+        mean, squares = self._mean.reshape(self._shape), self._squares.reshape(self._shape)
+        if len(self._shape) == 3 and self._agent.pools_steps and not setting.stage_dependent:
+            weight = counts.sum(axis=-1)
+            overall = (weight * mean).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)
+            squares = (squares + weight * (mean - overall) ** 2).sum(axis=0)
+            counts, mean = counts.sum(axis=0), overall
+        if self._task.mean_rewards is not None:
+            mean = np.broadcast_to(self._task.reward_range.rescale(self._task.mean_rewards), mean.shape)
+            squares = np.zeros_like(squares)
+        visits = counts.sum(axis=-1)
+        divisor = np.maximum(visits, 1)
+        lists: Any = successor.reshape(setting.states, setting.actions, width), counts / divisor[..., None]
+        statistics: Any = {"visits": visits, "mean_reward": mean, "reward_variance": squares / divisor}
+        return Estimates(lists[0], lists[1], Pair(**statistics))
 
 
 class Memory:
     """A general agent's own memory, in the precision that it has in `simulate`."""
 
-    def __init__(self, agent: GeneralAgent, setting: Setting) -> None:
+    def __init__(self, agent: GeneralAgent, setting: Setting, task: Task) -> None:
         what = f"{agent.name} with {setting.states:,} states"
-        checks.memory(what, memory_bytes(agent, setting), "use a smaller model, or a count-based agent")
-        signature = trial.signature(agent, setting)
-        start, self._update, self._propose = (_compiled(each, signature) for each in (first_memory, _update, _propose))
-        self._agent, self._memory = agent, start(agent, setting)
+        size = memory_bytes(agent, general.presented(agent, setting))
+        checks.memory(what, size, "use a smaller model, or a count-based agent")
+        self._agent = agent
+        self._task = task
+        self._signature = trial.signature(agent, setting)
+        self._memory = _compiled(general.first_memory, self._signature)(agent, setting)
 
-    def observe(self, episodes: Episode, setting: Setting, key: UInt32[np.ndarray, "2"]) -> None:
-        """Add episodes, stacked on a first axis. The first has number `setting.episode`."""
-        memory, causes = self._update(self._agent, setting, self._memory, episodes, key)
+    def observe(self, episodes: Episode, setting: Setting, planned: np.ndarray, key: Key) -> None:
+        """Add episodes, stacked on a first axis. The first has number `setting.episode`, and each is told its K."""
+        memory, causes = _compiled(_update, self._signature)(self._agent, setting, self._memory, episodes, planned, key)
         if causes is not None and (causes := np.asarray(causes)).any():
             when = f"in episode {int(setting.episode) + causes.argmax():,}"
             raise faults.refusal(self._agent.label, when, causes.max(), setting.actions)
         self._memory = memory
 
-    def plan(self, setting: Setting, key: UInt32[np.ndarray, "2"]) -> tuple[Bracket, Array, Array]:
-        return self._propose(self._agent, setting, self._memory, key)
+    def plan(self, setting: Setting, key: Key) -> tuple[Step, Array]:
+        """Return the plan at every step, and its certificate."""
+        given = self._memory, self._task.idle_reward, self._task.start, key
+        return _compiled(_plan_from_memory, self._signature)(self._agent, setting, *given)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays to be saved."""
         return {f"memory_{index}": leaf for index, leaf in enumerate(frozen(self._memory))}
 
     def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        """Replace the memory by saved arrays."""
         leaves = [arrays[f"memory_{index}"] for index in range(sum(name.startswith("memory_") for name in arrays))]
         _check_form(leaves, frozen(self._memory), self._agent)
         self._memory = thawed(leaves, self._memory)
 
 
-def _propose(agent: GeneralAgent, setting: Setting, memory: Any, key: Array) -> tuple[Bracket, Array, Array]:
-    return propose(agent, memory, setting, key)
+def _plan_from_counts(
+    agent: CountAgent, setting: Setting, knowledge: Knowledge, start: Array | None, key: Array
+) -> tuple[Step, Array]:
+    def plan() -> tuple[Step, Array]:
+        in_a_lane = dataclasses.replace(setting, mask=None if setting.mask is None else setting.mask[..., None])
+        parts = Planner(agent, knowledge, in_a_lane, key[:, None])
+        first, steps, _ = planner.plan(parts)
+        steps, carried = jax.tree.map(lambda table: table[..., 0], (steps, first.carried))
+        return steps, _certificate(agent, parts.setting, steps, carried, start)
+
+    (steps, certificate), wrapped = general.watched(agent, plan)
+    return steps if wrapped is None else steps._replace(fault=jnp.maximum(steps.fault, wrapped)), certificate
+
+
+def _plan_from_memory(
+    agent: GeneralAgent, setting: Setting, memory: Any, idle_reward: Array, start: Array | None, key: Array
+) -> tuple[Step, Array]:
+    steps = general.propose(agent, setting, memory, key, idle_reward)
+    return steps, _certificate(agent, setting, steps, {}, start)
+
+
+def _certificate(agent: Agent, setting: Setting, steps: Step, carried: Any, start: Any) -> Array:
+    """Return the certificate under the start distribution or, without one, the largest from any first state."""
+    values = jax.tree.map(lambda bound: bound[0], steps.bounds), carried
+    if start is not None:
+        values = jax.tree.map(lambda value: jnp.where(start > 0, start * value, 0).sum(keepdims=True), values)
+    return jnp.max(agent.certificate(*values, setting))
 
 
 def _update(
-    agent: GeneralAgent, setting: Setting, memory: Any, episodes: Episode, key: Array
+    agent: GeneralAgent, setting: Setting, memory: Any, episodes: Episode, planned: Array, key: Array
 ) -> tuple[Any, Array | None]:
-    def one(memory: Any, numbered: tuple[Array, Episode]) -> tuple[Any, Array | None]:
-        now = dataclasses.replace(setting, episode=numbered[0])
-        return watched(agent, lambda: updated(agent, memory, numbered[1], now, key))
+    def one(memory: Any, row: tuple[Array, Array, Episode]) -> tuple[Any, Array | None]:
+        number, planned, episode = row
+        now = dataclasses.replace(setting, episode=number, planned_episodes=planned)
+        return general.watched(agent, lambda: general.update(agent, now, memory, episode, key))
 
-    return lax.scan(one, memory, (setting.episode + jnp.arange(len(episodes.states)), episodes))
+    return lax.scan(one, memory, (setting.episode + jnp.arange(len(planned)), planned, episodes))
 
 
 @functools.lru_cache(256)
 def _compiled(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
-    """Each signature has programs of its own. Inputs of a new shape trace the agent again, and it must be as it was."""
+    """Compile a function for one signature. Inputs of a new shape trace the agent again, so it must be unchanged."""
 
     def unchanged(agent: Agent, setting: Setting, *inputs: Any) -> Any:
         if trial.signature(agent, setting) != signature:

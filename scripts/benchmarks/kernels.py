@@ -10,8 +10,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import euler_jax as ej
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.scan import exact
 from euler_jax.engine.scan.engine import OnMesh
+from euler_jax.engine.scan.episode import Options, next_episode
 from euler_jax.engine.state import EXACT
 from euler_jax.runtime import packing
 
@@ -56,7 +56,7 @@ def launches(hlo: str) -> Launches:
 
 def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
     """Of one episode of EULER, compiled for a device that need not be present."""
-    programs = OnMesh((device,), EXACT)
+    programs = OnMesh((device,), EXACT, Options())
 
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         shape, spec = ((tiles, *leaf.shape[1:]), PartitionSpec("tiles")) if leaf.ndim else ((), PartitionSpec())
@@ -71,7 +71,9 @@ def operations(mdp: ej.MDP) -> float:
     tile, state = example([mdp])
     with jax.default_device(jax.devices("cpu")[0]):  # a plug-in need not offer this analysis
         cost: Any = (
-            jax.jit(functools.partial(exact.next_episode, unroll=mdp.horizon)).lower(tile, state).cost_analysis()
+            jax.jit(functools.partial(next_episode, options=Options(unroll=mdp.horizon)))
+            .lower(tile, state)
+            .cost_analysis()
         )
     return (cost["flops"] + cost["transcendentals"]) / tile.keys.shape[-1]
 

@@ -194,8 +194,8 @@ def test_matrix_products_ask_for_full_precision(name):
 
     def one_episode(setting):
         episode = agents.Episode(jnp.zeros(4, int), steps, 0.0 * steps, steps == 0, jnp.array(False), jnp.zeros(()))
-        memory = general.updated(agent, agent.start(setting), episode, setting)
-        return general.propose(agent, memory, setting, jnp.zeros(2, "u4"))
+        memory = general.update(agent, setting, agent.start(setting), episode)
+        return general.propose(agent, setting, memory, jnp.zeros(2, "u4"))
 
     text = str(jax.make_jaxpr(one_episode)(contracts._setting(1)))
     assert text.count("dot_general") == text.count("precision=(Precision.HIGHEST, Precision.HIGHEST)")

@@ -10,8 +10,8 @@ from benchmarks.kernels import example, launches
 
 import euler_jax as ej
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.scan.engine import OnMesh
-from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
+from euler_jax.engine.scan.engine import COMPILER_OPTIONS, OnMesh
+from euler_jax.engine.scan.episode import Options
 from euler_jax.engine.state import EXACT, LEAPING
 from tests.models import small
 
@@ -36,7 +36,7 @@ def test_the_check_tells_a_rounded_product_from_a_full_one():
 @pytest.mark.parametrize(("instances", "seeds"), [(1, 1024), (40, 1)])
 def test_an_episode_lowers_in_32_bits_with_no_rounded_product(platform, instances, seeds):
     mdps = [ej.envs.garnet(32, 4, 32, 10, reward_noise="bernoulli", seed=seed) for seed in range(instances)]
-    text = lowered(OnMesh(tuple(jax.devices()[:1]), EXACT).episode, platform, *example(mdps, seeds, 4))
+    text = lowered(OnMesh(tuple(jax.devices()[:1]), EXACT, Options()).episode, platform, *example(mdps, seeds, 4))
     assert "stablehlo.while" in text and "f64" not in text and "custom_call" not in text
     assert not rounded_products(text)
 
@@ -44,7 +44,7 @@ def test_an_episode_lowers_in_32_bits_with_no_rounded_product(platform, instance
 def test_leaping_lowers_for_cuda_with_no_call_to_the_host():
     with pinned_settings(x64=True):
         arguments = *example([small()], 512, 4, leap=0.1), np.float64([10]), np.int32(10)
-        text = lowered(OnMesh(tuple(jax.devices()[:1]), LEAPING).loop, "cuda", *arguments)
+        text = lowered(OnMesh(tuple(jax.devices()[:1]), LEAPING, Options()).loop, "cuda", *arguments)
     assert "f64" in text and "callback" not in text
 
 

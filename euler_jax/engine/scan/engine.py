@@ -13,10 +13,14 @@ from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Demand, Layout, Needs, memory_bytes, share_out
-from euler_jax.engine.scan import exact, general, leaping, trial
-from euler_jax.engine.scan.lanes import COMPILER_OPTIONS
+from euler_jax.engine.scan import episode, general, leaping, trial
+from euler_jax.engine.scan.episode import Options
 from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step
 
+COMPILER_OPTIONS = {
+    # From jax 0.12 this pass would compile the whole simulation as one scalar loop, 2 to 8 times slower.
+    "xla_disable_hlo_passes": "small-while-loop-hoisting",
+}
 _SLOWDOWN = 3  # against the fused kernel
 _GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
 _TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()
@@ -31,7 +35,7 @@ class JaxBackend:
         setting = shape.setting(mode.floats, mode.whole_numbers)
         self._signature = trial.signature(agent, setting, reports=wanted.reports)
         self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
-        own = memory_bytes(agent, setting) if isinstance(agent, GeneralAgent) else 0
+        own = memory_bytes(agent, general.presented(agent, setting)) if isinstance(agent, GeneralAgent) else 0
         self.needs = Needs(counts_per_step(agent, shape), own)
 
     def width(self, demand: Demand) -> int:
@@ -48,7 +52,8 @@ class JaxBackend:
         tile, mode = self.layout(demand), demand.mode
         devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
-        placed = _placed(place, machine.devices[:devices], mode, self._program.wanted.counts, self._signature)
+        options = Options.of(demand.shape, counts=self._program.wanted.counts)
+        placed = _placed(place, machine.devices[:devices], mode, options, self._signature)
         return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), placed)
 
 
@@ -62,7 +67,10 @@ class JaxEngine:
         if isinstance(agent, CountAgent):
             return blank(is_random=rules.plays_at_random(agent))
         assert isinstance(agent, GeneralAgent)
-        state = blank(is_random=(wanted.plan or wanted.switches) and general.plays_at_random(agent, shape.setting()))
+        state = blank(
+            is_random=(wanted.plan or wanted.switches)
+            and rules.is_random(general.proposal_form(agent, shape.setting()).policy)
+        )
         return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
 
     def load(self, batch: Batch, state: State) -> "JaxRunner":
@@ -76,8 +84,7 @@ class JaxRunner:
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget, self._window)
-        episode, failure = jax.device_get((self._state.episode, self._state.runs.failure))
-        return Report(episode, failure, readings)
+        return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings)
 
     def state(self) -> State:
         return jax.device_get(self._state)
@@ -86,12 +93,14 @@ class JaxRunner:
 class OnDevice:
     """The programs of one mode, for one tile on one core."""
 
-    def __init__(self, devices: tuple[Any, ...], mode: Mode, counts: bool = False) -> None:
+    def __init__(self, devices: tuple[Any, ...], mode: Mode, options: Options) -> None:
         self._devices, self._mode = devices, mode
-        self.start = self._compiled(jax.vmap(general.start), (_TILES,), _TILES)
+        self.start = self._compiled(
+            jax.vmap(functools.partial(episode.first_memories, options=options)), (_TILES,), _TILES
+        )
         inputs, outputs = (_TILES, _TILES, _WHOLE, _WHOLE), (_TILES, PartitionSpec(None, "tiles"))
         self.loop = self._compiled(
-            functools.partial((leaping if mode.leaps else exact).advance, counts=counts), inputs, outputs
+            functools.partial((leaping if mode.leaps else episode).advance, options=options), inputs, outputs
         )
 
     def put(self, arrays: Any) -> Any:
@@ -111,12 +120,14 @@ class OnDevice:
 class OnMesh(OnDevice):
     """Each device has an equal share of the tiles. Runs never communicate, so the devices do not either."""
 
-    def __init__(self, devices: tuple[Any, ...], mode: Mode, counts: bool = False) -> None:
+    def __init__(self, devices: tuple[Any, ...], mode: Mode, options: Options) -> None:
         self.mesh = Mesh(np.array(devices), ("tiles",), axis_types=(AxisType.Auto,))
-        super().__init__(devices, mode, counts)
-        episode = functools.partial(exact.next_episode, unroll=_GPU_UNROLL if devices[0].platform == "gpu" else 1)
-        self.episode = self._compiled(episode, (_TILES, _EXACT), _EXACT, donate_argnums=1)
-        self._read = self._compiled(functools.partial(exact.read, counts=counts), (_TILES, _EXACT), _TILES)
+        super().__init__(devices, mode, options)
+        unrolled = options._replace(unroll=_GPU_UNROLL if devices[0].platform == "gpu" else 1)
+        self.episode = self._compiled(
+            functools.partial(episode.next_episode, options=unrolled), (_TILES, _EXACT), _EXACT, donate_argnums=1
+        )
+        self._read = self._compiled(functools.partial(episode.read, options=options), (_TILES, _EXACT), _TILES)
 
     def put(self, arrays: Any) -> Any:
         places = jax.tree.map(lambda array: NamedSharding(self.mesh, _TILES if array.ndim else _WHOLE), arrays)
@@ -142,6 +153,6 @@ class OnMesh(OnDevice):
 
 
 @functools.lru_cache(256)
-def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, counts: bool, signature: str) -> OnDevice:
+def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, options: Options, signature: str) -> OnDevice:
     """Each signature has programs of its own."""
-    return place(devices, mode, counts)
+    return place(devices, mode, options)

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.random import threefry2x32_p
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat, chance_of_none, rarer_chance, unit
 from euler_jax.engine.noise import Purpose, threefry
 from euler_jax.engine.rewards import Bernoulli, Gaussian
 from euler_jax.engine.rules import is_random
-from euler_jax.engine.scan.choice import chances_of, under
-from euler_jax.engine.scan.lanes import accumulate, total
+from euler_jax.engine.scan.choice import action_probabilities, expect_under_policy
+from euler_jax.engine.scan.vector_ops import ListIndex, gather, scatter_add
 from euler_jax.engine.state import Counts
 from euler_jax.engine.tables import Tables
 
@@ -22,56 +22,63 @@ Key = UInt32[Array, "2 lanes"]
 
 
 def expected_visits(tables: Tables, policy: Array, *, per_step: bool) -> Float[Array, "*horizon states actions lanes"]:
-    """Each pair's expected visits in one episode."""
+    """Return each pair's expected visits in one episode."""
 
-    def step(here: Array, index: Array, policy: Array, tables: Tables) -> tuple[Array, Array]:
-        visits = here[:, None] * chances_of(policy, tables.successor.shape[1], float)
-        return _arrivals(tables, visits[:, :, None] * tables.probability), visits
+    def step(here: Array, t: Array, policy: Array, tables: Tables) -> tuple[Array, Array]:
+        visits = here[:, None] * action_probabilities(policy, tables.gaps.shape[2], float)
+        return _arrivals(tables, ListIndex.of(tables).spread(visits) * tables.probability), visits
 
-    return _forward(
-        step, jnp.broadcast_to(tables.start, (len(tables.start), policy.shape[-1])), policy, tables, per_step
-    )
+    start = jnp.broadcast_to(tables.start, (len(tables.start), policy.shape[-1]))
+    return _forward(step, start, policy, tables, per_step)
 
 
 def draw_starts(key: Key, tables: Tables, episodes: Float[Array, " lanes"]) -> Float[Array, "states lanes"]:
-    """How many of the episodes begin in each state."""
+    """Draw how many of the episodes begin in each state."""
     return multinomial(subkey(key, Purpose.START, 0), episodes, tables.start)
 
 
 def draw_counts(
     key: Key, tables: Tables, policy: Array, starts: Array, *, per_step: bool, record: bool
-) -> tuple[Counts, Array | None]:
-    """What episodes of one policy add to the counts, with exactly the distribution of playing them one by one.
+) -> tuple[Counts, Counts | None]:
+    """Draw what episodes of one policy add to the counts, with exactly the distribution of playing them one by one.
 
-    With `record` it also gives their visits at each step.
+    With `record`, the second result is the count of each outcome at each step.
     """
+    index, actions = ListIndex.of(tables), tables.gaps.shape[2]
 
-    def step(here: Array, index: Array, policy: Array, tables: Tables) -> tuple[Array, Array]:
-        moves = subkey(key, Purpose.MOVES, index)
+    def step(here: Array, t: Array, policy: Array, tables: Tables) -> tuple[Array, Array]:
+        moves = subkey(key, Purpose.MOVES, t)
         if is_random(policy):
-            flow = multinomial(
-                moves, multinomial(subkey(key, Purpose.ACTIONS, index), here, policy), tables.probability
-            )
+            trials = multinomial(subkey(key, Purpose.ACTIONS, t), here, policy)
+            if index.is_ragged:
+                pairs = jnp.arange(trials[..., 0].size, dtype=jnp.int32).reshape(-1, actions, 1)
+                flow = _ragged_multinomial(moves, trials, pairs, tables)
+            else:
+                flow = multinomial(moves, trials, tables.probability)
+        elif index.is_ragged:
+            pairs = jnp.arange(len(here), dtype=jnp.int32)[:, None] * actions + policy
+            flow = _ragged_multinomial(moves, here, pairs, tables)
         else:  # one action has all of a state's episodes, so only its outcomes are drawn
-            (chances,) = under(policy[:, None], jnp.swapaxes(tables.probability, 1, 2))
-            taken = chances_of(policy, tables.successor.shape[1], float)
-            flow = taken[:, :, None] * multinomial(moves, here, chances)[:, None]
+            (chances,) = expect_under_policy(policy[:, None], jnp.swapaxes(tables.probability, 1, 2))
+            flow = action_probabilities(policy, actions, float)[:, :, None] * multinomial(moves, here, chances)[:, None]
         return _arrivals(tables, flow), flow
 
-    outcomes, key = _forward(step, starts, policy, tables, per_step or record), subkey(key, Purpose.REWARDS, 0)
-    visits = Counts(outcomes, ()) if record else None
-    outcomes, tallies = outcomes.sum(axis=0) if record and not per_step else outcomes, ()
+    outcomes = _forward(step, starts, policy, tables, per_step or record)
+    by_step = Counts(outcomes, ()) if record else None
+    if record and not per_step:
+        outcomes = outcomes.sum(axis=0)
+    rewards, tallies = subkey(key, Purpose.REWARDS, 0), ()
     if tables.law is Bernoulli:
-        tallies = (total(lambda count: count, binomial(key, outcomes, tables.reward, 1 - tables.reward)),)
+        tallies = (index.total(lambda wins: wins, binomial(rewards, outcomes, tables.reward, 1 - tables.reward)),)
     elif tables.law is Gaussian:
-        tallies = normal_tallies(key, outcomes)
-    return Counts(outcomes, tallies), visits
+        tallies = normal_tallies(rewards, outcomes)
+    return Counts(outcomes, tallies), by_step
 
 
 def _forward(
     step: Callable[..., tuple[Array, Array]], first: Array, policy: Array, tables: Tables, per_step: bool
 ) -> Array:
-    """Scan forward, and give each step's output, or their sum."""
+    """Scan forward over the steps, and return each step's output, or their sum."""
     inputs = jnp.arange(len(policy), dtype=jnp.int32), policy
 
     def one(here: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -88,17 +95,38 @@ def _forward(
 
 
 def _arrivals(tables: Tables, flow: Float[Array, "states actions outcomes lanes"]) -> Float[Array, "states lanes"]:
-    return accumulate(jnp.zeros((len(flow), flow.shape[-1])), tables.successor, flow)
+    return scatter_add(jnp.zeros((len(tables.start), flow.shape[-1])), tables.successor, flow)
+
+
+def _ragged_multinomial(key: Key, trials: Array, pairs: Int[Array, "... #lanes"], tables: Tables) -> Array:
+    """Split the trials of some pairs over their outcomes at one step, with the draws that `multinomial` would use."""
+    assert tables.first_row is not None and tables.row_count is not None
+    index, probability, width = ListIndex.of(tables), tables.probability, tables.probability.shape[-2]
+    in_same_pair = index.same_as_next(jnp.zeros_like(tables.successor))
+    onward = index.suffix_sums(probability, in_same_pair)
+    first = gather(tables.first_row, pairs) * width
+    last = first + gather(tables.row_count, pairs) * width - 1
+
+    def take(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        slot, left, flow = state
+        entry = jnp.minimum(first + slot, last)
+        later = jnp.where(entry < last, gather(onward, jnp.minimum(entry + 1, last)), 0)
+        share = binomial(subkey(key, slot, 0), left, gather(probability, entry), later)
+        share = jnp.where(later > 0, share, left)
+        return slot + 1, left - share, scatter_add(flow, entry, share)
+
+    empty = jnp.zeros((*probability.shape[:-1], trials.shape[-1]))
+    return lax.while_loop(lambda state: (state[1] > 0).any(), take, (jnp.int32(0), trials, empty))[2]
 
 
 def subkey(key: Key, first: Array | int, second: Array | int) -> Key:
-    """The same bits as `noise.threefry`. That one fuses, and jax 0.11 never finishes compiling a chain of them."""
+    """Derive a key with the bits of `noise.threefry`, a chain of which jax 0.11 never finishes compiling."""
     counter = (jnp.broadcast_to(word, key.shape[1:]).astype(jnp.uint32) for word in (first, second))
     return jnp.stack(threefry2x32_p.bind(key[0], key[1], *counter))
 
 
 def binomial(key: Key, trials: Array, win: Array, lose: Array) -> Float[Array, "... lanes"]:
-    """The wins in `trials`, at odds of `win` to `lose`. Both are given, since 1 - p loses the digits of a small one."""
+    """Draw the wins in `trials` at odds of `win` to `lose`. Both are given, since 1 - p loses a small one's digits."""
     trials, chance = jnp.broadcast_arrays(trials, rarer_chance(win, lose))
     mean = trials * chance
     count = jnp.where(mean >= LEAST_MEAN, -1.0, 0.0)  # -1 marks an entry that is still to be drawn
@@ -132,6 +160,8 @@ def multinomial(
 
 
 def normal_tallies(key: Key, draws: Float[Array, "... lanes"]) -> tuple[Array, ...]:
+    """Draw what that many Gaussian rewards add to their tallies."""
+
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         number, found = state
         return number + 2, jnp.where(found < 0, Gaussian.chi_square(draws, key, _positions(draws.shape), number), found)

@@ -1,195 +1,310 @@
-"""One step of a count-based agent's plan (Algorithm 1, lines 4 to 14). It sees nothing of the true model."""
+"""Planning by backward induction: Algorithm 1 of Zanette and Brunskill (2019), as one `lax.scan` over steps.
+
+The last axis of every array holds independent runs. The planner sees nothing of the true model.
+"""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from euler_jax.agents import Bracket, CountAgent, Pair, Setting
+from euler_jax.agents import Backup, Bracket, CountAgent, Moments, Setting
 from euler_jax.engine import noise, rules
 from euler_jax.engine.faults import Cause
-from euler_jax.engine.scan.choice import chances_of, choose, share
-from euler_jax.engine.scan.estimates import Estimates, Steps
-from euler_jax.engine.scan.lanes import minimum, together
-from euler_jax.engine.scan.moments import StepExtras, moments
+from euler_jax.engine.scan.choice import action_probabilities, best_action, share_ties
+from euler_jax.engine.scan.estimates import Estimates, StepExtras, successor_moments
+from euler_jax.engine.scan.vector_ops import in_one_loop, maximum, minimum
 
 
-class Step(NamedTuple):
-    """One step of a plan. `fault` is a `Cause` or 0, for each state."""
-
-    bounds: Bracket
-    policy: Array
-    reports: dict[str, Array] | None
-    fault: Array
-
-
-PlanStep = Callable[[Bracket, Array], Step]  # from the bounds [states, lanes] after a step, and that step's index
-
-
-class _Values(NamedTuple):
-    """What one step hands to the step before it."""
+class Values(NamedTuple):
+    """The state values that one step hands to the step before it. Each is [states, lanes], but for the last field."""
 
     bounds: Bracket
+    carried: dict[str, Array] | None
     fewest_visits: Float[Array, " lanes"] | None = None
 
 
-class _Row(NamedTuple):
-    """One step's own counts and noise, for the agents that need them."""
+class Step(NamedTuple):
+    """One step of a plan. A `Scorer` puts None for the parts that it does not keep.
 
-    counted: Any = None
-    noise: Array | None = None
-
-
-def planner(
-    agent: CountAgent, estimates: Estimates, setting: Setting, key: UInt32[Array, "2 lanes"], reports: bool
-) -> PlanStep:
-    """The body of the scan over steps. `key` serves the agent's own draws."""
-    by_step, steps = None if agent.pools_steps and not setting.stage_dependent else estimates.steps, steps_of(setting)
-    if by_step and setting.stage_dependent:
-        by_step = _worked_out(agent, by_step, setting)
-    step, dtype = _backup(agent, estimates, setting, key, by_step, reports), estimates.frequency.dtype
-
-    def declared(bounds: Bracket, policy: Array, reports: Any) -> Step:
-        kept = zip(bounds, (agent.has_lower, agent.has_upper), strict=True)
-        shown = Bracket(*(bound if keep else jnp.full_like(bound, jnp.nan) for bound, keep in kept))
-        return Step(shown, policy, reports, jnp.where(rules.any_nan(*bounds[not agent.has_lower :]), Cause.NAN, 0))
-
-    def plain_step(following: Bracket, index: Array) -> Step:
-        values, *rest = step(_Values(following), _Row(), index)
-        return declared(values.bounds, *rest)
-
-    if agent.has_upper and not (by_step or agent.tracks_visits or agent.perturbs):
-        return plain_step
-
-    # The caller's scan carries only the declared bounds, so an agent that needs more plans in a scan of its own.
-    def row(index: Array) -> _Row:
-        counted = jax.tree.map(lambda table: table[index], by_step.tables) if by_step else None
-        return _Row(counted, _normals(setting, key, index).astype(dtype) if agent.perturbs else None)
-
-    def own_step(after: tuple[_Values, _Row], index: Array) -> tuple[tuple[_Values, _Row], tuple]:
-        values, *rest = step(*after, index)
-        # Fetched a step ahead: a loop that also slices tables or draws numbers is not vectorised.
-        return (values, row(index - 1)), (values.bounds, *rest)
-
-    zero = jnp.zeros((setting.states, estimates.frequency.shape[-1]), dtype)
-    end = _Values(Bracket(zero, zero), zero[0] + jnp.inf if agent.tracks_visits else None)
-    _, plan = lax.scan(own_step, (end, row(steps[-1])), steps, reverse=True)
-    return lambda following, index: declared(*jax.tree.map(lambda table: table[index], plan))
-
-
-def _masks_by_step(setting: Setting) -> bool:
-    return setting.mask is not None and setting.mask.ndim == 4
-
-
-def _prepare(agent: CountAgent, setting: Setting, pair: Pair, mask: Array | None) -> Any:
-    return agent.prepare(pair, dataclasses.replace(setting, mask=np.True_ if mask is None else mask))
-
-
-def _worked_out(agent: CountAgent, steps: Steps, setting: Setting) -> Steps:
-    """With every step's estimates made and prepared before the scan, within which XLA would repeat that work.
-
-    Only arrays can be stacked, so an agent that prepares objects of its own is left as it is.
+    Attributes:
+        bounds: The bounds on V* that the agent claims, with NaN for one that it does not keep.
+        policy: Actions [states, lanes], or their probabilities [states, actions, lanes].
+        fault: For each state, a `Cause` if the plan is unsound there, and otherwise 0.
+        recommended: The actions that the agent recommends, or None if it recommends its policy.
     """
-    forms = []
 
-    def one(row: Any, mask: Array | None) -> Any:
-        estimates = steps.read(row)
-        leaves, structure = jax.tree.flatten(_prepare(agent, setting, estimates.pair, mask))
-        forms.append((leaves, structure))
-        return estimates._replace(steps=None), [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-
-    def read(row: Any) -> Estimates:
-        arrays = iter(row[1])
-        prepared = structure.unflatten(next(arrays) if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
-        return row[0]._replace(prepared=(prepared,))
-
-    axes = 0, 0 if _masks_by_step(setting) else None
-    tables = jax.vmap(one, axes, axis_size=setting.horizon)(steps.tables, setting.mask)
-    ((leaves, structure),) = forms
-    stackable = all(isinstance(leaf, jax.Array) or np.isscalar(leaf) for leaf in leaves)
-    return steps._replace(tables=tables, read=read) if stackable else steps
+    bounds: Bracket | None
+    policy: Array
+    fault: Int[Array, "states lanes"] | None
+    recommended: Int[Array, "states lanes"] | None = None
+    reports: dict[str, Array] | None = None
 
 
-def _backup(
-    agent: CountAgent,
-    estimates: Estimates,
-    setting: Setting,
-    key: UInt32[Array, "2 lanes"],
-    by_step: Steps | None,
-    reports: bool,
-) -> Callable[[_Values, _Row, Array], tuple[_Values, Array, Any]]:
-    mask_by_step = _masks_by_step(setting)
-    prepare = functools.partial(_prepare, agent, setting)
-    once = None if by_step or mask_by_step else prepare(estimates.pair, setting.mask)
+class Scorer(Protocol):
+    """What follows a plan backward while it is made, to evaluate it in the true model."""
 
-    def step(after: _Values, row: _Row, index: Array) -> tuple[_Values, Array, Any]:
-        steps_left = (setting.horizon - index).astype(estimates.frequency.dtype)
-        now = by_step.read(row.counted) if by_step else estimates
-        following = after.bounds if agent.has_lower else Bracket.up_to(after.bounds.upper)
-        candidates = following.upper
-        if estimates.ending is not None:
-            ended = jnp.full((1, 1), estimates.ending.idle_reward * (steps_left - 1))  # known, so it has no bonus
-            candidates = jnp.concatenate([candidates, jnp.where(estimates.ending.seen, ended, candidates[:1])])
-            following = Bracket(*(jnp.concatenate([bound, ended]) for bound in following))
+    def start(self) -> Any:
+        """Return the score after the last step."""
+        ...
+
+    def add(self, score: Any, step: Step, t: Array) -> tuple[Any, Step]:
+        """Return the score from step t on, and the parts of the step that are to be kept."""
+        ...
+
+
+def plan(planner: "Planner", scorer: Scorer | None = None, unroll: int = 1) -> tuple[Values, Step, Any]:
+    """Plan one episode of a count-based agent (Algorithm 1, lines 3 to 15).
+
+    Returns:
+        The values at the first step, the plan with a leading axis of steps, and its score.
+    """
+
+    def step(following: Values, inputs: StepInputs, t: Array) -> tuple[Values, Step]:
+        prepared = planner.prepare(inputs)  # r_hat, and the bonus terms that depend on the counts alone
+        moments = planner.moments(following, inputs, t)  # means and variances of the next bounds under p_hat
+        backup = rules.backup_of(planner.agent, prepared, moments)  # upper and lower action values
+        values, chosen = planner.choose(backup, following, inputs, t)  # the greedy action, and its clipped values
+        return values, chosen._replace(reports=planner.report(prepared, moments))
+
+    return backward_scan(step, planner.terminal_values(), planner.inputs_at, planner.horizon, scorer, unroll)
+
+
+def backward_scan(
+    step: Callable[[Values, Any, Array], tuple[Values, Step]],
+    terminal: Values,
+    inputs_at: Callable[[Array | int], Any],
+    horizon: int,
+    scorer: Scorer | None,
+    unroll: int = 1,
+) -> tuple[Values, Step, Any]:
+    """Call `step` for t = H - 1, ..., 0, and score each step as soon as it is planned."""
+
+    def body(carry: tuple[Values, Any, Any], t: Array) -> tuple[tuple[Values, Any, Any], Step]:
+        following, inputs, score = carry
+        values, planned = step(following, inputs, t)
+        score, kept = scorer.add(score, planned, t) if scorer else (None, planned)
+        # Inputs are fetched a step ahead, since XLA does not vectorise a loop that also slices tables.
+        return (values, inputs_at(t - 1), score), kept
+
+    last = terminal, inputs_at(horizon - 1), scorer.start() if scorer else None
+    (first, _, score), steps = lax.scan(body, last, jnp.arange(horizon, dtype=jnp.int32), reverse=True, unroll=unroll)
+    return first, steps, score
+
+
+class Termination(NamedTuple):
+    """A `Learner`'s extra successor, number S, which stands for "the episode is over".
+
+    Attributes:
+        value: Its exact value after each step, before the discount.
+        seen: Whether any episode has terminated.
+    """
+
+    value: Float[Array, " horizon"]
+    seen: Bool[Array, ""]
+
+
+class Knowledge(NamedTuple):
+    """What a count-based agent plans from: its estimates, and what it was told in advance.
+
+    Attributes:
+        arrivals: For an agent that counts per step, the episodes that were in each state after each step.
+        end_value, value_range, terminal_value: As in `Tables`.
+    """
+
+    estimates: Estimates
+    arrivals: Float[Array, "horizon successors lanes"] | None = None
+    end_value: Float[Array, "horizon states #lanes"] | None = None
+    value_range: Float[Array, "horizon #lanes"] | None = None
+    terminal_value: Float[Array, "states #lanes"] | None = None
+    termination: Termination | None = None
+
+
+class StepInputs(NamedTuple):
+    """One step's part of whatever differs between steps. A field is None if it does not differ, or does not apply."""
+
+    estimates: Estimates | None
+    mask: Bool[Array, "states actions #lanes"] | None
+    arrivals: Float[Array, "successors lanes"] | None
+    end_value: Float[Array, "states #lanes"] | None
+    value_range: Float[Array, " #lanes"] | None
+    normal: Float[Array, "states actions lanes"] | None
+
+
+class Planner:
+    """The parts of one step of `plan`, for one agent in one episode.
+
+    Args:
+        agent: The agent, whose numbers may differ by lane.
+        knowledge: What it plans from.
+        setting: What it knows in advance. The arrays that come from the model have an axis of lanes.
+        key: The key of its own random draws.
+        reports: Whether to keep the agent's reports.
+    """
+
+    def __init__(
+        self,
+        agent: CountAgent,
+        knowledge: Knowledge,
+        setting: Setting,
+        key: UInt32[Array, "2 lanes"],
+        *,
+        reports: bool = False,
+    ) -> None:
+        self.agent = agent
+        self.horizon = setting.horizon
+        self._knowledge = knowledge
+        self.setting = setting
+        if not agent.knows_discount:  # it takes the horizon for the range of the values
+            self.setting = dataclasses.replace(setting, horizon=max(setting.horizon, setting.ceiling))
+        self._key = key
+        self._reports = reports
+        self._pairs = knowledge.estimates.pair.visits.shape[-3:]
+        self._dtype = knowledge.estimates.frequency.dtype
+        self._mask_per_step = setting.mask is not None and setting.mask.ndim == 4
+        self._same_at_every_step = not (knowledge.estimates.per_step or self._mask_per_step)
+        self._prepared = self._prepare(knowledge.estimates, setting.mask) if self._same_at_every_step else None
+
+    def terminal_values(self) -> Values:
+        """Return the values after the last step. One abstract backup finds the names of the carried values."""
+        zero = jnp.zeros((self._pairs[0], self._pairs[-1]), self._dtype)
+        terminal = zero if self._knowledge.terminal_value is None else zero + self._knowledge.terminal_value
+        values = Values(Bracket(terminal, terminal), None, zero[0] + jnp.inf if self.agent.tracks_visits else None)
+
+        def carried() -> dict[str, Array]:
+            inputs = self.inputs_at(0)
+            return rules.backup_of(self.agent, self.prepare(inputs), self.moments(values, inputs, jnp.int32(0))).carried
+
+        return values._replace(carried=dict.fromkeys(jax.eval_shape(carried), zero))
+
+    def inputs_at(self, t: Array | int) -> StepInputs:
+        """Fetch the inputs of step t."""
+        knowledge = self._knowledge
+        mask = self.setting.mask if self._mask_per_step else None
+        tables = mask, knowledge.arrivals, knowledge.end_value, knowledge.value_range
+        return StepInputs(
+            knowledge.estimates.at_step(t) if knowledge.estimates.per_step else None,
+            *jax.tree.map(lambda table: table[t], tables),
+            normal=self._normal_draws(jnp.asarray(t, jnp.int32)) if self.agent.perturbs else None,
+        )
+
+    def prepare(self, inputs: StepInputs) -> Any:
+        """Return what the agent's `prepare` gives. Pooled estimates are prepared once, before the scan."""
+        return (
+            self._prepared if self._same_at_every_step else self._prepare(self._estimates(inputs), self._mask(inputs))
+        )
+
+    def moments(self, following: Values, inputs: StepInputs, t: Array) -> Moments:
+        """Discount the next step's values, and take their moments under p_hat."""
+        bounds = following.bounds if self.agent.has_lower else Bracket.up_to(following.bounds.upper)
+        carried, candidates = following.carried, bounds.upper
+        if (termination := self._knowledge.termination) is not None:
+            ended = termination.value[t].reshape(1, 1)
+            candidates = jnp.concatenate([candidates, jnp.where(termination.seen, ended, candidates[:1])])
+            bounds = Bracket(*(jnp.concatenate([bound, ended]) for bound in bounds))
+            carried = jax.tree.map(lambda value: jnp.pad(value, ((0, 1), (0, 0))), carried)
+        if inputs.value_range is not None:
+            discount = self.setting.discount
+            bounds, carried, candidates = jax.tree.map(lambda value: discount * value, (bounds, carried, candidates))
         extras = StepExtras(
-            successor=now.successor,
-            frequency=now.frequency,
-            following=following,
+            estimates=self._estimates(inputs),
+            following=bounds,
+            carried=carried,
             candidates=candidates,
-            arrivals=estimates.steps.arrivals[index] if estimates.steps else None,
-            fewest=after.fewest_visits,
-            normal=row.noise,
+            arrivals=inputs.arrivals,
+            fewest=following.fewest_visits,
+            normal=inputs.normal,
         )
-        mask = setting.available[index] if mask_by_step else setting.mask
-        (prepared,) = now.prepared or (prepare(now.pair, mask) if by_step or mask_by_step else once,)
-        given = prepared, moments(now, following, steps_left, extras)
-        asked = rules.backup_of(agent, *given).bounds, rules.report_of(agent, *given) if reports else None
-        values, report = jax.tree.map(
-            lambda x: jnp.broadcast_to(x, now.pair.visits.shape).astype(steps_left.dtype), asked
-        )
-        limits = agent.limits(steps_left, setting)
+        return successor_moments(extras, self._steps_left(inputs, t))
+
+    def choose(self, backup: Backup, following: Values, inputs: StepInputs, t: Array) -> tuple[Values, Step]:
+        """Take each state's best action and its values, and clip the bounds to the agent's limits."""
+        agent, mask = self.agent, self._mask(inputs)
+        (lower, upper), carried, preference = self._by_pair((backup.bounds, backup.carried, backup.preference))
+        floor, cap = agent.limits(self._steps_left(inputs, t), self.setting)
         if agent.tie_break == "shared":
-            bounds, policy = share(values, *limits, mask)
+            lower = rules.clip(lower, floor, cap)
+            policy, upper, chosen = share_ties(rules.clip(upper, floor, cap), (lower, *carried.values()), mask)
         else:
-            bounds, policy = choose(agent.tie_break, values, *limits, lambda: _draws(setting, key, index), mask)
-        bounds = bounds._replace(upper=jnp.where(rules.any_nan(*limits), jnp.nan, bounds.upper))
-        end_value = None if estimates.end_value is None else estimates.end_value[index]
-        if end_value is not None:
-            bounds = Bracket(*(rules.apply_end_value(bound, end_value) for bound in bounds))
-        if agent.exploration is None and after.fewest_visits is None:
-            return _Values(bounds), policy, report
+            draws = self._tie_draws(t) if agent.tie_break == "random" else None
+            score = rules.score(upper, cap, agent.tie_break)
+            policy, upper, chosen = best_action(score, (lower, *carried.values()), mask, draws)
+        lower = maximum(lower if mask is None else jnp.where(mask, lower, -jnp.inf)) if backup.best_lower else chosen[0]
+        upper = jnp.where(rules.any_nan(floor, cap), jnp.nan, rules.clip(upper, floor, cap))
+        bounds = Bracket(rules.clip(lower, floor, cap), upper)
+        carried = dict(zip(carried, chosen[1:], strict=True))
+        if inputs.end_value is not None:
+            bounds = Bracket(*(rules.apply_end_value(bound, inputs.end_value) for bound in bounds))
+            carried = {name: jnp.where(jnp.isnan(inputs.end_value), value, 0) for name, value in carried.items()}
 
-        chances = chances_of(policy, setting.actions, steps_left.dtype)
-        fewest = after.fewest_visits
-        if fewest is not None:
-            played = chances > 0 if end_value is None else (chances > 0) & jnp.isnan(end_value)[:, None]
-            fewest = jnp.minimum(fewest, minimum(minimum(jnp.where(played, now.pair.visits, jnp.inf))))
-        if agent.exploration is not None:
-            offered = setting.actions if mask is None else mask.sum(axis=1, keepdims=True).astype(chances.dtype)
-            policy = rules.explore(chances, agent.exploration, offered)
-            policy = policy if mask is None else jnp.where(mask, policy, 0)
-        return _Values(bounds, fewest), policy, report
+        checked = [bounds.upper, *carried.values()]
+        if agent.has_lower:
+            checked.append(bounds.lower)
+        recommended = None
+        if preference is not None:
+            recommended, best_preference, _ = best_action(preference, (), mask)
+            checked.append(best_preference)
+        fault = jnp.where(rules.any_nan(*checked), Cause.NAN, 0)
+        values = Values(bounds, carried, self._fewest_visits(following, policy, inputs))
+        return values, Step(self.claimed(bounds), self._explore(policy, mask), fault, recommended)
 
-    return step
+    def report(self, prepared: Any, moments: Moments) -> dict[str, Array] | None:
+        """Return the agent's report for every pair, if reports are kept."""
+        return self._by_pair(rules.report_of(self.agent, prepared, moments)) if self._reports else None
 
+    def claimed(self, bounds: Bracket) -> Bracket:
+        """Put NaN in place of each value that the agent does not claim to be a bound on V*."""
+        claims = zip(bounds, (self.agent.has_lower, self.agent.has_upper), strict=True)
+        return Bracket(*(bound if is_claimed else jnp.full_like(bound, jnp.nan) for bound, is_claimed in claims))
 
-def steps_of(setting: Setting) -> Array:
-    return jnp.arange(setting.horizon, dtype=jnp.int32)
+    def _estimates(self, inputs: StepInputs) -> Estimates:
+        return inputs.estimates or self._knowledge.estimates
 
+    def _mask(self, inputs: StepInputs) -> Array | None:
+        return inputs.mask if self._mask_per_step else self.setting.mask
 
-def _draws(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> UInt32[Array, "states actions lanes"]:
-    pair = jnp.arange(setting.states * setting.actions, dtype=jnp.int32).reshape(setting.states, setting.actions, 1)
-    return noise.tie_draw(key, setting.episode, index, pair, pair.size)
+    def _steps_left(self, inputs: StepInputs, t: Array) -> Array:
+        return (self.horizon - t).astype(self._dtype) if inputs.value_range is None else inputs.value_range
 
+    def _prepare(self, estimates: Estimates, mask: Array | None) -> Any:
+        setting = dataclasses.replace(self.setting, mask=np.True_ if mask is None else mask)
+        return self.agent.prepare(estimates.pair, setting)
 
-def _normals(setting: Setting, key: UInt32[Array, "2 lanes"], index: Array) -> Float[Array, "states actions lanes"]:
-    pairs = setting.states * setting.actions
-    counter = jnp.arange(noise.normal_counters(pairs), dtype=jnp.int32)[:, None]
-    both = together(noise.normals(*together(noise.normal_words(key, setting.episode, index, counter, pairs))))
-    return jnp.concatenate(both)[:pairs].reshape(setting.states, setting.actions, -1)
+    def _by_pair(self, numbers: Any) -> Any:
+        return jax.tree.map(lambda number: jnp.broadcast_to(number, self._pairs).astype(self._dtype), numbers)
+
+    def _fewest_visits(self, following: Values, policy: Array, inputs: StepInputs) -> Array | None:
+        """Return the fewest visits of a pair that the greedy policy plays at this step or a later one."""
+        if following.fewest_visits is None:
+            return None
+        played = action_probabilities(policy, self.setting.actions, self._dtype) > 0
+        if inputs.end_value is not None:
+            played &= jnp.isnan(inputs.end_value)[:, None]
+        visits = jnp.where(played, self._estimates(inputs).pair.visits, jnp.inf)
+        return jnp.minimum(following.fewest_visits, minimum(minimum(visits)))
+
+    def _explore(self, policy: Array, mask: Array | None) -> Array:
+        """Mix the greedy policy with the uniform one, if the agent explores at random."""
+        if self.agent.exploration is None:
+            return policy
+        greedy = action_probabilities(policy, self.setting.actions, self._dtype)
+        if mask is None:
+            return rules.explore(greedy, self.agent.exploration, self.setting.actions)
+        available = mask.sum(axis=1, keepdims=True).astype(self._dtype)
+        return jnp.where(mask, rules.explore(greedy, self.agent.exploration, available), 0)
+
+    def _tie_draws(self, t: Array) -> UInt32[Array, "states actions lanes"]:
+        states, actions, _ = self._pairs
+        pair = jnp.arange(states * actions, dtype=jnp.int32).reshape(states, actions, 1)
+        return noise.tie_draw(self._key, self.setting.episode, t, pair, pair.size)
+
+    def _normal_draws(self, t: Array) -> Float[Array, "states actions lanes"]:
+        pairs = self.setting.states * self.setting.actions
+        counter = jnp.arange(noise.normal_counters(pairs), dtype=jnp.int32)[:, None]
+        words = in_one_loop(noise.normal_words(self._key, self.setting.episode, t, counter, pairs))
+        return jnp.concatenate(in_one_loop(noise.normals(*words)))[:pairs].reshape(self._pairs).astype(self._dtype)

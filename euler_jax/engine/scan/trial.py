@@ -1,68 +1,121 @@
-"""Tracing an agent once before any work: to refuse it early, and to know it by what it computes."""
+"""Tracing an agent once before any work: to refuse it early, and to identify it by what it computes."""
 
+import dataclasses
 import functools
 import hashlib
+import random
+import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from euler_jax.agents import Agent, CountAgent, Episode, GeneralAgent, Pair, Setting
+from euler_jax.agents import Agent, Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
 from euler_jax.agents.catalogue import is_built_in
-from euler_jax.engine import faults
-from euler_jax.engine.scan import general
-from euler_jax.engine.scan.backward import steps_alone
-from euler_jax.engine.scan.estimates import Estimates, Steps
+from euler_jax.checks import InputError
+from euler_jax.engine import faults, rules
+from euler_jax.engine.scan import general, planner
+from euler_jax.engine.scan.estimates import Estimates
 
 _KEY = jax.ShapeDtypeStruct((2,), jnp.uint32)
+_TRACES = 3  # that are compared to find an agent's random draws
 
 
 def signature(agent: Agent, setting: Setting, *, reports: bool = False) -> str:
-    """What compiled programs are kept under, beside the agent's class and options.
+    """Return a hash of what a user's agent computes, or "" for a built-in agent.
 
-    JAX would know a user's agent by those alone, and go on running a constant or a method that has since changed.
+    Compiled programs are kept under it. JAX would know an agent by its class and options alone, and go on running a
+    constant or a method that has since changed.
     """
     return "" if is_built_in(agent) else hashlib.sha256(lowered(agent, setting, reports=reports).encode()).hexdigest()
 
 
 def memory_signature(agent: GeneralAgent, setting: Setting) -> str:
-    """A hash of `start` and `update`, which make a memory. It holds none of the engine's code."""
+    """Return a hash of `start` and `update`, which make a general agent's memory."""
 
     def learn(agent: GeneralAgent, setting: Setting, episode: Episode) -> Any:
         first = jax.tree.map(jnp.asarray, agent.start(setting))
-        return jax.tree.leaves((first, general.updated(agent, first, episode, setting)))
+        return jax.tree.leaves((first, general.update(agent, setting, first, episode)))
 
-    return hashlib.sha256(_text(learn, agent, setting, general.blank_episode(setting)).encode()).hexdigest()
+    told = general.presented(agent, setting)
+    return hashlib.sha256(_program_text(learn, agent, told, general.blank_episode(setting)).encode()).hexdigest()
 
 
 def lowered(agent: Agent, setting: Setting, *, reports: bool = False) -> str:
-    """The text of a program that calls each of the agent's methods once, with the constants that they read."""
-    return _text(functools.partial(_once, reports=reports), agent, setting, _KEY)
+    """Return the text of a program that calls each of the agent's methods, with the constants that they read."""
+    return _program_text(functools.partial(_call_everything, reports=reports), agent, setting, _KEY)
 
 
 def report_shapes(agent: Agent, setting: Setting) -> dict[str, tuple[int, ...]]:
-    reports, _ = jax.eval_shape(functools.partial(_once, reports=True), agent, setting, _KEY)
+    """Return the shape of each array that one run of the agent reports."""
+    reports, _ = jax.eval_shape(functools.partial(_call_everything, reports=True), agent, setting, _KEY)
     return {name: array.shape[: -1 if isinstance(agent, CountAgent) else None] for name, array in reports.items()}
 
 
-def _text(function: Callable[..., Any], agent: Agent, *inputs: Any) -> str:
+def has_certificate(agent: Agent, setting: Setting) -> bool:
+    """Tell whether an agent of any kind bounds its own error, by a formula of its own or by keeping both bounds."""
+    if isinstance(agent, CountAgent):
+        return rules.has_certificate(agent)
+    assert isinstance(agent, GeneralAgent)
+    with faults.tracing(agent):
+        proposal = general.proposal_form(agent, setting)
+    return type(agent).certificate is not Agent.certificate or not (proposal.upper is None or proposal.lower is None)
+
+
+def refuse_host_randomness(agent: Agent, setting: Setting) -> None:
+    """Refuse an agent that draws from `numpy.random` or `random`. Such a draw is made once, when the agent is traced.
+
+    The draws show as a global generator that moves on, or as a program that differs from one trace to the next.
+    """
+    if is_built_in(agent):
+        return
+    stand_in = jax.tree.map(lambda _: np.ones((), setting.planned_episodes.dtype), agent)
+    programs, moved, began = set(), [], time.perf_counter()
+    for _ in range(_TRACES):
+        before = _global_generators()
+        programs.add(lowered(stand_in, setting))
+        moved.append(_global_generators() != before)
+    if len(programs) == 1 and all(moved):  # the draws may be another thread's, which would go on without the agent
+        before = _global_generators()
+        time.sleep(time.perf_counter() - began)
+        moved.append(_global_generators() == before)
+    if len(programs) > 1 or all(moved):
+        raise InputError(
+            f"{agent.name} is not pure: it draws from numpy.random or random, or reads other state that changes. Its "
+            "code runs only once, so every seed and episode would get the same draw; use jax.random with the key that "
+            'it is given or, in a count-based agent, extras.noise() or tie_break="random"'
+        )
+
+
+def _global_generators() -> tuple[Any, ...]:
+    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
+
+
+def _program_text(function: Callable[..., Any], agent: Agent, *inputs: Any) -> str:
     with faults.tracing(agent):
         # A new function each time, or JAX would hand back the trace that it has kept.
-        return jax.jit(lambda *each: function(*each)).lower(agent, *inputs).as_text()
+        traced = jax.jit(lambda *each: function(*each)).trace(agent, *inputs)
+        return traced.lower(lowering_platforms=("cpu",)).as_text()  # the same text with and without a GPU
 
 
-def _once(agent: Agent, setting: Setting, key: jax.Array, *, reports: bool) -> tuple[Any, Any]:
-    """The agent's report, if it is wanted, and all else that it computes."""
+def _call_everything(agent: Agent, setting: Setting, key: jax.Array, *, reports: bool) -> tuple[Any, Any]:
+    """Return the agent's report, if it is wanted, and all else that it computes."""
+    floats = setting.planned_episodes.dtype
     if isinstance(agent, GeneralAgent):
-        memory = general.updated(agent, general.first_memory(agent, setting), general.blank_episode(setting), setting)
-        report = general.report(agent, memory, setting) if reports else None
-        return report, (memory, general.propose(agent, memory, setting, key))
+        memory = general.update(agent, setting, general.first_memory(agent, setting), general.blank_episode(setting))
+        steps = general.propose(agent, setting, memory, key)
+        certificate = agent.certificate(Bracket(*jnp.zeros((2, 1), floats)), {}, setting)
+        return general.report(agent, setting, memory) if reports else None, (memory, steps, certificate)
     assert isinstance(agent, CountAgent)
-    numbers = jnp.zeros((setting.states, setting.actions, 1), setting.planned_episodes.dtype)
-    pair, lists = Pair(visits=numbers, mean_reward=numbers, reward_variance=numbers), numbers[..., None]
-    estimates = Estimates(lists.astype(jnp.int32), lists, pair)
-    steps = Steps((), lambda _: estimates, jnp.zeros((setting.horizon, setting.states, 1), numbers.dtype))
-    estimates = estimates._replace(steps=steps if agent.per_step or setting.stage_dependent else None)
-    plan = steps_alone(agent, estimates, setting, key, reports=reports)
-    return plan.reports, plan
+    numbers = jnp.zeros((setting.states, setting.actions, 1), floats)
+    pair = Pair(visits=numbers, mean_reward=numbers, reward_variance=numbers)
+    knowledge = planner.Knowledge(Estimates(numbers[..., None].astype(jnp.int32), numbers[..., None], pair))
+    if agent.per_step or setting.stage_dependent:
+        knowledge = knowledge._replace(arrivals=jnp.zeros((setting.horizon, setting.states, 1), floats))
+    in_a_lane = dataclasses.replace(setting, mask=None if setting.mask is None else setting.available[..., None])
+    parts = planner.Planner(agent, knowledge, in_a_lane, key[:, None], reports=reports)
+    first, steps, _ = planner.plan(parts)
+    certificate = agent.certificate(*jax.tree.map(lambda table: table[0], first[:2]), parts.setting)
+    return steps.reports, (first, steps, certificate)

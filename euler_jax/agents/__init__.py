@@ -1,11 +1,10 @@
 """The agents, and the parts from which to build another."""
 
+from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
 from euler_jax.agents.bpi_ucbvi import BPIUCBVI
 from euler_jax.agents.bpi_ucrl import BPIUCRL
 from euler_jax.agents.catalogue import make, names
-from euler_jax.agents.epsilon_greedy import EpsilonGreedy
-from euler_jax.agents.eqo import EQO
-from euler_jax.agents.euler import Euler
+from euler_jax.agents.euler import Euler, StrongEuler
 from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
 from euler_jax.agents.intervals import (
     Bernstein,
@@ -19,9 +18,7 @@ from euler_jax.agents.intervals import (
 )
 from euler_jax.agents.kl_ucrl import KLUCRL
 from euler_jax.agents.mvp import MVP
-from euler_jax.agents.opsrl import OPSRL
-from euler_jax.agents.orlc import ORLC
-from euler_jax.agents.policy_gradient import PolicyGradient
+from euler_jax.agents.posterior import OPSRL, PSRL, RLSVI
 from euler_jax.agents.protocols import (
     Agent,
     Backup,
@@ -35,16 +32,10 @@ from euler_jax.agents.protocols import (
     Proposal,
     Setting,
 )
-from euler_jax.agents.psrl import PSRL
-from euler_jax.agents.q_learning import QLearning
-from euler_jax.agents.rand_ql import RandQL
+from euler_jax.agents.q_learning import UCBMQ, QLearning, RandQL, UCBAdvantage
 from euler_jax.agents.rf_express import RFExpress
-from euler_jax.agents.rlsvi import RLSVI
-from euler_jax.agents.strong_euler import StrongEuler
-from euler_jax.agents.ubev import UBEV, UBEVS
-from euler_jax.agents.ucb_advantage import UCBAdvantage
-from euler_jax.agents.ucbmq import UCBMQ
-from euler_jax.agents.ucbvi import UCBVI, MonotoneUCBVI
+from euler_jax.agents.ubev import ORLC, UBEV, UBEVS
+from euler_jax.agents.ucbvi import EQO, UCBVI, MonotoneUCBVI
 from euler_jax.agents.ucrl2 import UCRL2
 from euler_jax.agents.visits import Visit, VisitAgent
 

@@ -16,7 +16,7 @@ from euler_jax.agents import identity
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
-    """What a compiled program takes as fixed. JAX compares two of these by their keys alone."""
+    """The options that a compiled program takes as fixed. JAX compares two of these by their keys alone."""
 
     values: dict[str, Any] = dataclasses.field(compare=False)
     key: Hashable
@@ -51,6 +51,7 @@ class Component(ABC):
                     checks.readable(name, value)
             generated(self, *args, **options)
             self._set(**{name: checks.option(name, getattr(self, name)) for name in cls._numbers()})
+            self._validate()
 
         cls.__init__ = checked  # type: ignore[method-assign]
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -80,8 +81,11 @@ class Component(ABC):
         defaults = {field.name: shown(field.default) for field in dataclasses.fields(self)}
         return naming.label(self.name, {key: shown(value) for key, value in self.options.items()}, defaults)
 
+    def _validate(self) -> None:  # noqa: B027 (most components have nothing to check)  # noqa: B027 (most components have nothing to check)
+        """Check what a base class requires. It runs after `__post_init__`, which a subclass may have replaced."""
+
     def _attributes(self) -> dict[str, Any]:
-        """What the object holds beside its options. A cached property is worked out again from those."""
+        """Return what the object holds beside its options. Cached properties follow from those, and are left out."""
         kind, options = type(self), self.options
         return {
             name: value
@@ -114,11 +118,12 @@ class Component(ABC):
 
 
 def snake_case(name: str) -> str:
+    """Convert a class name such as StrongEuler to strong_euler."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
 def _overridden(kind: type) -> dict[str, Any]:
-    """The types of the inherited options that a class or its mixin sets anew, which a dataclass would not notice."""
+    """Return the types of the inherited options that a class or its mixin sets anew, which a dataclass would miss."""
     bases = (base for base in reversed(kind.__mro__[1:]) if dataclasses.is_dataclass(base))
     inherited = {field.name: field for base in bases for field in dataclasses.fields(base)}
     return {

@@ -1,4 +1,4 @@
-"""What general agents share: sums that keep their digits, a dense empirical model, and the backward pass over it.
+"""Tools for general agents: accurate running sums, a dense empirical model, and the backward pass over it.
 
 An episode can terminate, in a `Learner` or at a known end. That is successor number S, whose value is known exactly.
 """
@@ -16,8 +16,8 @@ from euler_jax.agents.protocols import Episode, Pair, Setting
 Tables = TypeVar("Tables")
 
 
-class Sum(NamedTuple):
-    """A table that takes ever smaller increments. `error` is what rounding has added, to be taken back (Kahan).
+class KahanSum(NamedTuple):
+    """A compensated sum. `error` is what rounding has added, which the next increment takes back.
 
     Without it, a float32 estimate with step 1 / n stops moving after about a million visits.
     """
@@ -26,46 +26,46 @@ class Sum(NamedTuple):
     error: Array
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...]) -> "Sum":
+    def zeros(cls, shape: tuple[int, ...]) -> "KahanSum":
         return cls(jnp.zeros(shape), jnp.zeros(shape))
 
-    def add(self, amount: Array) -> "Sum":
+    def add(self, amount: Array) -> "KahanSum":
         owed = amount - self.error
         value = self.value + owed
-        return Sum(value, (value - self.value) - owed)
+        return KahanSum(value, (value - self.value) - owed)
 
-    def with_sample(self, sample: Array, count: Array) -> "Sum":
-        """As a running mean. `count` includes the sample."""
+    def with_sample(self, sample: Array, count: Array) -> "KahanSum":
+        """Update the sum as a running mean. `count` includes the sample."""
         return self.add((sample - self.value) / count)
 
-    def get(self, where: Any) -> "Sum":
-        return Sum(self.value[where], self.error[where])
+    def get(self, where: Any) -> "KahanSum":
+        return KahanSum(self.value[where], self.error[where])
 
-    def set(self, where: Any, entries: "Sum") -> "Sum":
-        return Sum(self.value.at[where].set(entries.value), self.error.at[where].set(entries.error))
+    def set(self, where: Any, entries: "KahanSum") -> "KahanSum":
+        return KahanSum(self.value.at[where].set(entries.value), self.error.at[where].set(entries.error))
 
 
-class Spread(NamedTuple):
-    """Running means, and sums of squares about them (Welford)."""
+class RunningVariance(NamedTuple):
+    """Running means, and the sums of squared deviations from them (Welford's method)."""
 
-    mean: Sum
-    squares: Sum
+    mean: KahanSum
+    squares: KahanSum
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...]) -> "Spread":
-        return cls(Sum.zeros(shape), Sum.zeros(shape))
+    def zeros(cls, shape: tuple[int, ...]) -> "RunningVariance":
+        return cls(KahanSum.zeros(shape), KahanSum.zeros(shape))
 
-    def with_sample(self, sample: Array, count: Array) -> "Spread":
-        """Enter one sample for every entry. `count` includes it."""
+    def with_sample(self, sample: Array, count: Array) -> "RunningVariance":
+        """Add one sample to every entry. `count` includes it."""
         mean = self.mean.with_sample(sample, count)
-        return Spread(mean, self.squares.add((sample - self.mean.value) * (sample - mean.value)))
+        return RunningVariance(mean, self.squares.add((sample - self.mean.value) * (sample - mean.value)))
 
-    def add(self, where: tuple[Array, ...], samples: Array, taken: Array, count: Array) -> "Spread":
-        """Enter the samples that were `taken`. `count` is the table of their numbers, these included."""
+    def add(self, where: tuple[Array, ...], samples: Array, taken: Array, count: Array) -> "RunningVariance":
+        """Add the samples that were `taken` to their entries. The table `count` includes them."""
         zero = jnp.zeros_like(self.mean.value)
         offset = jnp.where(taken, samples - self.mean.value[where], 0)
         mean = self.mean.add(zero.at[where].add(offset) / jnp.maximum(count, 1))
-        return Spread(mean, self.squares.add(zero.at[where].add(offset * (samples - mean.value[where]))))
+        return RunningVariance(mean, self.squares.add(zero.at[where].add(offset * (samples - mean.value[where]))))
 
     def variance(self, count: Array) -> Array:
         return jnp.maximum(self.squares.value, 0) / jnp.maximum(count, 1)
@@ -84,7 +84,7 @@ class Transitions(NamedTuple):
         return jnp.matmul(self.probability, values, precision="highest")
 
     def moments(self, values: Float[Array, " states+1"]) -> tuple[Array, Array]:
-        """The mean and the variance of the next step's values."""
+        """Return the mean and the variance of the next step's values."""
         mean = self.dot(values)
         return mean, (self.probability * (values - mean[..., None]) ** 2).sum(axis=-1)
 
@@ -94,15 +94,15 @@ class Empirical(NamedTuple):
 
     moves: Int[Array, "*horizon states actions states+1"]
     visits: Int[Array, "*horizon states actions"]
-    rewards: Spread
+    rewards: RunningVariance
     idle_reward: Float[Array, ""]
 
     @classmethod
     def empty(cls, setting: Setting, *, per_step: bool = False) -> "Empirical":
-        """It is kept by step if asked, and always on a stage-dependent model."""
+        """Return a model with no data. It is kept by step if asked, and always on a stage-dependent model."""
         shape = table_shape(setting, per_step=per_step)
         moves = jnp.zeros((*shape, setting.states + 1), jnp.int32)
-        return cls(moves, jnp.zeros(shape, jnp.int32), Spread.zeros(shape), jnp.zeros(()))
+        return cls(moves, jnp.zeros(shape, jnp.int32), RunningVariance.zeros(shape), jnp.zeros(()))
 
     @property
     def pair(self) -> Pair:
@@ -126,17 +126,20 @@ class Empirical(NamedTuple):
 
 
 def table_shape(setting: Setting, *, per_step: bool = False) -> tuple[int, ...]:
-    """That of a table with an entry for each pair to be learnt."""
-    return (setting.horizon,) * (per_step or setting.stage_dependent) + (setting.states, setting.actions)
+    """Return the shape of a table with an entry for each pair to be learnt."""
+    pairs = setting.states, setting.actions
+    return (setting.horizon, *pairs) if per_step or setting.stage_dependent else pairs
 
 
 def at_step(tables: Tables, step: Array) -> Tables:
-    """One step's part of a pytree of tables that are kept by step. A single number serves all steps."""
+    """Take one step's part of a pytree of tables that are kept by step. A single number serves all steps."""
     return jax.tree.map(lambda table: table[step] if table.ndim else table, tables)
 
 
-def offered(values: Float[Array, "*horizon states actions"], setting: Setting, step: Array | None = None) -> Array:
-    """The values of one step or of all, with minus infinity for the actions that a state lacks."""
+def mask_unavailable(
+    values: Float[Array, "*horizon states actions"], setting: Setting, step: Array | None = None
+) -> Array:
+    """Set the values of unavailable actions to minus infinity, at one step or at all."""
     if setting.mask is None:
         return values
     mask = setting.mask if step is None or setting.mask.ndim == 2 else setting.mask[step]
@@ -155,11 +158,11 @@ def backward(backup: Callable[..., tuple[Array, Any]], setting: Setting, estimat
         following = jnp.append(setting.discount * values, ended)
         return backup(following, step, steps_left, at_step(estimates, step) if setting.stage_dependent else estimates)
 
-    rows = jnp.arange(setting.horizon), steps_left_of(setting), after_end(setting, idle_reward)
+    rows = jnp.arange(setting.horizon), value_caps(setting), after_end(setting, idle_reward)
     return lax.scan(one_step, terminal_values(setting), rows, reverse=True)[1]
 
 
-def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) -> Tables:
+def update_played(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) -> Tables:
     """In a pytree of tables [horizon, states, actions, ...], replace the entries played by `learn` of them."""
     step, *pair = visited(episode)
     learnt = learn(jax.tree.map(lambda table: table[step, *pair], tables))
@@ -167,7 +170,7 @@ def revise(tables: Tables, episode: Episode, learn: Callable[[Tables], Tables]) 
     return jax.tree.map(lambda table, entries: table.at[step, *pair].set(entries, mode="drop"), tables, learnt)
 
 
-def steps_left_of(setting: Setting) -> Float[Array, " horizon"]:
+def value_caps(setting: Setting) -> Float[Array, " horizon"]:
     """Return the largest possible value at each step. Without a discount or terminal reward it is H - t + 1."""
     return 1 + _onward_value(setting, 1, terminal_values(setting).max())
 
@@ -192,21 +195,22 @@ def terminal_values(setting: Setting) -> Float[Array, " states"]:
 
 
 def visited(episode: Episode) -> tuple[Array, Array, Array]:
-    """The step, state and action of each move, as an index."""
+    """Return the step, state and action of each move, as an index."""
     return jnp.arange(len(episode.actions)), episode.states[:-1], episode.actions
 
 
 def ends(episode: Episode) -> Bool[Array, " horizon"]:
-    """Marks the step at which the episode terminated, if it did."""
+    """Mark the step at which the episode terminated, if it did."""
     return episode.terminated & (jnp.arange(len(episode.taken)) == episode.taken.sum() - 1)
 
 
 def successors(episode: Episode, states: int) -> Int[Array, " horizon"]:
+    """Return the state that each step led to, with S where the episode terminated."""
     return jnp.where(ends(episode), states, episode.states[1:])
 
 
 def shifted(values: Float[Array, "horizon states"]) -> Float[Array, "horizon states"]:
-    """For each step, the values of the next; 0 after the last."""
+    """Return, for each step, the entries of the step after it, with 0 after the last."""
     return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
 
 

@@ -1,4 +1,4 @@
-"""EULER: Zanette and Brunskill, "Tighter problem-dependent regret bounds ...", ICML 2019."""
+"""EULER and its descendants, which bound the optimal values from both sides."""
 
 from typing import NamedTuple, cast
 
@@ -24,6 +24,9 @@ class _Estimate(NamedTuple):
 class Euler(OptimisticPlanner):
     """Optimism with a Bernstein bonus, corrected by the distance between upper and lower values.
 
+    Zanette and Brunskill, "Tighter problem-dependent regret bounds in reinforcement learning without domain knowledge
+    using value function bounds", ICML 2019.
+
     With n the visits to a pair at any step, T = K H and L = ln(4 S A T / (delta / 7)):
 
         bonus(V) = b_r + phi(V) + (4 J + B_p) / n + B_v |upper - lower| / sqrt(n)
@@ -43,6 +46,12 @@ class Euler(OptimisticPlanner):
         correction: False leaves out the last two terms of the bonus, and gives up the guarantees.
         logarithm: "planned" has T in L. "visits" has n instead, as Appendix B suggests: it needs no K, and the paper
             proves nothing for it.
+        known_rewards: Whether it is given the true mean rewards, which makes b_r zero.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.Euler(bonus_scale=0.1).caveat()
+        'no guarantee'
     """
 
     interval: Interval | str = "bernstein"
@@ -62,7 +71,7 @@ class Euler(OptimisticPlanner):
             raise checks.InputError("reward_bonus is given, but known_rewards leaves no reward bonus; drop one of them")
 
     def prepare(self, pair: Pair, setting: Setting) -> _Estimate:
-        """Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
+        """Compute the constants of Algorithm 1, line 1, and the part of line 7 that is the same at every step."""
         horizon, value_range, visits = setting.horizon, setting.value_range, jnp.maximum(pair.visits, 2)
         events = 4.0 * setting.pairs
         log = jnp.log(events * horizon * setting.planned_episodes if self.logarithm == "planned" else events * visits)
@@ -79,7 +88,7 @@ class Euler(OptimisticPlanner):
         return _Estimate(pair.mean_reward, fixed, self.bonus_scale / jnp.sqrt(visits), b_v, log, value_range, terms)
 
     def backup(self, prepared: _Estimate, following: Moments) -> Bracket:
-        """Algorithm 1, lines 7, 8, 12 and 13, before the clip.
+        """Bound one pair's value before the clip (Algorithm 1, lines 7, 8, 12 and 13).
 
         The correction pays for measuring variance on the bounds instead of on the true values.
         """
@@ -95,7 +104,7 @@ class Euler(OptimisticPlanner):
         )
 
     def report(self, prepared: _Estimate, following: Moments) -> dict[str, Array]:
-        """The five terms of the upper bound's bonus, which are all infinite while n < 2."""
+        """Return the five terms of the upper bound's bonus, which are all infinite while n < 2."""
         leading = self._interval.leading(following.upper_variance, prepared.log, prepared.value_range)
         terms = {name: self.bonus_scale * term for name, term in prepared.terms.items()}
         terms["variance"] = prepared.per_root_visit * leading
@@ -114,3 +123,54 @@ class Euler(OptimisticPlanner):
     @property
     def _reward_bonus(self) -> RewardBonus:
         return cast(RewardBonus, self.reward_bonus)
+
+
+class _StrongEstimate(NamedTuple):
+    mean_reward: Array
+    fixed_bonus: Array  # b_rw and the second term of b_str, scaled
+    lower_order: Array  # of b_prob
+    root: Array  # sqrt(L / n)
+    setting: Setting
+
+
+class StrongEuler(OptimisticPlanner):
+    """EULER with a bonus so wide that Q >= r + p . U under the true model, which gives gap-dependent regret.
+
+    Simchowitz and Jamieson, "Non-asymptotic gap-dependent regret bounds for tabular MDPs", NeurIPS 2019.
+
+    With L = 2 ln(10 (S A H)^2 n / delta), and |D| the root mean square of U - W under p_hat:
+
+        b_rw   = min(1, sqrt(2 var_r L / n) + 8 L / (3 (n - 1)))
+        b_prob = min(H, sqrt(2 Var(U) L / n) + 8 H L / (3 (n - 1)) + |D| sqrt(2 L / n))
+        b_str  = |D| sqrt(S L / n) + 8 S H L / 3n
+
+    Their sum is added for the upper bound and subtracted for the lower. The paper prints L under a square root, with
+    which its proof fails.
+
+    Args:
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantee.
+        tie_break: As for `Euler`.
+        known_rewards: Whether it is given the true mean rewards, which makes b_rw zero.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.StrongEuler(delta=0.1).label
+        'strong_euler(delta=0.1)'
+    """
+
+    def prepare(self, pair: Pair, setting: Setting) -> _StrongEstimate:
+        states, horizon, visits = setting.states, setting.horizon, jnp.maximum(pair.visits, 1)
+        log = 2 * self._log(10 * (setting.pairs * horizon) ** 2, visits)
+        root, small = jnp.sqrt(log / visits), 8 * log / (3 * (visits - 1))
+        reward_bonus = 0.0 if self.known_rewards else jnp.minimum(1, jnp.sqrt(2 * pair.reward_variance) * root + small)
+        fixed = reward_bonus + 8 / 3 * states * setting.value_range * root**2
+        fixed = jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * fixed)
+        return _StrongEstimate(pair.mean_reward, fixed, setting.value_range * small, root, setting)
+
+    def backup(self, prepared: _StrongEstimate, following: Moments) -> Bracket:
+        reward, fixed, lower_order, root, setting = prepared
+        leading = 2**0.5 * root * (jnp.sqrt(following.upper_variance) + following.distance)
+        transition = jnp.minimum(setting.value_range, leading + lower_order)
+        bonus = fixed + self.bonus_scale * (transition + setting.states**0.5 * root * following.distance)
+        return Bracket(reward + following.lower_mean - bonus, reward + following.upper_mean + bonus)

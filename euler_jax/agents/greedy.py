@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, after_end, at_step, next_values, offered, steps_left_of, visited
+from euler_jax.agents.empirical import Empirical, after_end, at_step, mask_unavailable, next_values, value_caps, visited
 from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import NO_GUARANTEE, Optimist, check_scale
 from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
@@ -42,7 +42,7 @@ class Greedy(ModelAgent):
         return pair
 
     def start(self, setting: Setting) -> _Memory:
-        upper = jnp.full((setting.horizon, setting.states), steps_left_of(setting)[:, None])
+        upper = jnp.full((setting.horizon, setting.states), value_caps(setting)[:, None])
         return self._look_ahead(Empirical.empty(setting, per_step=self._per_step), Bracket.up_to(upper), setting)
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
@@ -61,13 +61,13 @@ class Greedy(ModelAgent):
             now = at_step(model, index) if self._per_step or setting.stage_dependent else model
             moments = dense_moments(now.transitions, following, steps_left)
             lower, upper = self.backup(self.prepare(now.pair, setting), moments, setting)
-            upper = offered(upper, setting, index)
+            upper = mask_unavailable(upper, setting, index)
             action = upper.argmax(axis=-1)
             return Bracket(jnp.take_along_axis(lower, action[:, None], axis=-1)[:, 0], upper.max(axis=-1)), action
 
         ended = after_end(setting, model.idle_reward)[:, None]
         following = jax.tree.map(lambda values: jnp.hstack([next_values(values, setting), ended]), bounds)
-        rows = jnp.arange(setting.horizon), following, steps_left_of(setting)
+        rows = jnp.arange(setting.horizon), following, value_caps(setting)
         return _Memory(model, bounds, *lax.map(one_step, rows))
 
 

@@ -17,7 +17,7 @@ _MOST_SHOWN = 8  # entries of an array
 
 
 def key(value: Any) -> Hashable:
-    """Equal only for values that a formula cannot tell apart, so not for 1, 1.0 and True. Any value has one."""
+    """Return a hashable key for any value. Values that a formula can tell apart, such as 1 and 1.0, differ in it."""
     if isinstance(value, PLAIN):
         return type(value), repr(value)
     if _is_array(value):
@@ -32,7 +32,7 @@ def key(value: Any) -> Hashable:
 
 
 def described(value: Any) -> PLAIN:
-    """A value as JSON can hold it. Arrays are known by their digests, since their `repr` drops entries and digits."""
+    """Describe a value for JSON. An array is known by its digest, since its `repr` drops entries and digits."""
     if isinstance(value, PLAIN):
         return value
     if not _is_array(value):
@@ -48,12 +48,12 @@ def holds_array(value: Any) -> bool:
 
 
 def is_literal(value: Any) -> bool:
-    """Whether its `repr` tells all of it."""
+    """Tell whether the value's `repr` describes it completely."""
     return all(map(is_literal, value)) if isinstance(value, tuple | list) else isinstance(value, PLAIN)
 
 
 def without_addresses(text: str) -> str:
-    """The `repr` of a function holds its address, which differs in every process."""
+    """Remove memory addresses, which the `repr` of a function holds and which differ in every process."""
     return re.sub(r" at 0x\w+", "", text)
 
 
@@ -79,7 +79,7 @@ def _digests(value: Any) -> Iterator[str]:
 
 
 def _parts(value: Any) -> list[Any] | None:
-    """What a container holds, or None for any other value."""
+    """Return the contents of a container, or None for any other value."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if isinstance(value, Mapping):

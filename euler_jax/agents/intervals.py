@@ -1,6 +1,7 @@
 """The two plug-ins of EULER's Algorithm 2: a confidence interval on the transitions, and a reward bonus.
 
-Throughout, `log` is L = ln(4 S A T / delta') and `visits` is n, at least 2. Equation numbers are the paper's.
+Throughout, `log` is L = ln(4 S A T / delta') and `visits` is n, at least 2. `horizon` is the range of the values: H, or
+a traced number on a model with a discount or a terminal reward. Equation numbers are the paper's.
 """
 
 import math
@@ -37,15 +38,15 @@ class Interval(Component):
 
     @abstractmethod
     def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
-        """g(p, V), from the variance of V under p."""
+        """Return g(p, V), from the variance of V under p."""
 
     @abstractmethod
     def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
-        """The term that falls like 1 / n."""
+        """Return the term that falls like 1 / n."""
 
     @abstractmethod
     def constants(self, log: Array, horizon: Array | int) -> Constants:
-        """J, B_v and B_p."""
+        """Return J, B_v and B_p."""
 
 
 class Bernstein(Interval):
@@ -94,7 +95,7 @@ class RewardBonus(Component):
 
     @abstractmethod
     def width(self, visits: Array, variance: Array, log: Array) -> Array:
-        """b_r, from the sample variance of the rewards (divisor n - 1)."""
+        """Return b_r, from the sample variance of the rewards (divisor n - 1)."""
 
 
 class BernsteinReward(RewardBonus):

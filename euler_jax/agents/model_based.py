@@ -15,6 +15,8 @@ from euler_jax.agents.protocols import Bracket, Extras, GeneralAgent, Moments, P
 class ModelAgent(GeneralAgent):
     """On JAX its `plan` and `update` run these formulas over dense tables. A kernel runs them over outcome lists."""
 
+    has_upper = True
+
     @abstractmethod
     def prepare(self, pair: Pair, setting: Setting) -> Any:
         """Arrays that do not depend on the step."""

@@ -7,7 +7,15 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Sum, Transitions, backward, offered, successors, table_shape, visited
+from euler_jax.agents.empirical import (
+    KahanSum,
+    Transitions,
+    backward,
+    mask_unavailable,
+    successors,
+    table_shape,
+    visited,
+)
 from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import CAPS, Optimist, cap_of
 from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
@@ -15,7 +23,7 @@ from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal
 
 class _Memory(NamedTuple):
     moves: Int[Array, "*horizon states actions states+1"]
-    reward_since_refresh: Sum
+    reward_since_refresh: KahanSum
     frozen_moves: Int[Array, "*horizon states actions states+1"]
     frozen_reward: Float[Array, "*horizon states actions"]
     idle_reward: Float[Array, ""]
@@ -57,7 +65,7 @@ class MVP(Optimist, ModelAgent):
     def start(self, setting: Setting) -> _Memory:
         pairs = table_shape(setting)
         moves = jnp.zeros((*pairs, setting.states + 1), jnp.int32)
-        return _Memory(moves, Sum.zeros(pairs), moves, jnp.zeros(pairs), jnp.zeros(()))
+        return _Memory(moves, KahanSum.zeros(pairs), moves, jnp.zeros(pairs), jnp.zeros(()))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
         moves, visits = Transitions.counted(memory.frozen_moves), memory.frozen_moves.sum(axis=-1)
@@ -66,7 +74,7 @@ class MVP(Optimist, ModelAgent):
         def one_step(following: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Proposal]:
             moves, prepared = estimates
             q = self.backup(prepared, dense_moments(moves, Bracket.up_to(following), steps_left), setting).upper
-            q = offered(q, setting, step)
+            q = mask_unavailable(q, setting, step)
             upper = jnp.minimum(q.max(axis=-1), cap_of(self.cap, steps_left, setting))
             return upper, Proposal(q.argmax(axis=-1), upper)
 
@@ -84,7 +92,7 @@ class MVP(Optimist, ModelAgent):
 
             return _Memory(
                 moves,
-                memory.reward_since_refresh.set(pair, Sum(*(jnp.where(due, 0, part) for part in collected))),
+                memory.reward_since_refresh.set(pair, KahanSum(*(jnp.where(due, 0, part) for part in collected))),
                 refreshed(memory.frozen_moves, moves[pair]),
                 refreshed(memory.frozen_reward, collected.value / jnp.maximum(visits // 2, 1)),
                 episode.idle_reward,

@@ -1,6 +1,7 @@
-"""The two basic kinds of agent, and what the engine tells them.
+"""The base classes of agents, and what the engine tells them.
 
-Agents see rewards in [0, 1], to which Gaussian noise may be added, and never the true model.
+Agents see rewards in [0, 1], to which Gaussian noise may be added, and never the true model. The third kind of agent,
+`VisitAgent`, is in `visits.py`.
 """
 
 import dataclasses
@@ -25,7 +26,9 @@ class Setting:
     """What an agent knows in advance.
 
     Attributes:
-        states, actions, horizon: S, A and H, as Python ints.
+        states: S, as a Python int.
+        actions: A, as a Python int.
+        horizon: H, as a Python int.
         planned_episodes: K.
         episode: The number of the episode being planned, from 1.
         stage_dependent: Whether the model changes with the step, so that estimates must be kept by step.
@@ -36,6 +39,12 @@ class Setting:
         terminal_value: For a general agent, each state's value after the last step. None stands for zeros.
         end_terminal_value: For a general agent, the value after the last step of an episode that has terminated.
         largest_value: `value_range`, or None on a model with no discount and no terminal reward.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> setting = ej.agents.Setting(states=3, actions=2, horizon=5, planned_episodes=100, episode=1)
+        >>> setting.pairs, setting.value_range
+        (6, 5)
     """
 
     states: int = dataclasses.field(metadata={"static": True})
@@ -67,19 +76,19 @@ class Setting:
 
     @property
     def pairs(self) -> int:
-        """How many pairs there are to learn, for a union bound: S A, or H S A if each step has its own."""
+        """The number of pairs to learn, for a union bound: S A, or H S A on a stage-dependent model."""
         return self.states * self.actions * (self.horizon if self.stage_dependent else 1)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pair:
-    """What has been seen of one state-action pair. All three are floats, and 0 before the first visit.
+    """The statistics of one state-action pair. All three are floats, and 0 before the first visit.
 
     Attributes:
         visits: n.
-        mean_reward: The mean of the n rewards.
-        reward_variance: Their variance, with divisor n.
+        mean_reward: The mean of the n rewards. With `known_rewards` it is the true mean, also before the first visit.
+        reward_variance: The variance of the rewards, with divisor n. With `known_rewards` it is 0.
     """
 
     visits: Array
@@ -88,68 +97,72 @@ class Pair:
 
 
 class Extras(ABC):
-    """What a backup can ask for beyond the moments. Each is worked out only if it is called.
+    """What a backup can ask for beyond the moments. Each quantity is computed only if it is asked for.
 
-    U and W are the next step's upper and lower bounds. Every answer broadcasts against the moments.
+    U and W are the next step's upper and lower bounds, times the discount. Every answer broadcasts against the moments.
     """
 
     @abstractmethod
     def highest(self) -> Array:
-        """The largest U of any state."""
+        """Return the largest U of any state."""
 
     @abstractmethod
     def lowest(self) -> Array:
-        """The smallest U of any state."""
+        """Return the smallest U of any state."""
 
     @abstractmethod
     def average(self) -> Array:
-        """The mean of U over all states."""
+        """Return the mean of U over all states."""
 
     @abstractmethod
     def best_mean(self, radius: Array) -> Array:
-        """The largest p . U over the distributions p within that L1 distance of p_hat, for a pair that has one."""
+        """Return the largest p . U over the distributions p within that L1 distance of p_hat, for a visited pair."""
 
     @abstractmethod
     def total_gap(self) -> Array:
-        """The sum of U - W over all states."""
+        """Return the sum of U - W over all states."""
 
     @abstractmethod
     def root_weighted_gap(self) -> Array:
-        """sqrt(p_hat) . (U - W)."""
+        """Return sqrt(p_hat) . (U - W)."""
 
     def expect(self, function: Callable[[Array, Array], Array]) -> Array:
-        """p_hat . function(U, W), for an elementwise function. What it gives at a successor never seen is left out."""
+        """Return p_hat . function(U, W), for an elementwise function. Successors never seen are left out."""
         raise NotImplementedError
 
     def over_successors(self, function: Callable[[Array, Array, Array], Array]) -> Array:
-        """The sum of function(p_hat, U, W) over the successors with p_hat above 0, for an elementwise function."""
+        """Return the sum of function(p_hat, U, W) over the successors seen, for an elementwise function."""
         raise NotImplementedError
 
     def mean(self, name: str) -> Array:
-        """p_hat . X, where X is the value that the next step's backups carried under this name. See `Backup`."""
+        """Return p_hat . X, where X is the discounted value that the next step carried under this name."""
         raise NotImplementedError
 
     @abstractmethod
     def mean_over_arrivals(self, function: Callable[[Array], Array]) -> Array:
-        """p_hat . function(N), where N counts the episodes in each state after this step. It needs `per_step`."""
+        """Return p_hat . function(N), where N counts the visits to each state at the next step. It needs `per_step`."""
 
     @abstractmethod
     def fewest_visits(self) -> Array:
-        """The fewest visits of a pair that the plan plays at a later step, or infinity. It needs `tracks_visits`."""
+        """Return the fewest visits of a pair that the plan plays later, or infinity. It needs `tracks_visits`."""
 
     @abstractmethod
     def noise(self) -> Array:
-        """A standard normal draw, fresh for each pair, step and episode. It needs `perturbs`."""
+        """Return a standard normal draw, fresh for each pair, step and episode. It needs `perturbs`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Moments:
-    """The next step's bounds, under one pair's empirical distribution of successors (all 0 if it has none).
+    """Moments of the next step's discounted bounds under one pair's p_hat. They are 0 before its first visit.
 
     Attributes:
-        upper_mean, upper_variance, lower_mean, lower_variance: Their means and variances.
+        upper_mean: The mean of the upper bound.
+        upper_variance: Its variance.
+        lower_mean: The mean of the lower bound.
+        lower_variance: Its variance.
         distance: The root mean square of upper - lower.
-        steps_left: The steps to go, this one included: H - t + 1.
+        steps_left: The most that this step and those after it can pay. It is H - t + 1 if there is no discount and no
+            terminal reward. In every case the next step's discounted values lie in [0, steps_left - 1].
         extras: Rarer quantities, on demand.
     """
 
@@ -163,14 +176,20 @@ class Moments:
 
 
 class Bracket(NamedTuple):
-    """A lower and an upper bound on a value."""
+    """A lower and an upper bound on a value.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> float(ej.agents.Bracket.up_to(3.0).lower)
+        0.0
+    """
 
     lower: Array
     upper: Array
 
     @classmethod
     def up_to(cls, upper: Array) -> "Bracket":
-        """The backup of an agent that keeps no lower bound."""
+        """Return the bracket from 0 to `upper`, for an agent that keeps no lower bound."""
         return cls(jnp.zeros_like(upper), upper)
 
 
@@ -180,7 +199,7 @@ class Backup(NamedTuple):
     Attributes:
         bounds: The bounds on the pair's value.
         carried: Further values, by name. A state takes each from the action that it plays, without a clip, and
-            `Extras.mean` gives its mean at the step before. Each is 0 after the last step.
+            `Extras.mean` gives its mean at the step before. Each is 0 after the last step and at a known end.
         best_lower: Whether a state's lower bound is the highest over its actions, and not that of the action played.
         preference: What the recommended action maximises. None recommends the action played.
     """
@@ -192,7 +211,13 @@ class Backup(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """A general agent's plan for one episode: actions or their probabilities, and any bounds on V* that it keeps."""
+    """A general agent's plan for one episode.
+
+    Attributes:
+        policy: The actions, or their probabilities.
+        upper: Upper bounds on V*, if the agent keeps them.
+        lower: Lower bounds on V*, if the agent keeps them.
+    """
 
     policy: Int[Array, "horizon states"] | Float[Array, "horizon states actions"]
     upper: Float[Array, "horizon states"] | None = None
@@ -200,11 +225,15 @@ class Proposal(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """What one run saw in one episode.
+    """What one run saw in one episode. It can be short, in a `Learner` or on a model with `known_end`.
 
-    Episodes can be short, in a `Learner` or on a model with `known_end`: `taken` marks the steps that happened, and the
-    others hold zeros. If the episode `terminated`, the state after its last step means nothing and each step left is
-    worth `idle_reward`.
+    Attributes:
+        states: The states, the last one included.
+        actions: The actions played.
+        rewards: The rewards received.
+        taken: Which steps happened. The others hold zeros.
+        terminated: Whether the episode ended for good, in which case the state after its last step means nothing.
+        idle_reward: What each step after such an end pays.
     """
 
     states: Int[Array, " horizon+1"]
@@ -235,11 +264,11 @@ class Agent(Component):
         return bounds.upper - bounds.lower
 
     def caveat(self) -> str | None:
-        """Why these settings give up the algorithm's guarantee, if they do. Results and figures repeat it."""
+        """Say why these options give up the algorithm's guarantee, if they do. Results and figures repeat it."""
         return None
 
     def why_not_leap(self) -> str | None:
-        """None if the plan is a function of the counts and the episode number alone, and otherwise the reason."""
+        """Say why the agent cannot leap. Return None if its plan follows from its counts and the episode number."""
         return "a general agent's plan can depend on its history and its own draws, not only on the counts"
 
 
@@ -247,17 +276,35 @@ class CountAgent(Agent):
     """An agent whose plan is a backward pass over its counts. It supplies elementwise `jnp` formulas for one pair.
 
     The engine keeps the counts, takes the moments, plays the action with the highest upper bound, and clips both
-    bounds to their `limits`. These attributes steer it. A subclass may set each, or declare it as an option.
+    bounds to their `limits`. The attributes below steer it. A subclass may set each, or declare it as an option.
+
+    Args:
+        known_rewards: Whether `Pair` holds the true mean reward. The formulas should then drop their reward bonus.
 
     Attributes:
-        tie_break: The rule for ties, one of `TIE_BREAKS`.
+        tie_break: The rule for argmax ties: "unclipped", "first", "random" or "shared".
         per_step: Whether each step has counts of its own. Otherwise they are pooled over the steps, unless the
             model is stage-dependent.
         pools_steps: With `per_step`, whether pairs and moments are pooled all the same, leaving only arrivals by step.
         exploration: The probability of a uniformly random action, or None.
-        has_lower, has_upper: Whether the values are bounds on V*. Results hold NaN for those that are not, and
-            without `has_lower` the lower values count as 0.
-        tracks_visits, perturbs: Whether it needs `Extras.fewest_visits`, and `Extras.noise`.
+        has_lower: Whether the lower values are bounds on V*. Otherwise they count as 0, and results hold NaN.
+        has_upper: Whether the upper values are bounds on V*. Otherwise results hold NaN.
+        tracks_visits: Whether it needs `Extras.fewest_visits`.
+        perturbs: Whether it needs `Extras.noise`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import euler_jax as ej
+        >>> class Hopeful(ej.agents.CountAgent):
+        ...     has_lower = False
+        ...
+        ...     def prepare(self, pair, setting):
+        ...         return pair.mean_reward + setting.horizon / jnp.sqrt(pair.visits)
+        ...
+        ...     def backup(self, prepared, following):
+        ...         return ej.agents.Bracket.up_to(prepared + following.upper_mean)
+        >>> ej.simulate(Hopeful(), ej.envs.chain(3), episodes=10, seeds=2)["regret"].sizes["seed"]
+        2
     """
 
     known_rewards: bool = False
@@ -271,12 +318,11 @@ class CountAgent(Agent):
     tracks_visits = False
     perturbs = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _validate(self) -> None:
         self._set(known_rewards=checks.flag("known_rewards", self.known_rewards))
 
     def limits(self, steps_left: Array, setting: Setting) -> tuple[Array | float, Array | float]:
-        """The floor and the cap of a state's values."""
+        """Return the floor and the cap of a state's values."""
         return 0, steps_left
 
     def why_not_leap(self) -> str | None:
@@ -288,14 +334,14 @@ class CountAgent(Agent):
 
     @abstractmethod
     def prepare(self, pair: Pair, setting: Setting) -> Any:
-        """Work out, once an episode, what does not depend on the step. `backup` gets the result."""
+        """Compute, once an episode, what does not depend on the step. `backup` is given the result."""
 
     @abstractmethod
     def backup(self, prepared: Any, following: Moments) -> Bracket | Backup:
-        """Bounds on the pair's value, before the clip. They may be infinite, but never NaN."""
+        """Return bounds on the pair's value, before the clip. They may be infinite, but never NaN."""
 
     def report(self, prepared: Any, following: Moments) -> dict[str, Array]:
-        """Named numbers of one pair at one step, which `record="reports"` keeps from the plan of each checkpoint."""
+        """Return named numbers of one pair at one step, which `record="reports"` keeps at each checkpoint."""
         return {}
 
 
@@ -304,16 +350,16 @@ class GeneralAgent(Agent):
 
     @abstractmethod
     def start(self, setting: Setting) -> Any:
-        """The memory before the first episode."""
+        """Return the memory before the first episode."""
 
     @abstractmethod
     def plan(self, memory: Any, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        """The plan for the next episode. `key` is fresh for each run and episode."""
+        """Return the plan for the next episode. `key` is fresh for each run and episode."""
 
     @abstractmethod
     def update(self, memory: Any, episode: Episode, setting: Setting) -> Any:
-        """The memory after an episode."""
+        """Return the memory after an episode."""
 
     def report(self, memory: Any, setting: Setting) -> dict[str, Array]:
-        """Named arrays of any shape, which `record="reports"` keeps from the memory after each checkpoint."""
+        """Return named arrays of any shape, which `record="reports"` keeps after each checkpoint's episode."""
         return {}

@@ -1,4 +1,4 @@
-"""UCBVI: Azar, Osband and Munos, "Minimax regret bounds for reinforcement learning", ICML 2017."""
+"""UCBVI and its descendants, which add a bonus to value iteration on the empirical model."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, backward, offered, steps_left_of
+from euler_jax.agents.empirical import Empirical, backward, mask_unavailable, value_caps
 from euler_jax.agents.model_based import ModelAgent, dense_moments
 from euler_jax.agents.options import CAPS, ChosenBonus, OptimisticPlanner, cap_of, simplified_bonus
 from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
@@ -46,6 +46,8 @@ class _Bonuses(ChosenBonus):
 class UCBVI(_Bonuses, OptimisticPlanner):
     """Value iteration on the empirical model, with a bonus on each value.
 
+    Azar, Osband and Munos, "Minimax regret bounds for reinforcement learning", ICML 2017.
+
     With L = ln(5 S A T / delta), and N(y) the episodes that were in state y at the next step:
 
         Q = r_hat + p_hat . U + b
@@ -58,10 +60,18 @@ class UCBVI(_Bonuses, OptimisticPlanner):
     uniform p_hat. `MonotoneUCBVI` adds the paper's minimum with the previous episode's Q.
 
     Args:
-        delta, bonus_scale, tie_break: As for `Euler`.
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantee.
+        tie_break: As for `Euler`.
         bonus: "hoeffding", "bernstein" or "simplified".
         cap: Values are at most the "steps_left", or the "horizon" as in the paper and rlberry.
         stage_dependent: Whether each step has estimates of its own. On a stage-dependent model it always has.
+        known_rewards: Whether it is given the true mean rewards, as in the paper. It then drops sqrt(L / 2n).
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.UCBVI(bonus="simplified").caveat()
+        'no guarantee'
     """
 
     stage_dependent: bool = False
@@ -136,9 +146,9 @@ class MonotoneUCBVI(_Bonuses, ModelAgent):
 
     def start(self, setting: Setting) -> _Memory:
         table = setting.horizon, setting.states
-        q = jnp.full((*table, setting.actions), cap_of(self.cap, steps_left_of(setting), setting)[:, None, None])
+        q = jnp.full((*table, setting.actions), cap_of(self.cap, value_caps(setting), setting)[:, None, None])
         arrivals = jnp.zeros((setting.horizon, setting.states + 1), jnp.int32)
-        q = offered(q, setting)
+        q = mask_unavailable(q, setting)
         return _Memory(Empirical.empty(setting), arrivals, q, q.argmax(axis=-1))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
@@ -156,3 +166,50 @@ class MonotoneUCBVI(_Bonuses, ModelAgent):
 
         q, raw = backward(one_step, setting, (model.transitions, self.prepare(model.pair, setting)), model.idle_reward)
         return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))
+
+
+class EQO(OptimisticPlanner):
+    """Exploration via quasi-optimism: a bonus of c / n, with no variance and no root.
+
+    Lee and Oh, "Minimax optimal reinforcement learning with quasi-optimism", ICLR 2025.
+
+    With l1 = ln(24 H S A / delta) and l2 = ln(1 + K H / (S A)):
+
+        Q = r_hat + p_hat . V + c / n          c = max(7 H l1, 1.4 H sqrt(K l1 / (S A l2)))
+
+    Its values may fall a little below V*, by design, so a violation is no failure. c is from summaries of the paper;
+    l1, l2 and the clip are recalled, not checked.
+
+    Args:
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantee.
+        tie_break: As for `Euler`.
+        cap: Values are at most the "horizon", as the paper is recalled to have it, or the "steps_left".
+        known_rewards: Whether it is given the true mean rewards. Its bonus has no term for rewards to drop.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.EQO().cap
+        'horizon'
+    """
+
+    cap: str = "horizon"
+
+    has_lower = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("cap", self.cap, CAPS)
+
+    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array]:
+        return 0, cap_of(self.cap, steps_left, setting)
+
+    def prepare(self, pair: Pair, setting: Setting) -> Array:
+        horizon, each = setting.horizon, setting.planned_episodes / float(setting.pairs)
+        confidence = self._log(24 * horizon * setting.pairs)
+        width = jnp.maximum(7 * confidence, 1.4 * jnp.sqrt(each * confidence / jnp.log1p(each * horizon)))
+        bonus = self.bonus_scale * (setting.value_range * width) / jnp.maximum(pair.visits, 1)
+        return jnp.where(pair.visits == 0, jnp.inf, pair.mean_reward + bonus)
+
+    def backup(self, prepared: Array, following: Moments) -> Bracket:
+        return Bracket.up_to(prepared + following.upper_mean)

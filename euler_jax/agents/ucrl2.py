@@ -11,6 +11,8 @@ from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 class UCRL2(OptimisticPlanner):
     """Planning in the best model within a confidence set, adapted to a finite horizon.
 
+    The original is for average reward. Unlike it, this version does not cap the optimistic reward at 1.
+
     In episode k, after tau = max(1, (k - 1) H) steps:
 
         Q = r_hat + d_r + max of p . U over |p - p_hat|_1 <= d_p
@@ -20,8 +22,16 @@ class UCRL2(OptimisticPlanner):
     It plans before every episode, where the original waits for a count to double.
 
     Args:
-        delta, bonus_scale, tie_break: As for `Euler`. The scale applies to both widths.
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on both widths. Below 1 it gives up the guarantee.
+        tie_break: As for `Euler`.
         widths: The paper's, "jaksch", or those of TabulaRL, "osband", which have k for tau and so no guarantee.
+        known_rewards: Whether it is given the true mean rewards, which makes d_r zero.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.UCRL2(widths="osband").caveat()
+        'no guarantee'
     """
 
     widths: str = "jaksch"

@@ -11,7 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from euler_jax.agents.empirical import ends, next_values, offered, reached, revise, shifted, steps_left_of, visited
+from euler_jax.agents.empirical import (
+    ends,
+    mask_unavailable,
+    next_values,
+    reached,
+    shifted,
+    update_played,
+    value_caps,
+    visited,
+)
 from euler_jax.agents.protocols import NO_ACTION, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.compiler import draws
@@ -19,14 +28,14 @@ from euler_jax.compiler import draws
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Visit(ABC):
-    """One step that was played. What it says of the next step is from before this episode.
+    """One step that was played. Its values of the next step are from before this episode, and are discounted.
 
     Attributes:
         reward: What the step paid.
         next_value: V of the state that it led to. After the episode's last step it is exact.
-        next_kept: What the agent keeps for that state, or zeros after the last step.
+        next_kept: What the agent keeps for that state, not discounted, or zeros after the last step.
         is_last: Whether the episode ends here, at the horizon or at a known end.
-        steps_left: The steps to go, this one included: H - t + 1.
+        steps_left: The most that this step and those after it can pay, as in `Moments`.
         successor_values: V of each successor, for the fields in `by_successor`.
     """
 
@@ -39,25 +48,20 @@ class Visit(ABC):
 
     @abstractmethod
     def reached(self, by_successor: Array) -> Array:
-        """The entry for the state that the step led to."""
+        """Return the entry for the state that the step led to."""
 
     @abstractmethod
     def highest(self, by_copy: Array) -> Array:
-        """The largest over the copies."""
+        """Return the largest entry over the copies."""
 
     @abstractmethod
     def beta(self, a: Array | float, b: Array | float) -> Array:
-        """A fresh draw of Beta(a, b), for positive a and b: one for each copy, if the agent has copies."""
+        """Draw afresh from Beta(a, b), for positive a and b: one for each copy, if the agent has copies."""
 
 
 class _Memory(NamedTuple):
     entries: Any
     kept: Any
-
-    @property
-    def upper(self) -> Any:
-        """What subclasses of `UCBMQ` know its values by."""
-        return self.kept
 
 
 class VisitAgent(GeneralAgent):
@@ -70,7 +74,8 @@ class VisitAgent(GeneralAgent):
     Attributes:
         has_upper: Whether V is an upper bound on V*. Otherwise results hold NaN for it.
         by_successor: The fields that have a number for each successor.
-        by_copy, copies: The fields that have several copies, and how many.
+        by_copy: The fields that have several copies.
+        copies: How many copies those have.
     """
 
     has_upper = True
@@ -80,31 +85,32 @@ class VisitAgent(GeneralAgent):
 
     @abstractmethod
     def first_entries(self, steps_left: Array, setting: Setting) -> Any:
-        """A pair's entries before its first visit. One number serves all of a field's successors or copies."""
+        """Return a pair's entries before its first visit. One number serves all of a field's successors or copies."""
 
     @abstractmethod
     def at_visit(self, entries: Any, visit: Visit, setting: Setting) -> Any:
-        """The entries after a visit."""
+        """Return the pair's entries after a visit."""
 
     def first_kept(self, steps_left: Array, setting: Setting) -> Any:
-        """A pytree of numbers that a state keeps beside its pairs' entries, before its first visit."""
+        """Return a pytree of numbers that a state keeps beside its pairs' entries, before its first visit."""
         return None
 
     def kept_after_visit(self, kept: Any, best: Array, setting: Setting) -> Any:
-        """What a state keeps once the pair that was played has been updated. `best` is its highest `q`."""
+        """Return what a state keeps once the pair played there has been updated. `best` is its highest `q`."""
         return kept
 
     def state_value(self, best: Array, kept: Any, steps_left: Array, setting: Setting) -> Array:
-        """V."""
+        """Return V, from the state's highest `q` and what it keeps."""
         return jnp.minimum(best, steps_left)
 
     def start(self, setting: Setting) -> Any:
         def by_step(table: Array, *axes: int) -> Array:
             return jnp.broadcast_to(table[:, *[None] * len(axes), ...], (len(table), *axes, *table.shape[1:]))
 
-        entries, kept = jax.vmap(lambda left: first_of(self, left, self._for_formulas(setting)))(steps_left_of(setting))
+        seen = self._for_formulas(setting)
+        entries, kept = jax.vmap(lambda left: initial_entries(self, left, seen))(value_caps(setting))
         entries = jax.tree.map(lambda table: by_step(table, setting.states, setting.actions), entries)
-        entries = entries._replace(q=offered(entries.q, setting))
+        entries = entries._replace(q=mask_unavailable(entries.q, setting))
         return _joined(entries, jax.tree.map(lambda table: by_step(table, setting.states), kept))
 
     def plan(self, memory: Any, setting: Setting, key: PRNGKeyArray) -> Proposal:
@@ -114,7 +120,7 @@ class VisitAgent(GeneralAgent):
         return Proposal(jnp.where(jnp.isnan(values), NO_ACTION, policy))
 
     def update(self, memory: Any, episode: Episode, setting: Setting) -> Any:
-        """Step t reads only the values of step t + 1, from before their update, so all steps go at once."""
+        """Update all steps at once, since each reads only the next step's values from before this episode."""
         (entries, kept), values, steps = _split(memory), self._values(memory, setting), jnp.arange(setting.horizon)
         is_last, successors = ends(episode) | (steps == setting.horizon - 1), episode.states[1:]
         seen = {
@@ -124,7 +130,7 @@ class VisitAgent(GeneralAgent):
                 lambda t: jnp.where(is_last, t.dtype.type(0), shifted(t)[steps, successors]), kept
             ),
             "is_last": is_last,
-            "steps_left": steps_left_of(setting),
+            "steps_left": value_caps(setting),
             "successor_values": next_values(values, setting),
             "step": steps,
             "successor": successors,
@@ -132,25 +138,24 @@ class VisitAgent(GeneralAgent):
 
         def one_step(old: Any, seen: dict[str, Any]) -> Any:
             visit = _Played(**seen, key=setting.key, copies=self.copies, numbers=itertools.count())
-            return revised(self, old, visit, self._for_formulas(setting))
+            return updated_entries(self, old, visit, self._for_formulas(setting))
 
-        entries = revise(entries, episode, lambda old: jax.vmap(one_step)(old, seen))
+        entries = update_played(entries, episode, lambda old: jax.vmap(one_step)(old, seen))
         met = jnp.zeros(values.shape, bool).at[visited(episode)[:2]].set(episode.taken)
-        settle = jax.vmap(jax.vmap(lambda kept, best: settled(self, kept, best, self._for_formulas(setting))))
+        settle = jax.vmap(jax.vmap(lambda kept, best: updated_kept(self, kept, best, self._for_formulas(setting))))
         after = settle(kept, entries.q.max(axis=-1))
         return _joined(entries, jax.tree.map(lambda new, old: jnp.where(met, new, old), after, kept))
 
     def _values(self, memory: Any, setting: Setting) -> Float[Array, "horizon states"]:
         entries, kept = _split(memory)
-        each = jax.vmap(
-            jax.vmap(lambda q, own, left: self.state_value(q, own, left, self._for_formulas(setting)), (0, 0, None))
-        )
-        return each(entries.q.max(axis=-1), kept, steps_left_of(setting))
+        seen = self._for_formulas(setting)
+        each = jax.vmap(jax.vmap(lambda q, own, left: self.state_value(q, own, left, seen), (0, 0, None)))
+        return each(entries.q.max(axis=-1), kept, value_caps(setting))
 
     def _for_formulas(self, setting: Setting) -> Setting:
         """Return the setting that the formulas see. If they know no discount, their horizon must bound the values."""
         horizon = setting.horizon if self.knows_discount else max(setting.horizon, setting.ceiling)
-        return dataclasses.replace(alone(setting), horizon=horizon)
+        return dataclasses.replace(for_one_pair(setting), horizon=horizon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -174,13 +179,13 @@ class _Played(Visit):
         return draws.beta(*(draws.gammas(key, row, jnp.asarray(first + i), shape) for i, shape in enumerate(shapes)))
 
 
-def alone(setting: Setting) -> Setting:
-    """As the formulas for one pair see it."""
+def for_one_pair(setting: Setting) -> Setting:
+    """Return `setting` without its tables and its PRNG key, as the formulas for one pair see it."""
     return dataclasses.replace(setting, mask=np.True_, key=None, terminal_value=None)
 
 
-def first_of(agent: VisitAgent, steps_left: Array, setting: Setting) -> tuple[Any, Any]:
-    """One pair's first entries, with an axis for the successors or copies of a field, and what its state keeps."""
+def initial_entries(agent: VisitAgent, steps_left: Array, setting: Setting) -> tuple[Any, Any]:
+    """Return a pair's first entries, with axes for successors or copies, and what its state keeps at first."""
     entries, kept = jax.tree.map(
         _number, (agent.first_entries(steps_left, setting), agent.first_kept(steps_left, setting))
     )
@@ -197,16 +202,18 @@ def first_of(agent: VisitAgent, steps_left: Array, setting: Setting) -> tuple[An
     return entries._replace(q=entries.q.astype(steps_left.dtype), **spread), kept  # type: ignore[attr-defined]
 
 
-def revised(agent: VisitAgent, entries: Any, visit: Visit, setting: Setting) -> Any:
+def updated_entries(agent: VisitAgent, entries: Any, visit: Visit, setting: Setting) -> Any:
+    """Call the agent's `at_visit`, and check its result."""
     return _in_form(agent.at_visit(entries, visit, setting), entries, f"{agent.name}'s at_visit")
 
 
-def settled(agent: VisitAgent, kept: Any, best: Array, setting: Setting) -> Any:
+def updated_kept(agent: VisitAgent, kept: Any, best: Array, setting: Setting) -> Any:
+    """Call the agent's `kept_after_visit`, and check its result."""
     return _in_form(agent.kept_after_visit(kept, best, setting), kept, f"{agent.name}'s kept_after_visit")
 
 
 def _in_form(new: Any, old: Any, source: str) -> Any:
-    """A float stored where an integer began would be cut short in silence."""
+    """Check that `new` has the structure, types and shapes of `old`. A float stored as an integer would lose digits."""
     if jax.tree.structure(new) != jax.tree.structure(old):
         raise InputError(f"{source} gave {jax.tree.structure(new)}; it must keep the form {jax.tree.structure(old)}")
 
@@ -223,7 +230,7 @@ def _in_form(new: Any, old: Any, source: str) -> Any:
 
 
 def _number(given: Any) -> Array:
-    """With a type of its own, which a Python number lacks."""
+    """Convert a number to an array with a definite type, which a Python number lacks."""
     return jnp.asarray(given, jnp.asarray(given).dtype)
 
 

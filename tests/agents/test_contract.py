@@ -15,33 +15,9 @@ from euler_jax.agents.catalogue import AGENTS, recipe
 from euler_jax.engine.scan import general
 from tests import oracle
 from tests.models import H, small, stochastic
+from tests.support.agents import BOTH_BOUNDS, NO_BOUNDS, brisk
 
 NAMES = agents.names()
-NO_BOUNDS = {"psrl", "opsrl", "rand_ql", "rlsvi", "epsilon_greedy", "policy_gradient"}
-BOTH_BOUNDS = {"euler", "orlc", "strong_euler", "euler_gp"}
-# Scales at which the bonus no longer hides the values within a few thousand episodes of a small model.
-BRISK = {
-    "euler": 0.1,
-    "ucbvi": 0.01,
-    "monotone_ucbvi": 0.01,
-    "greedy_ucbvi": 0.5,
-    "ucrl2": 0.1,
-    "ubev": 0.2,
-    "ubev_s": 0.2,
-    "orlc": 0.003,
-    "strong_euler": 0.01,
-    "euler_gp": 0.05,
-    "mvp": 0.001,
-    "eqo": 0.02,
-    "q_learning": 0.05,
-    "ucb_advantage": 0.03,
-    "ucbmq": 1e-5,
-    "rlsvi": 0.03,
-}
-
-
-def brisk(name):
-    return agents.make(name, **({"bonus_scale": BRISK[name]} if name in BRISK else {}))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -53,11 +29,11 @@ def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     result = ej.simulate(pair, contracts._model(), 3000, 64, checkpoints=[1, 100, 1500, 3000], record="all").squeeze()
     published, regret = result.sel(agent="published"), result["regret"].sel(agent="brisk").mean("seed")
     early, late = regret.sel(episode=100) / 100, (regret.sel(episode=3000) - regret.sel(episode=1500)) / 1500
-    assert late < 0.3 * early or name == "epsilon_greedy"
+    assert late < 0.3 * early or name in ("epsilon_greedy", "rf_express")
     assert published["upper"].isnull().all() == (name in NO_BOUNDS)
     assert published["lower"].isnull().all() == (name not in BOTH_BOUNDS)
     if name not in NO_BOUNDS:
-        caps = [[3], [3], [3]] if name == "eqo" else [[3], [2], [1]]
+        caps = [[3], [3], [3]] if name in ("eqo", "bpi_ucbvi") else [[3], [2], [1]]
         assert_array_equal(published["upper_values"].sel(episode=1, seed=0), np.tile(caps, 5))
         assert published["caveat"] != "" or not published["violations"].any()
         assert result["caveat"].sel(agent="brisk") == "no guarantee"
@@ -134,7 +110,8 @@ def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path)
 
 def test_only_agents_whose_plan_follows_from_the_counts_offer_to_leap():
     leaping = {name for name in NAMES if agents.make(name).why_not_leap() is None}
-    assert leaping == {"euler", "ucbvi", "ucrl2", "ubev", "ubev_s", "orlc", "strong_euler", "eqo", "epsilon_greedy"}
+    regret = {"euler", "ucbvi", "ucrl2", "kl_ucrl", "ubev", "ubev_s", "orlc", "strong_euler", "eqo", "epsilon_greedy"}
+    assert leaping == regret | {"bpi_ucbvi", "bpi_ucrl", "rf_express"}
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -50,6 +50,7 @@ def test_with_no_data_the_upper_values_count_down_from_the_horizon():
 
 
 @pytest.mark.parametrize(("ours", "theirs"), VARIANTS)
+@pytest.mark.slow
 def test_learner_plans_as_the_oracle_does_from_the_same_data(ours, theirs):
     rng, (P, _) = np.random.default_rng(1), stochastic(1)
     R = rng.random((3, 2, 3))
@@ -93,6 +94,7 @@ def test_mean_regret_on_river_swim_matches_an_independent_implementation(simulat
     assert ((result["lower"] <= 3.3972639591508393) & (result["upper"] >= 3.3972639591508393)).all()
 
 
+@pytest.mark.slow
 def test_every_option_changes_the_result():
     changes = [
         {"delta": 0.5},
@@ -104,6 +106,7 @@ def test_every_option_changes_the_result():
         {"reward_bonus": "hoeffding"},
         {"correction": False},
         {"logarithm": "visits"},
+        {"known_rewards": True},
     ]
     assert {key for change in changes for key in change} == set(Euler().options)
     result = ej.simulate([Euler(), *(Euler(**change) for change in changes)], small(), episodes=1500, seeds=1)

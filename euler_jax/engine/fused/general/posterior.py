@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from euler_jax.agents import OPSRL, PSRL, opsrl
+from euler_jax.agents import OPSRL, PSRL
+from euler_jax.agents.posterior import counts_as_one, last_shapes
 from euler_jax.compiler import draws, elementary
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.graph import Graph, given
@@ -150,7 +151,7 @@ class OptimisticPosterior(_Sampling):
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
         code, length = self._code, self.estimates.length(pair[0], pair[1:])
         visits = code.total(length, lambda slot: self._counted(pair, slot)[1], INT)
-        prior, *odds = inline(opsrl.last_shapes, scope["prior"], visits, self._memory["ones"][pair])
+        prior, *odds = inline(last_shapes, scope["prior"], visits, self._memory["ones"][pair])
         self._shapes[0], self._columns[0] = prior, self._states + 1
         for slot in code.loop(length):
             self._columns[slot + 1], self._shapes[slot + 1] = self._merged(pair, slot, length)
@@ -191,5 +192,5 @@ class OptimisticPosterior(_Sampling):
         with code.alone():
             for step in code.loop(self._horizon):
                 state, action = self._path[step, 0], self._path[step, 1]
-                won = inline(opsrl.counts_as_one, self._rewards[step], key, step) & self._taken(step, state)
+                won = inline(counts_as_one, self._rewards[step], key, step) & self._taken(step, state)
                 self._memory["ones"][self.estimates.layer(step), state, action] += won.astype(np.int32)

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from euler_jax.agents import Visit, VisitAgent
 from euler_jax.agents.catalogue import is_built_in
-from euler_jax.agents.visits import alone, first_of, revised, settled
+from euler_jax.agents.visits import for_one_pair, initial_entries, updated_entries, updated_kept
 from euler_jax.compiler import draws
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.graph import Graph, UnsupportedError, given
@@ -275,7 +275,9 @@ class _Tracer:
 
     def plan(self) -> dict[str, Array]:
         inputs, best = Inputs(self._agent, self._shape, EXACT), given("best", EXACT.floats)
-        value = inputs.agent.state_value(best, self._given(self._names[1]), inputs.steps_left, alone(inputs.setting))
+        value = inputs.agent.state_value(
+            best, self._given(self._names[1]), inputs.steps_left, for_one_pair(inputs.setting)
+        )
         return inputs.floats(value=value, floor=-math.inf, cap=math.inf)
 
     def pair(self) -> dict[str, Array]:
@@ -289,16 +291,20 @@ class _Tracer:
             copies=self._agent.copies,
             numbers=itertools.count(),
         )
-        return self._watched(self._names[0], lambda: revised(inputs.agent, entries, visit, alone(inputs.setting)))
+        return self._watched(
+            self._names[0], lambda: updated_entries(inputs.agent, entries, visit, for_one_pair(inputs.setting))
+        )
 
     def state(self) -> dict[str, Array]:
         inputs, kept, best = Inputs(self._agent, self._shape, EXACT), self._given(self._names[1]), given("best", "f4")
-        return self._watched(self._names[1], lambda: settled(inputs.agent, kept, best, alone(inputs.setting)))
+        return self._watched(
+            self._names[1], lambda: updated_kept(inputs.agent, kept, best, for_one_pair(inputs.setting))
+        )
 
     def _first(self) -> tuple[Any, Any]:
         inputs = Inputs(self._agent, self._shape, EXACT)
-        return first_of(
-            inputs.agent, inputs.steps_left, dataclasses.replace(alone(inputs.setting), episode=jnp.int32(1))
+        return initial_entries(
+            inputs.agent, inputs.steps_left, dataclasses.replace(for_one_pair(inputs.setting), episode=jnp.int32(1))
         )
 
     def _given(self, names: Any, prefix: str = "") -> Any:

@@ -8,13 +8,11 @@ import euler_jax as ej
 from euler_jax import agents
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.spec import read
-from tests.agents import references
-from tests.agents.test_contract import NAMES, NO_BOUNDS, brisk
-from tests.agents.test_formulas import K, assert_maximises
 from tests.models import H, Simple, one_run
+from tests.support.agents import NO_BOUNDS, brisk
 
 S, A = 3, 3
-UNBOUNDED = {"psrl", "epsilon_greedy", "policy_gradient"}
+UNBOUNDED = {"psrl", "epsilon_greedy", "policy_gradient", "bpi_ucbvi"}
 
 # Actions 1 and 2 take turns to pay. Action 0 leads to the end, state 2. State 0 lacks it, and state 1 at odd steps.
 P, R, ALLOWED = np.zeros((H, S, A, S)), np.zeros((H, S, A)), np.ones((H, S, A), bool)
@@ -27,7 +25,7 @@ NOISE = {"reward_noise": "gaussian", "reward_sd": 0.3, "reward_range": (-0.25, 1
 MODEL = ej.MDP.from_arrays(P, R, layout="HSAS", available=ALLOWED, known_end=True, start=[0.45, 0.45, 0.1], **NOISE)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in agents.names() if name != "rf_express"])
 @pytest.mark.slow
 def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
     pair, record = {"published": agents.make(name), "brisk": brisk(name)}, "action_probabilities"
@@ -39,54 +37,7 @@ def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
     assert published["caveat"].item().endswith("assumes bounded rewards") == (name not in UNBOUNDED)
 
 
-def taught(agent, reference, planned=K):
-    """The plan after both have seen the same random play, with rewards well outside [0, 1]."""
-    learner = ej.Learner(agent, S, A, H, planned, available=ALLOWED, reward_noise="gaussian")
-    rng = np.random.default_rng(0)
-    states = rng.integers(S, size=(300, H + 1))
-    where = np.arange(H), states[:, :-1]
-    actions = (ALLOWED[where] * rng.random((300, H, A))).argmax(axis=-1)
-    rewards = rng.normal(0.2 + 0.5 * R[*where, actions], 0.5)
-    learner.observe(states, actions, rewards)
-    for episode in zip(states, actions, rewards, strict=True):
-        reference.observe(*episode)
-    return learner.plan()
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "widening"),
-    [
-        ("Euler", {"bonus_scale": 0.02}, H),
-        ("UCBVI", {"bonus_scale": 0.005, "bonus": "bernstein"}, H),
-        ("MonotoneUCBVI", {"bonus_scale": 0.02, "bonus": "bernstein"}, H),
-        ("GreedyUCBVI", {"stage_dependent": False}, 1),
-        ("UCRL2", {"bonus_scale": 0.1}, H),
-        ("UBEV", {"bonus_scale": 0.1}, 1),
-        ("UBEVS", {"bonus_scale": 0.03}, H),
-        ("ORLC", {"bonus_scale": 0.0002}, H),
-        ("StrongEuler", {"bonus_scale": 0.002}, H**2),
-        ("EulerGP", {"bonus_scale": 0.02}, H),
-        ("MVP", {"bonus_scale": 0.0005}, H),
-        ("QLearning", {"bonus_scale": 0.02}, 1),
-        ("UCBMQ", {"bonus_scale": 1e-5}, 1),
-    ],
-)
-def test_plan_is_that_of_the_formulas_by_step_with_a_union_bound_over_the_steps(name, options, widening):
-    """H S A for S A in a logarithm is delta / H for delta. Those that always count by step need no more."""
-    by_step = {"stage_dependent": True, "allowed": ALLOWED, "delta": 0.05 / widening}
-    reference = getattr(references, name)(S, A, H, K, **options | by_step)
-    plan, (Q, upper, lower) = taught(getattr(agents, name)(**options), reference), reference.plan()
-    assert_maximises(plan.policy, Q)
-    assert_allclose(plan.upper, upper, rtol=1e-5)
-    assert lower is None or np.allclose(plan.lower, lower, atol=1e-5)
-    assert upper[0].max() < H, "the clips must not be all that was compared"
-
-
-def test_policy_gradient_takes_its_steps_over_the_actions_that_exist():
-    reference = references.PolicyGradient(S, A, H, K, allowed=ALLOWED)
-    assert_allclose(taught(agents.PolicyGradient(), reference).probabilities, reference.plan(), atol=1e-5)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["euler", "mvp"])
 def test_a_learner_fed_a_runs_episodes_plans_as_the_run_did(name):
     """An action fixes the next state. Only the general agent is told of the end, which it meets as `terminated`."""

@@ -1,4 +1,4 @@
-"""REINFORCE: Williams, "Simple statistical gradient-following algorithms ...", Machine Learning, 1992."""
+"""Baselines that explore by dithering, with no bonus and no posterior."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -8,8 +8,49 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
-from euler_jax.agents.empirical import offered, reached, visited
-from euler_jax.agents.protocols import Episode, GeneralAgent, Proposal, Setting
+from euler_jax.agents.empirical import mask_unavailable, reached, visited
+from euler_jax.agents.protocols import Bracket, CountAgent, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
+
+
+class EpsilonGreedy(CountAgent):
+    """Plans as if the empirical model were true, and acts at random with a fixed probability.
+
+    It follows Osband's TabulaRL.
+
+    An unvisited pair pays 0 and leads to every state alike. The best actions share their probability equally. Regret
+    is linear, since it never stops exploring.
+
+    Args:
+        epsilon: The probability, at each step, of an action drawn uniformly from those available.
+        known_rewards: Whether it is given the true mean rewards.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.EpsilonGreedy(epsilon=0.3).exploration
+        0.3
+    """
+
+    epsilon: float = 0.1
+
+    tie_break = "shared"
+    has_lower = has_upper = False
+    assumes_bounded_rewards = False
+    knows_discount = True
+
+    def __post_init__(self) -> None:
+        checks.option("epsilon", self.epsilon, least=0, most=1)
+
+    @property
+    def exploration(self) -> float:  # type: ignore[override]
+        return self.epsilon
+
+    def prepare(self, pair: Pair, setting: Setting) -> Pair:
+        return pair
+
+    def backup(self, prepared: Pair, following: Moments) -> Bracket:
+        onward = jnp.where(prepared.visits == 0, following.extras.average(), following.upper_mean)
+        return Bracket.up_to(prepared.mean_reward + onward)
+
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "adagrad", "rmsprop")
 _LEARNING_RATE = 0.1
@@ -17,7 +58,7 @@ _LEARNING_RATE = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class _Custom:
-    """A user's optimiser. Its own `repr` holds addresses, which would change a label from run to run."""
+    """A wrapper of a user's optimiser, whose own `repr` holds addresses, which would change a label from run to run."""
 
     transformation: Any
 
@@ -35,15 +76,23 @@ class _Memory(NamedTuple):
 class PolicyGradient(GeneralAgent):
     """A softmax over the available actions of each step and state, improved by one REINFORCE step after each episode.
 
+    Williams, "Simple statistical gradient-following algorithms for connectionist reinforcement learning", 1992.
+
         loss = -sum over t of (G_t - b_t(s_t)) ln pi_t(a_t | s_t)
 
     G_t is the reward from step t on, and b_t(s) the mean of the earlier G_t from that state. The baseline also stands
-    for the rest of a log that was cut off. Episodes are taken to come from the current policy.
+    for the rest of a log that was cut off. Episodes are taken to come from the current policy. With a discount, G_t is
+    discounted from step t, so that every step learns at the same rate.
 
     Args:
         optimizer: "sgd", "adam", "adamw", "adagrad" or "rmsprop"; or any optax `GradientTransformation` whose update
             needs only the gradient, its state and the parameters.
         learning_rate: For a named optimiser.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.PolicyGradient(optimizer="adam").label
+        'policy_gradient(optimizer=adam)'
     """
 
     optimizer: Any = "sgd"
@@ -69,14 +118,15 @@ class PolicyGradient(GeneralAgent):
         return _Memory(logits, self._transformation().init(logits), jnp.zeros(table, jnp.int32), jnp.zeros(table))
 
     def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(jax.nn.softmax(offered(memory.logits, setting)))
+        return Proposal(jax.nn.softmax(mask_unavailable(memory.logits, setting)))
 
     def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
         played, taken = visited(episode), episode.taken
         met, last = played[:2], taken.sum() - 1
         returns = _returns(episode.rewards, last, reached(memory.baseline, episode, setting)[last], setting)
         advantage = jnp.where(taken, returns - memory.baseline[met], 0)
-        score = jax.nn.one_hot(episode.actions, setting.actions) - jax.nn.softmax(offered(memory.logits, setting)[met])
+        probabilities = jax.nn.softmax(mask_unavailable(memory.logits, setting)[met])
+        score = jax.nn.one_hot(episode.actions, setting.actions) - probabilities
         gradient = jnp.zeros_like(memory.logits).at[met].set(-advantage[:, None] * score)
         change, state = self._transformation().update(gradient, memory.optimizer_state, memory.logits)
         visits = memory.visits.at[met].add(taken.astype(jnp.int32))

@@ -151,7 +151,7 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
     look = LOOK.get()
     (line,) = ax.plot(along, centre, linewidth=look.linewidth, markersize=look.markersize, markevery=spacing, **style)
     low = band["low"] if floor is None else band["low"].clip(min=floor)
-    if (shaded := np.isfinite(high - low).values).sum() == 1:
+    if (shaded := np.isfinite((high - low).values)).sum() == 1:
         ax.vlines(along[shaded], low[shaded], high[shaded], style["color"], alpha=0.35, linewidth=2 * look.markersize)
     else:
         ax.fill_between(along, low, high, color=style["color"], alpha=0.2, linewidth=0)

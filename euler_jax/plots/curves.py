@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -165,8 +165,8 @@ def regret_against(
     """
     if isinstance(values, xr.Dataset) and "regret" in values:
         values = values["regret"].assign_attrs(values.attrs)
-    runs = final(values)
-    means = units(runs, "instance")  # type: ignore[arg-type]
+    runs = final(cast(xr.DataArray, values))  # `units` refuses anything else
+    means = units(runs, "instance")
     numeric = [str(name) for name, x in means.coords.items() if x.dims == ("instance",) and x.dtype.kind in "iuf"]
     x = means[checks.choice("coordinate of the instances", against, numeric)]
     if others := [dim for dim in means.dims if dim not in ("agent", "instance") and means.sizes[dim] > 1]:

@@ -14,6 +14,7 @@ from .analysis.worst import worst_mdp as worst_mdp
 from .checks import InputError as InputError
 from .contracts import check_agent as check_agent
 from .contracts import check_interval as check_interval
+from .engine.interface import BackendWarning as BackendWarning
 from .learner import Learner as Learner
 from .learner import Plan as Plan
 from .loading import load as load
@@ -27,6 +28,7 @@ from .mdp import hardness as hardness
 from .mdp import solve as solve
 from .progress import Progress as Progress
 from .results import save as save
+from .simulation import Simulation as Simulation
 from .simulation import simulate as simulate
 
 __version__: str

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.progress import Listener
+from euler_jax.runtime.batching import Instances, Models, labelled_agents
 from euler_jax.runtime.options import checked_tolerance
-from euler_jax.simulation import Agents, Instances, labelled, simulate
+from euler_jax.simulation import Agents, simulate
 
 
 def check_leaping(
     agents: Agents,
-    mdps: Instances,
+    mdps: Models,
     episodes: int | float = 30_000,
     seeds: int = 128,
     *,
@@ -52,7 +53,7 @@ def check_leaping(
         leaps.insert(0, 0.0)
     if len(leaps) < 2:
         raise InputError("there is nothing to compare; give a tolerance, or with exact=False at least two")
-    problem = labelled(agents, mdps)
+    problem = labelled_agents(agents), Instances.of(mdps)
     options: dict[str, Any] = {"checkpoints": checkpoints, "planned_episodes": planned_episodes, "workers": workers}
 
     def summary(index: int) -> xr.Dataset:

@@ -10,7 +10,8 @@ import xarray as xr
 from euler_jax import checks
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
-from euler_jax.simulation import Instances, labelled, simulate
+from euler_jax.runtime.batching import Instances, Models, labelled_agents
+from euler_jax.simulation import simulate
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Tuning:
 
 def tune(
     agent: Agent,
-    mdps: Instances,
+    mdps: Models,
     option: str,
     values: Iterable[Any],
     *,
@@ -59,7 +60,8 @@ def tune(
         >>> agent, mdp = ej.agents.Euler(), ej.envs.river_swim()
         >>> ej.tune(agent, mdp, "bonus_scale", [0.01, 0.1, 1], episodes=10_000).agent  # doctest: +SKIP
     """
-    _, instances = labelled([agent], mdps)
+    (agent,) = labelled_agents([agent]).values()
+    instances = Instances.of(mdps)
     checks.options(agent.name, [option], agent.options)
     listed = list(values) if np.iterable(values) and not isinstance(values, str) else []
     if not listed:

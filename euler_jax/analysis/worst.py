@@ -15,8 +15,9 @@ from euler_jax.analysis.search import Build, Evolution, Family
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
+from euler_jax.runtime.batching import numbered
 from euler_jax.runtime.options import checked_tolerance
-from euler_jax.simulation import numbered, simulate
+from euler_jax.simulation import simulate
 
 Score = Callable[[xr.Dataset], xr.DataArray]
 _FINER = 10  # how many times smaller the tolerance is once the search is over

@@ -1,45 +1,88 @@
-"""Where batches run, and under which of JAX's settings."""
+"""The devices that batches run on, and the JAX settings that they run under."""
 
 import os
-from collections.abc import Iterator
+import queue
+import sys
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import joblib
-from jax._src import xla_bridge
 
 from euler_jax import checks, memory
 
 _USED_SHARE = 0.5  # of an accelerator's memory; the size of a batch is only an estimate
-_ASSUMED_BYTES = 2**32  # for one that does not tell its memory
+_ASSUMED_BYTES = 2**32  # for an accelerator that does not report its memory
+_MOST_THREADS = 4096
 _forked_after_start = False
 
 
-class Machine(NamedTuple):
-    """The devices of this process, and the threads that feed them: one for each core, or one for all accelerators."""
+class Machine:
+    """The devices and the processor cores of this process. Tasks that run at the same time share one `Machine`.
 
-    devices: tuple[Any, ...]
-    threads: int
+    Attributes:
+        devices: JAX's devices. There are none on a machine that is only for the CPU kernel.
+        threads: The most batches that are worked on at once.
+        free_cards: The GPUs on which no batch of the cuda backend is loaded.
+        card_failure: Why the GPUs were given up, or None.
+    """
+
+    def __init__(self, devices: Sequence[Any], threads: int) -> None:
+        self.devices = tuple(devices)
+        self.threads = threads
+        self.free_cards: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for device in self.devices:
+            self.free_cards.put(device)
+        self.card_failure: str | None = None
+        self._slots: dict[str, threading.Semaphore] = {}
+        self._lock = threading.Lock()
 
     @classmethod
-    def local(cls, workers: int | None) -> "Machine":
-        """The first `workers` cores or accelerators, or all of them."""
-        with pinned_settings(x64=False):
-            default = jax.device_put(0).device
-        devices = tuple(jax.local_devices(backend=default.platform))
-        if default.platform != "cpu":
-            return cls(devices[: None if workers is None else checks.whole("workers", workers, most=len(devices))], 1)
-        count = joblib.cpu_count() if workers is None else checks.whole("workers", workers, most=4096)
-        return cls(devices[: None if workers is None else count], count)
+    def local(cls, workers: int | None, backend: str = "auto") -> "Machine":
+        """Take the first `workers` accelerators or, for the CPU, that many cores. None takes them all."""
+        cores = joblib.cpu_count() if workers is None else checks.whole("workers", workers, most=_MOST_THREADS)
+        if backend == "fused":
+            return cls((), cores)
+        devices = default_devices()
+        if devices[0].platform == "cpu":
+            return cls(devices if workers is None else devices[:cores], cores)
+        if workers is not None:
+            devices = devices[: checks.whole("workers", workers, most=len(devices))]
+        return cls(devices, max(joblib.cpu_count(), 2 * len(devices)))
 
     @property
     def platform(self) -> str:
-        return self.devices[0].platform
+        return self.devices[0].platform if self.devices else "cpu"
 
-    @property
-    def kind(self) -> str:
-        return self.devices[0].device_kind
+    def kind(self, backend: str) -> str:
+        """Name the kind of processor that a backend runs on here."""
+        return "cpu" if backend == "fused" else self.devices[0].device_kind
+
+    def is_remote(self, backend: str) -> bool:
+        """Tell whether a backend runs on an accelerator, which leaves the host free to record meanwhile."""
+        return backend != "fused" and self.platform != "cpu"
+
+    def batches_at_once(self, backend: str) -> int:
+        """Count the batches that a backend can use at once.
+
+        Each card runs one while the next is built. One batch of the JAX backend spans all the accelerators.
+        """
+        if not self.is_remote(backend):
+            return self.threads
+        return 2 * len(self.devices) if backend == "cuda" else 1
+
+    def slots(self, backend: str) -> threading.Semaphore:
+        """Return the semaphore that holds all tasks together to `batches_at_once`."""
+        return self._slots.setdefault(backend, threading.Semaphore(self.batches_at_once(backend)))
+
+    def give_up_cards(self, reason: str) -> bool:
+        """Note that the GPUs cannot be used, and tell whether that is news."""
+        with self._lock:
+            is_news = self.card_failure is None
+            self.card_failure = self.card_failure or reason
+        return is_news
 
     @property
     def room(self) -> int:
@@ -49,6 +92,12 @@ class Machine(NamedTuple):
         limits = ((device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES) for device in self.devices)
         host = memory.total_bytes() // len(self.devices)  # where a batch's tables are put together
         return int(_USED_SHARE * min(*limits, host))
+
+
+def default_devices() -> list[Any]:
+    """List this process's devices of the platform that JAX uses by default."""
+    with pinned_settings(x64=False):
+        return jax.local_devices(backend=jax.device_put(0).device.platform)
 
 
 @contextmanager
@@ -70,7 +119,7 @@ def pinned_settings(*, x64: bool) -> Iterator[None]:
 
 
 def refuse_if_forked() -> None:
-    """A fork copies none of JAX's threads, so its child would wait for them for ever."""
+    """Refuse to use JAX in a forked child. A fork copies none of JAX's threads, so it would wait for them for ever."""
     if _forked_after_start:
         raise checks.InputError(
             "this process was forked after JAX had started, so JAX would hang in it; start processes with "
@@ -80,7 +129,7 @@ def refuse_if_forked() -> None:
 
 @contextmanager
 def _refusing_to_compile() -> Iterator[None]:
-    """Compiling needs those threads. Tracing, the fused kernel and a small program that is compiled already do not."""
+    """Refuse to compile, which needs JAX's threads. Tracing and the fused kernel do not need them."""
 
     def listen(event: str, value: float, **_: str | int) -> None:
         if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":  # sent as its first step begins
@@ -94,8 +143,12 @@ def _refusing_to_compile() -> Iterator[None]:
 
 
 def _note_fork() -> None:
+    """Note whether JAX had started before a fork.
+
+    Any public way of asking would start it. If JAX has renamed its private list, assume that it had.
+    """
     global _forked_after_start
-    _forked_after_start = bool(xla_bridge._backends)  # any public way of asking would start JAX
+    _forked_after_start = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True))
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
-"""The host's loop: threads take the batches of one task after another, so none idles where a task ends."""
+"""The host's loop. Threads take the batches of one task after another, so none idles where a task ends."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,15 +14,15 @@ class Work(Protocol):
 
     @property
     def finished(self) -> bool: ...
-    def batches(self) -> Iterator[tuple[Any, Any]]: ...
-    def run(self, key: Any, packed: Any, wanted: Callable[[], bool]) -> bool: ...
+    def batches(self) -> Iterator[Any]: ...
+    def run(self, segment: Any, wanted: Callable[[], bool]) -> bool: ...
 
 
 Task = TypeVar("Task", bound=Work)
 
 
 class Driver(Generic[Task]):
-    """Tasks are drawn only as they are needed. The thread that finishes one hands it to `deliver`.
+    """Runs tasks on threads. Tasks are drawn only as they are needed, and the thread that ends one calls `deliver`.
 
     Attributes:
         open: The tasks that have been drawn and not yet delivered.
@@ -29,54 +30,79 @@ class Driver(Generic[Task]):
 
     def __init__(self, tasks: Iterable[Task], threads: int, deliver: Callable[[Task], object] = lambda _: None) -> None:
         self.open: list[Task] = []
-        self._threads, self._deliver = threads, deliver
-        self._fresh = self._batches(tasks)
-        self._paused: list[tuple[Task, Any, Any]] = []
-        self._running: dict[Task, int] = {}  # until a task is delivered, how many of its batches threads hold
+        self.threads = threads
+        self._tasks = iter(tasks)
+        self._deliver = deliver
         self._lock = threading.Lock()
+        self._exhausted = False
         self._wanted = False
+        self._pool: ThreadPoolExecutor | None = None
 
     def run(self, watch: Callable[[], bool]) -> bool:
-        """Work until all is done or `watch`, called here a few times a second, is false; and say whether all is done.
+        """Work until all is done or `watch` returns false, and tell whether all is done.
 
-        No batch is running once it has returned or raised. Calling it again goes on.
+        `watch` is called in this thread a few times a second. No batch is running once this has returned or raised,
+        and calling it again goes on.
         """
-        self._wanted = True
-        with ThreadPoolExecutor(self._threads, "euler-jax") as pool:
-            try:
-                threads = running = {pool.submit(self._work) for _ in range(self._threads)}
-                while running and watch():
-                    ended, running = wait(running, SECONDS_A_CALL, FIRST_EXCEPTION)
-                    for thread in ended:
-                        thread.result()
-            finally:
-                self._wanted = False
-        exhausted = [thread.result() for thread in threads]
-        return any(exhausted) and not self.open
+        self.join()
+        while self.open or not self._exhausted:  # a second pass takes up the batches that a failed card left
+            if not self._one_pass(watch):
+                break
+        return self._exhausted and not self.open
 
-    def _batches(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any, Any]]:
-        for task in tasks:
+    def join(self) -> None:
+        """Wait for the threads. They outlive `run` only if a second interrupt cut its own wait short."""
+        if self._pool is not None:
+            self._pool.shutdown()
+
+    def _one_pass(self, watch: Callable[[], bool]) -> bool:
+        """Run each unfinished batch once, and tell whether `watch` let that end."""
+        batches = self._batches()
+        held: Counter[Task] = Counter()
+        self._pool = ThreadPoolExecutor(self.threads, "euler-jax")
+        try:
+            self._wanted = True
+            threads = running = {self._pool.submit(self._work, batches, held) for _ in range(self.threads)}
+            while running and watch():
+                ended, running = wait(running, SECONDS_A_CALL, FIRST_EXCEPTION)
+                for thread in ended:
+                    thread.result()
+        finally:
+            self._wanted = False
+            self.join()
+        for thread in threads:
+            thread.result()
+        return not running
+
+    def _batches(self) -> Iterator[tuple[Task, Any]]:
+        """Yield the batches of the open tasks and then of new ones. A task that has none left yields None."""
+        for task in self._open_and_new():
+            batches = task.batches()
+            yield task, next(batches, None)
+            for batch in batches:
+                yield task, batch
+
+    def _open_and_new(self) -> Iterator[Task]:
+        yield from list(self.open)
+        for task in self._tasks:
             self.open.append(task)
-            for key, batch in task.batches():
-                yield task, key, batch
+            yield task
+        self._exhausted = True
 
-    def _work(self) -> bool:
-        """Whether it ended for want of batches. JAX and the fused kernel release the interpreter's lock."""
+    def _work(self, batches: Iterator[tuple[Task, Any]], held: Counter[Task]) -> None:
+        """Take batches until there are none. JAX and the kernels release the interpreter's lock while they run."""
         while self._wanted:
             with self._lock:
-                taken = self._paused.pop() if self._paused else next(self._fresh, None)
-                if taken is None:
-                    return True
-                task, key, batch = taken
-                self._running[task] = self._running.get(task, 0) + 1
-            finished = task.run(key, batch, lambda: self._wanted)
+                if (taken := next(batches, None)) is None:
+                    return
+                task, batch = taken
+                held[task] += 1
+            if batch is not None:
+                task.run(batch, lambda: self._wanted)
             with self._lock:
-                self._running[task] -= 1
-                if not finished:
-                    self._paused.append(taken)
-                if self._running[task] or not task.finished:
+                held[task] -= 1
+                if held[task] or not task.finished:
                     continue
-                del self._running[task]
+                del held[task]
             self._deliver(task)
             self.open.remove(task)
-        return False

@@ -1,4 +1,4 @@
-"""What all the runs of a simulation share, checked before any work."""
+"""The settings that all the runs of a simulation share, and the checks that refuse a job before any work."""
 
 import itertools
 import math
@@ -10,107 +10,132 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from euler_jax import checks
-from euler_jax.agents import Agent
+from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.checks import InputError
-from euler_jax.engine import faults, probe
-from euler_jax.engine.backends import CHOICES
-from euler_jax.engine.state import EXACT, LEAPING
-from euler_jax.mdp import MDP
-from euler_jax.results.variables import IN_ALL, RECORDS
-from euler_jax.runtime.packing import Group, Job
+from euler_jax.engine.interface import CHOICES
+from euler_jax.engine.state import EXACT, LEAPING, Mode, counts_per_step
+from euler_jax.engine.tables import Shape
+from euler_jax.results.variables import RECORDS, all_records
 
 MOST_SEEDS = 100_000_000
 MOST_PLANNED = 10**18
-_CHECKPOINTS_A_DECADE = 20
 MOST_EPSILONS = 1000
+EACH = "each"
+_CHECKPOINTS_A_DECADE = 20
 
 
 class RunOptions(NamedTuple):
-    """What all the runs of a simulation share."""
+    """What all the runs of a simulation share, as plain data. `simulate` describes the fields."""
 
     episodes: int
     checkpoints: list[int]
-    planned_episodes: int
+    planned_episodes: int | str
     record: list[str]
     leap: float | None
     backend: str
     epsilons: Sequence[float] = ()
+    check_bounds: str = "reachable"
+    stop_at: float | None = None
 
     @classmethod
     def checked(
         cls,
         episodes: Any,
-        checkpoints: Any,
-        planned_episodes: Any,
-        record: Any,
-        leap: Any,
-        backend: Any,
+        checkpoints: Any = None,
+        planned_episodes: Any = None,
+        record: Any = (),
+        leap: Any = None,
+        backend: Any = "auto",
         epsilons: Any = None,
+        check_bounds: Any = "reachable",
+        stop_at: Any = None,
     ) -> "RunOptions":
+        """Validate a user's arguments, and fill in their defaults."""
         episodes = checks.whole("episodes", episodes)
         leap = None if leap is None else checked_tolerance("leap", leap)
         if episodes > MOST_PLANNED:
             _check_length(episodes, 1, leap)
-        planned = episodes if planned_episodes is None else planned_episodes
+        record = _record_names(record)
+        if leap is not None and "switches" in record:
+            raise InputError(
+                'record has "switches", but a leaping run replans only once in each leap and would miss most of them; '
+                "run without leap"
+            )
         return cls(
             episodes=episodes,
-            checkpoints=_checkpoints(checkpoints, episodes).tolist(),
-            planned_episodes=checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED),
-            record=_extras(record),
+            checkpoints=checked_checkpoints(checkpoints, episodes).tolist(),
+            planned_episodes=_planned(planned_episodes, episodes),
+            record=record,
             leap=leap,
             backend=checks.choice("backend", backend, CHOICES),
             epsilons=() if epsilons is None else _epsilons(epsilons),
+            check_bounds=checks.choice("check_bounds", check_bounds, ("reachable", "everywhere")),
+            stop_at=None if stop_at is None else _accuracy(stop_at),
         )
 
     @property
-    def shared(self) -> dict[str, Any]:
-        """What a sweep's folder is keyed by. Later options add nothing at their defaults, so old folders go on."""
-        options = self._asdict().items()
-        return {
-            name: value for name, value in options if name != "backend" and value != self._field_defaults.get(name, ...)
-        }
+    def mode(self) -> Mode:
+        return EXACT if self.leap is None else LEAPING
 
-    def job(self, agents: Mapping[str, Agent], mdps: Mapping[str, MDP], seeds: NDArray[np.int64], platform: str) -> Job:
-        """These runs as a job, if they can be run."""
-        mode = EXACT if self.leap is None else LEAPING
-        for agent in agents.values():
-            faults.check_settings(agent, mode.floats)
-        if self.leap is not None:
-            _check_leaping(agents, mdps, platform)
-        _check_length(self.episodes, max(mdp.horizon for mdp in mdps.values()), self.leap)
-        probe.check_integers(agents, mdps.values(), mode, self.checkpoints[-1], self.planned_episodes)
-        return Job(
-            agents=list(agents.values()),
-            mdps=list(mdps.values()),
-            seeds=seeds,
-            checkpoints=np.array(self.checkpoints),
-            planned_episodes=self.planned_episodes,
-            leap=self.leap,
-            backend=self.backend,
-            labels=(list(agents), list(mdps)),
-            record=self.record,
-            epsilons=self.epsilons,
-        )
+    @property
+    def run_lengths(self) -> dict[int, int]:
+        """Each K that agents are told, and the length of the runs that are told it."""
+        if self.planned_episodes == EACH:
+            return {episodes: episodes for episodes in self.checkpoints}
+        return {int(self.planned_episodes): self.checkpoints[-1]}
+
+    def resolved(self, agents: Iterable[Agent], shapes: Iterable[Shape]) -> "RunOptions":
+        """Spell out `record="all"` for these agents and models, and refuse a record that they cannot give."""
+        agents = list(agents)
+        leaps = self.leap is not None
+        reports = any(map(_has_reports, agents))
+        # A leap draws the noise of a pair's rewards for all steps at once, so it cannot discount each by its step.
+        noisy = [shape for shape in shapes if leaps and shape.discounted and shape.reward_noise != "none"]
+        lacks_reward = not all(counts_per_step(agent, shape) for shape in noisy for agent in agents)
+        if "reward" in self.record and lacks_reward:
+            raise InputError(
+                'record has "reward", but a leaping run does not know at which step each noisy reward was paid, which '
+                "a discount or a terminal reward needs; run without leap, or record regret alone"
+            )
+        if "all" not in self.record:
+            return self
+        if "reports" in self.record and not reports:
+            raise no_reports()
+        names = all_records(leaps=leaps, reports=reports)
+        return self._replace(record=[name for name in names if name != "reward" or not lacks_reward])
+
+
+def no_reports() -> InputError:
+    return InputError('record has "reports", but no agent here reports anything; give one a `report` method')
+
+
+def _has_reports(agent: Agent) -> bool:
+    return getattr(type(agent), "report", None) not in (CountAgent.report, GeneralAgent.report)
 
 
 def checked_tolerance(name: str, leap: Any) -> float:
+    """Validate a leaping tolerance."""
     tolerance = checks.real(name, leap, most=1)
     if tolerance <= 0:
         raise InputError(f"{name} is {leap!r}; it must be above 0, such as 0.01 (exact runs need no tolerance)")
     return tolerance
 
 
-def _check_leaping(agents: Mapping[str, Agent], mdps: Mapping[str, MDP], platform: str) -> None:
+def check_runs(options: RunOptions, agents: Mapping[str, Agent], shapes: Mapping[str, Shape], platform: str) -> None:
+    """Refuse runs that are too long, or that cannot leap. Each shape comes under the label of one of its models."""
+    _check_length(options.episodes, max(shape.horizon for shape in shapes.values()), options.leap)
+    if options.leap is None:
+        return
     for label, agent in agents.items():
         if (reason := agent.why_not_leap()) is not None:
             raise InputError(f"{label} cannot leap, because {reason}; run it without leap")
-    for label, mdp in mdps.items():
-        if mdp.start_sequence is not None:
+    for label, shape in shapes.items():
+        if shape.sequence:
             raise InputError(
                 f"{label} has a start_sequence, but the episodes of a leap must be alike; use a start distribution"
             )
     if platform not in ("cpu", "gpu"):
-        raise InputError(f"leaping needs float64, which a {platform} lacks; use a CPU or GPU (set JAX_PLATFORMS=cpu)")
+        raise InputError(f'leaping needs float64, which a {platform} lacks; use backend="fused", which runs on the CPU')
 
 
 def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
@@ -120,7 +145,24 @@ def _check_length(episodes: int, horizon: int, leap: float | None) -> None:
         raise InputError(f"episodes is {episodes:,}, but at horizon {horizon} the counts hold at most {most:,}; {cure}")
 
 
+def _planned(planned_episodes: Any, episodes: int) -> int | str:
+    if isinstance(planned_episodes, str):
+        if planned_episodes != EACH:
+            raise InputError(f'planned_episodes is {planned_episodes!r}; it must be a whole number or "{EACH}"')
+        return EACH
+    planned = episodes if planned_episodes is None else planned_episodes
+    return checks.whole("planned_episodes", planned, least=episodes, most=MOST_PLANNED)
+
+
+def _accuracy(stop_at: Any) -> float:
+    accuracy = checks.real("stop_at", stop_at)
+    if not 0 < accuracy < math.inf:
+        raise InputError(f"stop_at is {stop_at!r}; it must be a finite accuracy above 0, in the model's reward units")
+    return accuracy
+
+
 def checked_seeds(seeds: Any) -> NDArray[np.int64]:
+    """Turn a count or a list of seeds into an array."""
     # A key from `jax.random.PRNGKey` is a plain array of two words.
     if checks.is_key(seeds) or (isinstance(seeds, jax.Array) and seeds.dtype == np.uint32 and seeds.shape[-1:] == (2,)):
         raise InputError(
@@ -141,20 +183,27 @@ def checked_seeds(seeds: Any) -> NDArray[np.int64]:
     return listed
 
 
-def _checkpoints(checkpoints: ArrayLike | None, episodes: int) -> NDArray[np.int64]:
+def standard_checkpoints(episodes: int) -> NDArray[np.int64]:
+    """List the default checkpoints up to `episodes`, which is itself among them only if it falls on their grid."""
+    exponents = np.arange(math.ceil(math.log10(episodes) * _CHECKPOINTS_A_DECADE) + 1) / _CHECKPOINTS_A_DECADE
+    grid = np.unique(np.rint(10**exponents).astype(np.int64))
+    return grid[grid <= episodes]
+
+
+def checked_checkpoints(checkpoints: ArrayLike | None, episodes: int) -> NDArray[np.int64]:
+    """Validate and sort the checkpoints, or make the default ones."""
     if checkpoints is None:
-        exponents = np.arange(math.ceil(math.log10(episodes) * _CHECKPOINTS_A_DECADE)) / _CHECKPOINTS_A_DECADE
-        return np.unique(np.append(np.rint(10**exponents).astype(np.int64), episodes))
+        return np.union1d(standard_checkpoints(episodes), [episodes])
     listed = checks.wholes("checkpoints", checkpoints, least=1, most=episodes)
     if listed.ndim != 1 or not listed.size:
         raise InputError(f"checkpoints is {checkpoints!r:.60}; it must list one or more episode counts, as [10, 100]")
     return np.unique(listed)
 
 
-def _extras(record: str | Iterable[str]) -> list[str]:
+def _record_names(record: str | Iterable[str]) -> list[str]:
     wanted = record if isinstance(record, Iterable) and not isinstance(record, str) else [record]
     names = {checks.choice("record", name, [*RECORDS, "all"]) for name in wanted}
-    return [name for name in RECORDS if name in names or (name in IN_ALL and "all" in names)]
+    return [name for name in (*RECORDS, "all") if name in names]
 
 
 def _epsilons(epsilons: Any) -> list[float]:
@@ -165,8 +214,3 @@ def _epsilons(epsilons: Any) -> list[float]:
     if len(set(listed)) < len(listed):
         raise InputError("epsilons lists a number more than once; list it once")
     return listed.tolist()
-
-
-def require_reports(options: RunOptions, groups: Iterable[Group]) -> None:
-    if "reports" in options.record and not any(group.backend.reports for group in groups):
-        raise InputError('record has "reports", but no agent here reports anything; give one a `report` method')

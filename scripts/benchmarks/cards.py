@@ -15,11 +15,10 @@ import euler_jax as ej
 from benchmarks.measure import CASES, header, river_swim, row
 from benchmarks.yardstick import outcome_lists
 from euler_jax.compiler.targets.ptx import Kernel
-from euler_jax.engine.cuda.arguments import arguments, kernel_for
+from euler_jax.engine.cuda.engine import CudaBackend
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.fused.calls import Calls
-from euler_jax.engine.interface import Program
-from euler_jax.runtime import packing
+from euler_jax.runtime.batching import Instances, Job
+from euler_jax.runtime.options import RunOptions
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_100")
 _ROOM = 227 * 1024  # a block's shared memory on an H100
@@ -39,12 +38,13 @@ def kernels() -> Iterator[tuple[str, Kernel]]:
 
 
 def _kernel(agent: ej.agents.Agent, mdps: list[ej.MDP], leap: float | None = None) -> Kernel:
-    job = packing.Job([agent], mdps, np.arange(1), np.array([1]), 1, leap, "cuda")
-    (group,) = packing.groups(job, "gpu")
-    with pinned_settings(x64=job.mode.leaps):
-        calls = Calls(Program(agent, group.demand.shape, job.mode, "gpu"))
-        batch = next(group.batches(group.layout)).batch
-        return kernel_for(calls, *arguments(calls, batch, calls.blank(batch)), _ROOM)
+    options = RunOptions.checked(1, leap=leap, backend="cuda")
+    (group,) = Job({agent.label: agent}, Instances.of(mdps), np.arange(1), options, "gpu").groups
+    backend = group.backend
+    assert isinstance(backend, CudaBackend)
+    batch = group.pack(range(len(mdps)), group.layout, 1).batch
+    with pinned_settings(x64=options.mode.leaps):
+        return backend.write_kernel(*backend.arguments(batch, backend.blank(batch)), _ROOM)
 
 
 def write_ptx(folder: Path) -> bool:

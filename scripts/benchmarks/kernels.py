@@ -13,7 +13,8 @@ from euler_jax.engine.devices import Machine
 from euler_jax.engine.scan.engine import OnMesh
 from euler_jax.engine.scan.episode import Options, next_episode
 from euler_jax.engine.state import EXACT
-from euler_jax.runtime import packing
+from euler_jax.runtime.batching import Instances, Job
+from euler_jax.runtime.options import RunOptions
 
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
 _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
@@ -80,7 +81,8 @@ def operations(mdp: ej.MDP) -> float:
 
 def example(mdps: list[ej.MDP], seeds: int = 1, tiles: int = 1, leap: float | None = None) -> tuple[Any, Any]:
     """EULER's first tiles and their blank state, as they would lie on a GPU."""
-    job = packing.Job([ej.agents.Euler()], mdps, np.arange(seeds), np.array([1]), 1, leap, "jax")
-    (group,) = packing.groups(job, "gpu")
-    batch = next(group.batches(group.layout._replace(tiles=tiles))).batch
-    return batch.tiles(), group.backend.on(Machine.local(1), group.demand).blank(batch)
+    options = RunOptions.checked(1, leap=leap, backend="jax")
+    (group,) = Job({"euler": ej.agents.Euler()}, Instances.of(mdps), np.arange(seeds), options, "gpu").groups
+    layout = group.layout._replace(tiles=tiles)
+    batch = group.pack(next(group.split(range(group.workload.runs), layout)), layout, 1).batch
+    return batch.tiles(), group.backend.on(Machine.local(1), group.workload).blank(batch)

@@ -22,7 +22,7 @@ def test_rewards_that_follow_the_successor_have_the_moments_of_their_counts():
     mdp = ej.MDP.from_arrays(transitions, np.broadcast_to(pays, (3, 2, 3)), 4, reward_range=(-3, 7))
     run = one_run(ej.simulate(ej.agents.Euler(), mdp, 200, 1, record=MODEL)).sel(episode=200)
     for pair in np.ndindex(3, 2):
-        rewards = np.repeat(pays, run["transitions"].values[pair])
+        rewards = np.repeat(pays, run["transitions"].values[pair].astype(int))
         assert len(rewards) == run["visits"][pair]
         assert_allclose([run["mean_reward"][pair], run["reward_variance"][pair]], [rewards.mean(), rewards.var()])
 

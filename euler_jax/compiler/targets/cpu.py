@@ -59,7 +59,7 @@ class _Kernel:
 
     def __call__(self, arrays: list[np.ndarray]) -> None:
         tiles = max(map(len, arrays))
-        assert all(array.flags.c_contiguous and len(array) in (1, tiles) for array in arrays)
+        assert all(array[:1].flags.c_contiguous and len(array) in (1, tiles) for array in arrays)
         places = [number for array in arrays for number in (array.ctypes.data, array.strides[0] * (len(array) > 1))]
         table, scratch = np.array([tiles, *places], np.int64), np.empty(self._scratch_bytes + ALIGNMENT, "u1")
         self._function(table.ctypes.data, scratch.ctypes.data + -scratch.ctypes.data % ALIGNMENT)

@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def _call(name: str, *arguments: Any) -> Any:
             "XLA_PYTHON_CLIENT_PREALLOCATE=false, or use a smaller model"
         )
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise OSError(f'NVIDIA\'s driver failed in {name} with {status.name}; use backend "jax"')
+        raise OSError(f'NVIDIA\'s driver failed in {name} with {status.name}; use backend "fused"')
     return results[0] if results else None
 
 
@@ -53,7 +53,7 @@ class Card:
         self.driver = "{}.{}".format(*divmod(_call("cuDriverGetVersion") // 10, 100))
         if (found := (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR"))) < OLDEST_CARD:
             needs = "the cuda backend needs compute capability {}.{}, and the {} has {}.{}"
-            raise InputError(needs.format(*OLDEST_CARD, self.name, *found) + '; use backend "jax"')
+            raise InputError(needs.format(*OLDEST_CARD, self.name, *found) + '; use backend "fused"')
         self.room = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context, self._functions = _call("cuDevicePrimaryCtxRetain", device), {}
 
@@ -68,6 +68,11 @@ class Card:
         array = self.empty(values.shape, values.dtype)
         array.write(values)
         return array
+
+    def free(self, pointer: int) -> None:
+        """Free an array's memory. After a failed launch the driver refuses every call, which was reported then."""
+        with suppress(OSError):
+            self.call("cuMemFree", pointer)
 
     def launch(self, kernel: Kernel, blocks: int, arrays: Sequence["Array"]) -> None:
         """Start a kernel, without waiting for it."""
@@ -104,14 +109,15 @@ class Array:
     def __init__(self, card: Card, shape: tuple[int, ...], dtype: Any) -> None:
         self._card, self.shape, self.dtype = card, shape, np.dtype(dtype)
         self.pointer = int(card.call("cuMemAlloc", max(int(np.prod(shape)) * self.dtype.itemsize, 1)))
-        weakref.finalize(self, card.call, "cuMemFree", self.pointer).atexit = False
+        weakref.finalize(self, card.free, self.pointer).atexit = False
 
     def write(self, values: np.ndarray) -> None:
         assert (values.shape, values.dtype) == (self.shape, self.dtype)
         values = np.ascontiguousarray(values)
         self._card.call("cuMemcpyHtoD", self.pointer, values.ctypes.data, values.nbytes)
 
-    def read(self) -> np.ndarray:
-        values = np.empty(self.shape, self.dtype)
+    def read(self, length: int | None = None) -> np.ndarray:
+        """Copy the array to the host, or only that many entries of its first axis."""
+        values = np.empty((self.shape[0] if length is None else length, *self.shape[1:]), self.dtype)
         self._card.call("cuMemcpyDtoH", values.ctypes.data, self.pointer, values.nbytes)
         return values

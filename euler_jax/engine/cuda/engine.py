@@ -1,28 +1,46 @@
-"""The cuda backend: a batch's tiles are shared among the cards, and stay there between calls."""
+"""The cuda backend. A batch is loaded on whichever card is free, and stays there between calls."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.checks import InputError
+from euler_jax.compiler.graph import Graph, UnsupportedError
+from euler_jax.compiler.targets import cpu, ptx
+from euler_jax.compiler.targets.functions import FUNCTIONS
+from euler_jax.compiler.targets.team import Team
 from euler_jax.engine.cuda import proof
-from euler_jax.engine.cuda.arguments import WINDOW, arguments, kernel_for
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.fused.calls import Calls, by_stop
+from euler_jax.engine.fused.engine import KernelBackend, stops_first
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
-from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Demand, Layout, share_out
-from euler_jax.engine.state import Batch, State
+from euler_jax.engine.interface import CardError, Program, Report
+from euler_jax.engine.layout import Layout, Workload, share_out
+from euler_jax.engine.state import Batch, State, Tile
+from euler_jax.engine.tables import Tables
 
 _LANES = 32
 _MOST_RUNS = 2**17  # on a card at once: many times what fills one, and few enough for the host's copies
+_READING_BYTES = 2**28  # of one call
 _SHARE_OF_ROOM = 3  # JAX takes three quarters of a card at the start, and a batch must fit in half of the rest
+_LIBRARY_CALLS = {*FUNCTIONS, "expm1", "logistic", "rem"}  # the primitives that a card computes in its own way
 
 
-class CudaBackend:
+class Constants(NamedTuple):
+    """What a kernel only reads. Each instance's tables are held once, and a run finds its own by `owner`."""
+
+    tile: Tile
+    tables: Tables
+    owner: Any
+    limits: Limits
+
+
+class CudaBackend(KernelBackend):
+    """The kernel on NVIDIA's cards."""
+
     name = "cuda"
 
     def __init__(self, program: Program) -> None:
@@ -31,74 +49,149 @@ class CudaBackend:
                 f"it is for NVIDIA GPUs, and JAX's default device is a {program.platform.upper()} "
                 "(on a machine that has one, pip install '.[cuda]' in the clone)"
             )
-        self._calls = Calls(program)
-        self.reports, self.needs = self._calls.reports, self._calls.needs
+        super().__init__(program)
 
-    def width(self, demand: Demand) -> int:
-        return demand.fitting(_LANES)
+    @property
+    def has_cpu_bits(self) -> bool:
+        """Whether a card rounds exactly as this machine's CPU kernel does. Library functions such as exp may not."""
+        graphs = [leaf for leaf in jax.tree.leaves(self.formulas) if isinstance(leaf, Graph)]
+        approximates = any(node.operation in _LIBRARY_CALLS for graph in graphs for node in graph.nodes)
+        return cpu.has_fma() and not self.mode.leaps and not approximates
 
-    def layout(self, demand: Demand) -> Layout:
-        """Any run may lie beside any other, at no cost."""
-        lanes = self.width(demand)
-        tables = math.ceil(3 * demand.instances * demand.table_bytes / demand.tile_count(lanes, mixed=True))
-        return Layout(1, lanes, True, WINDOW, lanes * demand.run_bytes + tables, lanes * demand.effort)
+    def width(self, workload: Workload) -> int:
+        return workload.fitting(_LANES)
 
-    def on(self, machine: Machine, demand: Demand) -> "CudaEngine":
-        from euler_jax.compiler.targets import cuda  # a sweep's planner needs no driver
+    def layout(self, workload: Workload) -> Layout:
+        """Lay out one tile. On a card any run may lie beside any other, at no cost."""
+        lanes = self.width(workload)
+        tables = math.ceil(workload.instances * workload.table_bytes / workload.tile_count(lanes, mixed=True))
+        tile = Layout(1, lanes, True, 0, lanes * workload.run_bytes + tables, lanes * workload.effort, padded=False)
+        return workload.with_window(tile, 1, 0)
 
-        tile = self.layout(demand)
-        room = min(machine.room // _SHARE_OF_ROOM // tile.bytes, _MOST_RUNS // tile.lanes)
-        used, each = share_out(demand.batch_count(tile), len(machine.devices), room)
-        cards = [cuda.card(device.local_hardware_id) for device in machine.devices[:used]]
-        return CudaEngine(self._calls, tile._replace(tiles=used * each), cards)
+    def on(self, machine: Machine, workload: Workload) -> "CudaEngine":
+        """Divide the runs evenly among the cards, in as few batches as their memory allows."""
+        tile = self.layout(workload)
+        room = machine.room // _SHARE_OF_ROOM
+        reading_room = min(_READING_BYTES, room // 2)
+        fitting = min((room - reading_room) // tile.bytes, _MOST_RUNS // tile.lanes)
+        _, tiles = share_out(workload.batch_count(tile), len(machine.devices), fitting)
+        layout = workload.with_window(tile._replace(tiles=tiles), self.mode.window, reading_room)
+        return CudaEngine(self, layout, machine)
+
+    def arguments(self, batch: Batch, state: State) -> tuple[Constants, KernelOutputs]:
+        """Arrange a batch and its state as a card holds them, with one stop and one row of readings for each tile."""
+        tile = self.constants(batch.constants._replace(tables=None))
+        tables = jax.tree.map(lambda table: table[..., None], batch.constants.tables)
+        owner = np.broadcast_to(batch.owner, (len(batch.owner), tile.lanes)).astype(np.int32)
+        limits = self.limits(0, np.ones(1), 1)
+        outputs = self.outputs(state)
+        readings = jax.tree.map(lambda row: row[:, None], outputs.readings)
+        constants = Constants(tile, tables, owner, limits._replace(stops=limits.stops[:1, None, None]))
+        return constants, outputs._replace(readings=readings)
+
+    def write_kernel(self, constants: Constants, outputs: KernelOutputs, shared_bytes: int) -> ptx.Kernel:
+        """Write the kernel, with a thread for each state of a run. It needs no card.
+
+        Leaping runs end at different times, so each has one thread and no barrier.
+        """
+        rounds = 1 if self.mode.leaps else self.shape.states
+        program = self.kernel, self.formulas, self.rows(0)
+        return ptx.write(
+            _advance, program, constants, outputs, lanes=constants.tile.lanes, rounds=rounds, room=shared_bytes
+        )
+
+
+def _advance(code: Team, program: Any, constants: Constants, outputs: KernelOutputs) -> None:
+    """Write the kernel of one thread, which finds its own tile, tables and rows."""
+    advance, formulas, spare_rows = program
+    # A call's readings lie together at the start of their memory, so the host copies only the rows that were written.
+    first_row = code.tile * (constants.limits.count.value + spare_rows)
+    readings = jax.tree.map(lambda rows: rows.at(first_row), outputs.readings)
+    by_tile = constants.tile, constants.owner, outputs._replace(readings=None)
+    tile, owner, outputs = jax.tree.map(lambda buffer: buffer.at(code.tile), by_tile)
+    instance = owner.value
+    tables = jax.tree.map(lambda table: table.at(instance), constants.tables)
+    advance(code, formulas, tile._replace(tables=tables), constants.limits, outputs._replace(readings=readings))
+
+
+@contextmanager
+def _using_a_card() -> Iterator[None]:
+    """Report any failure of the bindings, the driver or a card as a `CardError`."""
+    try:
+        yield
+    except (InputError, OSError, RuntimeError) as error:  # the bindings raise the last if there is no driver
+        raise CardError(str(error)) from error
 
 
 class CudaEngine:
-    def __init__(self, calls: Calls, layout: Layout, cards: Sequence[Any]) -> None:
-        self._calls, self.layout, self._cards, self.blank = calls, layout, cards, calls.blank
+    def __init__(self, backend: CudaBackend, layout: Layout, machine: Machine) -> None:
+        self._backend = backend
+        self._free_cards = machine.free_cards
+        self.layout = layout
+        self.blank = backend.blank
 
     def load(self, batch: Batch, state: State) -> "CudaRunner":
-        runner = CudaRunner(self._calls, self._cards, batch, state)
-        for part in runner.parts:
-            proof.require(part.card, part.kernel, self._calls, batch, CudaRunner)
+        device = self._free_cards.get()
+        try:
+            with _using_a_card():
+                from euler_jax.compiler.targets import cuda  # planning a sweep needs no bindings
+
+                card = cuda.card(device.local_hardware_id)
+                runner = CudaRunner(self._backend, card, batch, state, self.layout.window)
+                proof.require(card, runner.kernel, self._backend, batch, CudaRunner)
+        except BaseException:
+            self._free_cards.put(device)
+            raise
+        runner.release = lambda: self._free_cards.put(device)
         return runner
 
 
 class CudaRunner:
-    def __init__(self, calls: Calls, cards: Sequence[Any], batch: Batch, state: State) -> None:
-        each = len(batch.owner) // len(cards)
-        shares = (slice(index * each, (index + 1) * each) for index in range(len(cards)))
-        self.parts = [
-            _Part(calls, card, batch.part(some), state.part(some)) for card, some in zip(cards, shares, strict=True)
-        ]
-        self._calls, self._episode = calls, state.episode
+    """A batch and its state on one card. `release` is called when it is closed."""
 
-    def advance(self, stops: np.ndarray, budget: int) -> Report:
-        limits, episode = self._calls.limits(self._episode, stops, budget, WINDOW)
-        for part in self.parts:
-            part.launch(limits)
-        self._episode = self._fetch(lambda changing: changing.episode) if episode is None else episode
-        failure, readings = self._fetch(lambda changing: (changing.runs.failure, changing.readings))
-        return Report(self._episode, failure, by_stop(readings, stops))
+    def __init__(self, backend: CudaBackend, card: Any, batch: Batch, state: State, window: int) -> None:
+        self._backend = backend
+        self._card = card
+        self._episode = state.episode
+        self._tiles = len(batch.owner)
+        self.release = lambda: None
+        constants, outputs = backend.arguments(batch, state)
+        self.kernel = backend.write_kernel(constants, outputs, card.room)
+        self._blocks = constants.owner.size // self.kernel.block.runs
 
-    def state(self) -> State:
-        return State(self._episode, *self._fetch(lambda changing: (changing.runs, changing.plans)))
-
-    def _fetch(self, wanted: Callable[[KernelOutputs], Any]) -> Any:
-        shares = (wanted(part.changing) for part in self.parts)
-        return jax.tree.map(lambda *arrays: np.concatenate([array.read() for array in arrays]), *shares)
-
-
-class _Part:
-    """One card's share of a batch."""
-
-    def __init__(self, calls: Calls, card: Any, batch: Batch, state: State) -> None:
-        on_host = arguments(calls, batch, state)
-        self.card, self.kernel = card, kernel_for(calls, *on_host, card.room)
-        self._constants, self.changing = jax.tree.map(card.array, on_host)
-        self._blocks = on_host[0].owner.size // self.kernel.block.runs
+        stops = np.resize(constants.limits.stops, window + 1)
+        self._constants = jax.tree.map(card.array, constants._replace(limits=constants.limits._replace(stops=stops)))
+        rows = self._tiles * backend.rows(window)
+        readings = jax.tree.map(lambda row: card.empty((rows, *row.shape[2:]), row.dtype), outputs.readings)
+        self._outputs = jax.tree.map(card.array, outputs._replace(readings=None))._replace(readings=readings)
         self._scratch = card.empty((self._blocks, self.kernel.global_bytes), np.uint8)
 
-    def launch(self, limits: Limits) -> None:
-        jax.tree.map(lambda array, values: array.write(values), self._constants.limits, limits)
-        self.card.launch(self.kernel, self._blocks, jax.tree.leaves((self._constants, self.changing, self._scratch)))
+    def advance(self, stops: np.ndarray, budget: int) -> Report:
+        backend, outputs = self._backend, self._outputs
+        limits = backend.limits(self._episode, stops, budget)
+        count = limits.count.item()
+        rows = backend.rows(count)
+        with _using_a_card():
+            jax.tree.map(
+                lambda array, values: array.write(np.resize(values, array.shape)), self._constants.limits, limits
+            )
+            self._card.launch(self.kernel, self._blocks, jax.tree.leaves((self._constants, outputs, self._scratch)))
+            leapt, failure = _read((outputs.episode, outputs.runs.failure))
+            readings = jax.tree.map(
+                lambda array: array.read(self._tiles * rows).reshape(self._tiles, rows, *array.shape[1:]),
+                outputs.readings,
+            )
+        self._episode = leapt if backend.mode.leaps else limits.stops[-1]
+        return Report(self._episode, failure, stops_first(readings, count))
+
+    def state(self) -> State:
+        with _using_a_card():
+            return State(self._episode, *_read((self._outputs.runs, self._outputs.plans)))
+
+    def close(self) -> None:
+        del self._constants, self._outputs, self._scratch  # which frees the card's memory for the next batch
+        self.release()
+
+
+def _read(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: array.read(), arrays)

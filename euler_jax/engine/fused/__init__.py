@@ -8,5 +8,5 @@ The Python here does not run the episodes: it writes the kernel that does, in th
     estimates, rows, moments, choice    what one of its steps needs
     rollout; flows, binomial            playing one episode; playing many at once
     formulas                            the agent, as a graph
-    calls, engine                       the kernels' arguments; running them on a CPU
+    engine                              the kernels' arguments; running them on a CPU
 """

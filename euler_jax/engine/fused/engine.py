@@ -1,4 +1,4 @@
-"""The fused kernels on a CPU, where a batch and its state are NumPy arrays that they change in place."""
+"""The arguments of the fused kernels, and the backend that runs those kernels on a CPU."""
 
 import math
 from typing import Any
@@ -6,93 +6,175 @@ from typing import Any
 import jax
 import numpy as np
 
-from euler_jax.compiler.graph import UnsupportedError
+from euler_jax.agents import Bracket, CountAgent
 from euler_jax.compiler.targets import cpu
+from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.fused.calls import Calls, by_stop
+from euler_jax.engine.fused import exact, general, leaping
+from euler_jax.engine.fused.exact import KernelOutputs, Limits
 from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Demand, Layout
-from euler_jax.engine.state import Batch, State
+from euler_jax.engine.layout import Layout, RunCost, Workload
+from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe
 
 _LANES, _LEAPING_LANES = 16, 8
 _FEW_LANES = 1, 4, 8
 _BATCHES = 32  # in a job, as far as the limits below allow
 _BATCH_EFFORTS = 2 * 10**8, 2 * 10**9  # about 0.05 and 0.5 seconds
-_BATCH_BYTES = 2**24
-_LEAP_EFFORT, _TYPICAL_PLANS = 20, 2000  # a plan's, against an episode's; and how many a long run makes
+_BATCH_BYTES, _READING_BYTES = 2**24, 2**25  # of a batch, and of one call's readings
+_LONGEST_WINDOW = 1024
+_LEAP_EFFORT = 20  # of a leap, against an episode
+_TYPICAL_PLANS = 2000  # in a long leaping run
 
 
-class FusedBackend:
-    name = "fused"
+class KernelBackend:
+    """What the CPU and CUDA backends share: a program's kernel, and its arguments [tiles or 1, ..., lanes or 1].
+
+    The constructor raises `UnsupportedError` if the agent's formulas do not fit in a kernel.
+    """
+
+    memory_lane_axis = -1
 
     def __init__(self, program: Program) -> None:
-        if program.platform != "cpu":
-            device = program.platform.upper()
-            raise UnsupportedError(f"it is for CPUs, and JAX's default device is a {device} (set JAX_PLATFORMS=cpu)")
-        self._calls = Calls(program)
-        self.reports, self.needs = self._calls.reports, self._calls.needs
+        self.shape = program.shape
+        self.mode = program.mode
+        self._flags = program.wanted
+        self.formulas = general.formulas_for(program)
+        has_bounds = self.formulas.has_lower and self.formulas.has_upper
+        self.has_certificate = (
+            rules.has_certificate(program.agent) if isinstance(program.agent, CountAgent) else has_bounds
+        )
+        self.kernel = leaping.advance if self.mode.leaps else exact.advance
+        self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
+        numbers = self.formulas.scratch + 2 * sum(math.prod(table.shape) for table in self.formulas.memory)
+        self.cost = RunCost(self.formulas.per_step, np.dtype(self.mode.floats).itemsize * numbers, self.formulas.effort)
 
-    def width(self, demand: Demand) -> int:
-        return demand.fitting(_LEAPING_LANES if demand.mode.leaps else _LANES)
+    def blank(self, batch: Batch) -> State:
+        """Make the state before the first episode."""
+        form = {"is_random": self.formulas.is_random, "per_step": self.formulas.per_step}
+        state = blank_state(batch, self.shape, self.mode, self._flags, self.reports, **form)
+        memory = {name: batch.zeros(dtype, *shape) for name, dtype, shape in self.formulas.memory}
+        return state._replace(runs=state.runs._replace(memory=memory or None))
 
-    def layout(self, demand: Demand) -> Layout:
-        """Short runs go in large batches, to spread the host's work, and long ones in small, to keep all cores busy."""
-        tile = demand.one_tile(max(self.width(demand) // 2, 1))
-        if demand.runs_each > tile.lanes or tile.mixed:
-            tile = demand.one_tile(self.width(demand))
-        count = demand.batch_count(tile)
-        rounds = _LEAP_EFFORT * min(demand.episodes, _TYPICAL_PLANS) if demand.mode.leaps else demand.episodes
+    def constants(self, tiles: Tile) -> Tile:
+        """Give every constant an axis of lanes, and flatten the agent into its numbers."""
+        planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))
+        return tiles._replace(agent=jax.tree.leaves(tiles.agent), planned_episodes=planned, tolerance=tolerance)
+
+    def outputs(self, state: State) -> KernelOutputs:
+        """Arrange a state as a kernel takes it. The readings are only a pattern for one row."""
+        totals = state.runs.totals
+        bounds = Bracket(totals.regret, totals.regret)
+        pattern = observe(state.runs, totals.violations, bounds, state.plans, counts=self._flags.counts)
+        return KernelOutputs(state.episode if self.mode.leaps else None, state.runs, state.plans, pattern)
+
+    def limits(self, played: Any, stops: np.ndarray, budget: int) -> Limits:
+        """Say how far a call may go. `stops` has the shape [stops], and is cut to the budget for exact runs."""
+        if self.mode.leaps:
+            ends = np.append(stops, stops[-1])
+        else:
+            last = min(int(played) + budget, stops[-1])
+            ends = np.concatenate([[played], stops[stops < last], [last]])
+        count = np.full((1, 1), len(ends) - 1, np.int32)
+        plans = np.full((1, 1), budget, np.int32) if self.mode.leaps else None
+        return Limits(ends.astype(self.mode.whole_numbers), count, plans)
+
+    def rows(self, count: Any) -> Any:
+        """Count the rows of readings for that many stops. Leaping has a spare row, for lanes that wait."""
+        return count + 1 if self.mode.leaps else count
+
+
+def stops_first(readings: Reading, count: int) -> Reading:
+    """Turn a kernel's readings [tile, row, ...] into those of a `Report`."""
+    return jax.tree.map(lambda rows: rows.swapaxes(0, 1)[:count], readings)
+
+
+class FusedBackend(KernelBackend):
+    """The kernel on the CPU's cores. It needs no device, so it also runs beside an accelerator."""
+
+    name = "fused"
+
+    def width(self, workload: Workload) -> int:
+        return workload.fitting(_LEAPING_LANES if self.mode.leaps else _LANES)
+
+    def layout(self, workload: Workload) -> Layout:
+        """Put short runs in large batches, to spread the host's work, and long ones in small, to use every core."""
+        tile = workload.one_tile(max(self.width(workload) // 2, 1))
+        if workload.runs_each > tile.lanes or tile.mixed:
+            tile = workload.one_tile(self.width(workload))
+        tile = workload.with_window(tile, 1, 0)
+        count = workload.batch_count(tile)
+        rounds = _LEAP_EFFORT * min(workload.episodes, _TYPICAL_PLANS) if self.mode.leaps else workload.episodes
         least, most = (effort // (rounds * tile.effort) for effort in _BATCH_EFFORTS)
         size = min(max(least, count // _BATCHES), most, _BATCH_BYTES // tile.bytes)
-        return tile._replace(tiles=math.ceil(count / math.ceil(count / max(size, 1))))
+        batch = tile._replace(tiles=math.ceil(count / math.ceil(count / max(size, 1))), padded=False)
+        return workload.with_window(batch, self.mode.window if self.mode.leaps else _LONGEST_WINDOW, _READING_BYTES)
 
-    def on(self, machine: Machine, demand: Demand) -> "FusedEngine":
-        return FusedEngine(self._calls, self.layout(demand))
+    def on(self, machine: Machine, workload: Workload) -> "FusedEngine":
+        return FusedEngine(self, self.layout(workload))
 
 
 class FusedEngine:
-    def __init__(self, calls: Calls, layout: Layout) -> None:
-        self._calls, self.layout, self.blank = calls, layout, calls.blank
+    def __init__(self, backend: KernelBackend, layout: Layout) -> None:
+        self._backend = backend
+        self.layout = layout
+        self.blank = backend.blank
 
     def load(self, batch: Batch, state: State) -> "FusedRunner":
-        return FusedRunner(self._calls, batch, state, self.layout.window)
+        return FusedRunner(self._backend, batch, state)
 
 
 class FusedRunner:
-    """The kernel rounds alike at every width, so it leaves out the spare lanes that repeat a batch's last runs."""
+    """A batch and its state as NumPy arrays, which the kernel changes in place.
 
-    def __init__(self, calls: Calls, batch: Batch, state: State, window: int) -> None:
-        tiles, self._all_lanes = calls.constants(batch.tiles()), batch.constants.lanes
-        self._lanes = min(each for each in (*_FEW_LANES, self._all_lanes) if each >= _distinct_lanes(batch))
+    The kernel rounds alike at every width, so it leaves out the spare lanes that repeat a batch's last runs.
+    """
+
+    def __init__(self, backend: KernelBackend, batch: Batch, state: State) -> None:
+        self._backend = backend
+        self._all_lanes = batch.constants.lanes
+        self._lanes = min(lanes for lanes in (*_FEW_LANES, self._all_lanes) if lanes >= _distinct_lanes(batch))
+        tiles = backend.constants(batch.tiles())
         successor = np.asarray(tiles.tables.successor)
         if (successor == successor[..., :1]).all():  # instances that differ only in their numbers share their lookups
             tiles = tiles._replace(tables=tiles.tables._replace(successor=successor[..., :1]))
-        self._calls, self._window, self._episode = calls, window, state.episode
-        narrow = jax.tree.map(
-            lambda array: np.ascontiguousarray(array[..., : self._lanes]), (tiles, calls.changing(batch, state, window))
-        )
-        self._constants, self._changing = narrow
+        self._constants = jax.tree.map(lambda array: np.ascontiguousarray(array[..., : self._lanes]), tiles)
+        state = jax.tree.map(lambda array: array[..., : self._lanes].copy() if array.ndim else array, state)
+        self._episode = state.episode
+        self._outputs = backend.outputs(state)
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
-        calls = self._calls
-        limits, episode = calls.limits(self._episode, stops, budget, self._window)
-        cpu.run(calls.kernel, calls.formulas, self._lanes, self._constants, limits, self._changing)
-        leapt, failure, readings = self._widened(
-            self._changing.episode, self._changing.runs.failure, self._changing.readings
+        backend, outputs = self._backend, self._outputs
+        limits = backend.limits(self._episode, stops, budget)
+        count = limits.count.item()
+        allocate = np.zeros if backend.mode.leaps else np.empty  # exact runs write every row
+        readings = jax.tree.map(
+            lambda row: allocate((len(row), backend.rows(count), *row.shape[1:]), row.dtype), outputs.readings
         )
-        self._episode = leapt.copy() if episode is None else episode
-        return Report(self._episode, failure, by_stop(readings, stops))
+        # The kernel is shown one stop and one row, and indexes past them. So one program serves any number.
+        shown_limits = limits._replace(stops=limits.stops[None, :1, None])
+        shown_outputs = outputs._replace(readings=jax.tree.map(lambda rows: rows[:, :1], readings))
+        cpu.run(backend.kernel, backend.formulas, self._lanes, self._constants, shown_limits, shown_outputs)
+        leapt, failure, readings = self._widened(outputs.episode, outputs.runs.failure, readings)
+        self._episode = leapt.copy() if backend.mode.leaps else limits.stops[-1]
+        return Report(self._episode, failure, stops_first(readings, count))
 
     def state(self) -> State:
-        return jax.tree.map(np.copy, State(self._episode, *self._widened(self._changing.runs, self._changing.plans)))
+        runs, plans = self._widened(self._outputs.runs, self._outputs.plans)
+        episode = self._widened(self._outputs.episode)[0] if self._backend.mode.leaps else self._episode
+        return jax.tree.map(np.copy, State(episode, runs, plans))
+
+    def close(self) -> None:
+        """There is no device to give back."""
 
     def _widened(self, *trees: Any) -> Any:
+        """Fill the spare lanes again."""
         lanes = np.minimum(np.arange(self._all_lanes), self._lanes - 1)
         return trees if self._lanes == self._all_lanes else jax.tree.map(lambda array: array[..., lanes], trees)
 
 
 def _distinct_lanes(batch: Batch) -> int:
-    """How many there are up to the last that differs, in any tile, from the one before it."""
-    lanes, arrays = batch.constants.lanes, jax.tree.leaves((batch.constants.agent, batch.constants.keys, batch.owner))
-    rows = np.concatenate([array.reshape(-1, lanes) for array in arrays if array.shape[-1] == lanes], dtype=float)
-    return int(np.flatnonzero(np.diff(rows).any(axis=0)).max(initial=-1)) + 2
+    """Count the lanes up to the last that differs, in any tile, from the one before it."""
+    lanes = batch.constants.lanes
+    arrays = jax.tree.leaves((batch.constants.agent, batch.constants.keys, batch.owner))
+    differs = [np.diff(array.reshape(-1, lanes)).any(axis=0) for array in arrays if array.shape[-1] == lanes]
+    return int(np.flatnonzero(np.any(differs, axis=0)).max(initial=-1)) + 2

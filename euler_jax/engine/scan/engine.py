@@ -12,7 +12,7 @@ from euler_jax.agents import CountAgent, GeneralAgent
 from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Demand, Layout, Needs, memory_bytes, share_out
+from euler_jax.engine.layout import Layout, RunCost, Workload, memory_bytes, share_out
 from euler_jax.engine.scan import episode, general, leaping, trial
 from euler_jax.engine.scan.episode import Options
 from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step
@@ -29,6 +29,7 @@ _EXACT = State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
 
 class JaxBackend:
     name = "jax"
+    memory_lane_axis = 1
 
     def __init__(self, program: Program) -> None:
         agent, shape, mode, _, wanted = self._program = program
@@ -36,23 +37,24 @@ class JaxBackend:
         self._signature = trial.signature(agent, setting, reports=wanted.reports)
         self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
         own = memory_bytes(agent, general.presented(agent, setting)) if isinstance(agent, GeneralAgent) else 0
-        self.needs = Needs(counts_per_step(agent, shape), own)
+        self.has_certificate = trial.has_certificate(agent, setting)
+        self.cost = RunCost(counts_per_step(agent, shape), own)
 
-    def width(self, demand: Demand) -> int:
+    def width(self, workload: Workload) -> int:
         # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.
-        cached = 32 if demand.mode.leaps else 128 if demand.shape.entries <= 128 else 64
-        return demand.fitting(cached if self._program.platform == "cpu" else 128)
+        cached = 32 if workload.mode.leaps else 128 if workload.shape.entries <= 128 else 64
+        return workload.fitting(cached if self._program.platform == "cpu" else 128)
 
-    def layout(self, demand: Demand) -> Layout:
-        return demand.one_tile(self.width(demand), _SLOWDOWN)
+    def layout(self, workload: Workload) -> Layout:
+        return workload.one_tile(self.width(workload), _SLOWDOWN)
 
-    def on(self, machine: Machine, demand: Demand) -> "JaxEngine":
+    def on(self, machine: Machine, workload: Workload) -> "JaxEngine":
         """With as many tiles in a batch as the devices hold."""
         refuse_if_forked()
-        tile, mode = self.layout(demand), demand.mode
-        devices, each = share_out(demand.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
+        tile, mode = self.layout(workload), workload.mode
+        devices, each = share_out(workload.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
-        options = Options.of(demand.shape, counts=self._program.wanted.counts)
+        options = Options.of(workload.shape, counts=self._program.wanted.counts)
         placed = _placed(place, machine.devices[:devices], mode, options, self._signature)
         return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), placed)
 
@@ -88,6 +90,9 @@ class JaxRunner:
 
     def state(self) -> State:
         return jax.device_get(self._state)
+
+    def close(self) -> None:
+        """There is nothing to give back: JAX frees the arrays."""
 
 
 class OnDevice:

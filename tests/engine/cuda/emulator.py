@@ -26,13 +26,14 @@ import numpy as np
 import pytest
 
 from euler_jax.compiler.targets import building, cpu, ptx, team
+from euler_jax.engine import devices
 from euler_jax.engine.cuda import proof
-from euler_jax.engine.devices import Machine
 
 H100_SHARED_BYTES = 227 * 1024
 OUT_OF_MEMORY, LAUNCH_FAILED = 2, 719
 _GUARD, _JUNK = 256, 0xFF
 _functions, _sources = {}, {}
+_ONE_CALL_AT_A_TIME = threading.RLock()  # the scheduler in driver.c has one set of threads
 
 
 def exported(*types):
@@ -41,7 +42,8 @@ def exported(*types):
     def register(method):
         def call(*arguments):
             try:
-                return method(Driver.current, *arguments) or 0
+                with _ONE_CALL_AT_A_TIME:
+                    return method(Driver.current, *arguments) or 0
             except Exception as error:
                 Driver.current.errors.append(error)
                 return LAUNCH_FAILED
@@ -233,18 +235,18 @@ def cards(count=1, *, room=H100_SHARED_BYTES, backwards=False, edit=str, capabil
         described = {"platform": "gpu", "device_kind": "emulated card", "local_hardware_id": ordinal}
         return SimpleNamespace(**described, memory_stats=lambda: {"bytes_limit": 2**30})
 
-    def local(workers, real=Machine.local):
+    def default_devices(real=devices.default_devices):
         """As on a machine with cards, a default device of the CPU leaves them alone."""
-        return real(workers) if jax.config.jax_default_device else Machine(devices[:workers], 1)
+        return real() if jax.config.jax_default_device else list(map(card, range(count)))
 
     def noted(kernel, text=ptx.Kernel.ptx.fget):
         _sources[(found := text(kernel)).decode()] = kernel.source
         return found
 
-    Driver.current, devices = Driver(room, backwards, edit, capability, free), tuple(map(card, range(count)))
+    Driver.current = Driver(room, backwards, edit, capability, free)
     cuda.card.cache_clear()
     with (
-        mock.patch.object(Machine, "local", local),
+        mock.patch.object(devices, "default_devices", default_devices),
         mock.patch.object(ptx.Kernel, "ptx", property(noted)),
         mock.patch.object(proof, "require", proof.require if proved else lambda *_: None),
     ):

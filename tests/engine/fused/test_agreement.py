@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import euler_jax as ej
 from euler_jax import agents
 from euler_jax.agents.greedy import Greedy
-from euler_jax.engine.layout import Demand
+from euler_jax.engine.layout import Workload
 from tests.models import Dithering, Simple
 
 
@@ -199,7 +199,7 @@ def test_tiles_of_every_width_give_the_same_bits(monkeypatch, leap):
     wide = simulate(17).isel(seed=[0, 1, 2])
     xr.testing.assert_equal(simulate(3), wide)
     for lanes in (1, 2):
-        monkeypatch.setattr(Demand, "fitting", lambda *_, lanes=lanes: lanes)
+        monkeypatch.setattr(Workload, "fitting", lambda *_, lanes=lanes: lanes)
         narrow = simulate(3)
         assert narrow["width"] == lanes
         xr.testing.assert_equal(narrow.drop_vars("width"), wide.drop_vars("width"))

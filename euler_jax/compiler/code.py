@@ -1,7 +1,7 @@
 """Loops, branches and memory of the kernel that is being written.
 
 Python runs once, to write the kernel: the body of `for step in code.loop(...)` is executed a single time, with `step`
-standing for the counter. A plain `if` chooses what to write, and `code.when` writes a branch.
+standing for the counter. A plain `if` chooses what to emit, and `code.when` emits a branch.
 """
 
 import dataclasses
@@ -14,21 +14,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value, minimum, spelt, where
+from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value, llvm_type, minimum, where
 
 Index = Value | int
 ALIGNMENT = 64
 MOST_UNROLLED = 8
 _LONG = np.dtype(np.int64)
-Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # the totals so far, and a round's terms
-Subset = Callable[..., Iterator[Value]]  # see `Code.subsets`
+Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # It takes the totals so far, and new terms.
+Subset = Callable[..., Iterator[Value]]  # `Code.subsets` returns one.
 
 
 @dataclasses.dataclass
 class Buffer:
-    """An array in memory. A last axis of length `width` is not indexed: it holds the lanes, or is 1 if they share.
+    """An array in the kernel's memory. Booleans are stored as 0 and -1.
 
-    Where an index differs between lanes, each lane looks up its own entry. Truth values are stored as 0 and -1.
+    Attributes:
+        width: The length of a last axis that is not indexed. It holds the lanes, or is 1 if they share the entries.
+            Where an index differs between lanes, each lane looks up its own entry.
+        only: The one lane that this view is restricted to, if any.
     """
 
     code: "Code"
@@ -39,20 +42,20 @@ class Buffer:
     only: Index | None = None
 
     def lane(self, lane: Index) -> "Buffer":
-        """One lane's entries, as single numbers."""
+        """View one lane's entries, as scalars."""
         return dataclasses.replace(self, only=lane) if self.width > 1 and self.only is None else self
 
     def row(self, index: Index) -> "Buffer":
-        """One entry of the first axis."""
+        """View one entry of the first axis."""
         row = dataclasses.replace(self, shape=self.shape[1:])
         return row.at(self.code.index(index))
 
     def part(self, *indices: Index) -> "Buffer":
-        """One entry of the first axes."""
+        """View one entry of the leading axes."""
         return functools.reduce(Buffer.row, indices, self)
 
     def at(self, index: Value) -> "Buffer":
-        """The buffer of this form that lies `index` places further on."""
+        """View the buffer of this shape that lies `index` such buffers further on."""
         form = f"[{math.prod(self.shape) * self.width} x {TYPES[self.stored]}]"
         return dataclasses.replace(
             self, pointer=self.code.assign(f"getelementptr inbounds {form}, ptr {self.pointer}, {index}")
@@ -69,7 +72,7 @@ class Buffer:
 
     @property
     def value(self) -> Value:
-        """The entry of a buffer with no axis to index: a variable."""
+        """The only entry of a buffer that has no axes, such as a variable."""
         return self[()]
 
     @value.setter
@@ -78,7 +81,7 @@ class Buffer:
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
         address, width, scattered = self._address(index)
-        kind = spelt(self.stored, width)
+        kind = llvm_type(self.stored, width)
         instruction = f"load {kind}, {address}, align {self._alignment(index)}"
         if scattered:
             instruction = f"call {kind} @llvm.masked.gather({address}, i32 4, {self._everywhere}, {kind} poison)"
@@ -108,7 +111,7 @@ class Buffer:
         return self.code.constant(True, BOOL).broadcast(self.code.lanes)
 
     def _position(self, indices: Sequence[Index]) -> Value:
-        """In row-major order. Lookups of single numbers in tables of one shape then share this arithmetic."""
+        """Compute a row-major position, which scalar lookups in tables of one shape can then share."""
         code = self.code
         position = code.constant(0, _LONG)
         for index, size in zip(indices, self.shape, strict=True):
@@ -119,7 +122,7 @@ class Buffer:
         return position
 
     def _address(self, index: Index | tuple[Index, ...]) -> tuple[str, int, bool]:
-        """The typed pointer, the width of what lies there, and whether each lane has a pointer of its own."""
+        """Return an entry's typed pointer, the width of what it points to, and whether each lane has its own."""
         indices, lanes = index if isinstance(index, tuple) else (index,), self.code.lanes
         assert len(indices) == len(self.shape)
         scattered = any(isinstance(each, Value) and each.width > 1 for each in indices)
@@ -139,8 +142,8 @@ class Buffer:
 class Code(Listing):
     """The body of a kernel that works on one tile, as a CPU runs it.
 
-    On a GPU several threads share each run. So a kernel says which of its loops they may divide, and who uses each
-    array. Whatever they share may be written only within `across` or `alone`.
+    On a GPU several threads share each run. So a kernel says which of its loops they may divide among them, and which
+    thread uses each array. Whatever they share may be written only within `parallel_for` or `single_thread`.
     """
 
     def __init__(self, lanes: int) -> None:
@@ -157,15 +160,15 @@ class Code(Listing):
         return index if isinstance(index, Value) else self.constant(index, INT)
 
     def variable(self, initial: Operand, dtype: DTypeLike | None = None, *, width: int | None = None) -> Buffer:
-        """A number in each lane that can be assigned to. It lives in a register."""
+        """Declare a mutable number for each lane, which lives in a register."""
         dtype = initial.dtype if isinstance(initial, Value) else np.dtype(dtype)
         variable = Buffer(self, f"%{self.fresh_name()}", dtype, (), width or self.lanes)
-        self.preamble.append(f"{variable.pointer} = alloca {spelt(variable.stored, variable.width)}")
+        self.preamble.append(f"{variable.pointer} = alloca {llvm_type(variable.stored, variable.width)}")
         variable.value = initial
         return variable
 
     def scratch(self, dtype: DTypeLike, *shape: int, width: int | None = None) -> Buffer:
-        """An array of the kernel's own. It starts each tile holding anything."""
+        """Allocate a working array. It is uninitialised at the start of each tile."""
         buffer = Buffer(self, f"%{self.fresh_name()}", np.dtype(dtype), shape, width or self.lanes)
         self.preamble.append(f"{buffer.pointer} = getelementptr inbounds i8, ptr %scratch, i64 {self.scratch_bytes}")
         size = math.prod(shape) * buffer.width * buffer.stored.itemsize
@@ -173,38 +176,38 @@ class Code(Listing):
         return buffer
 
     def records(self, dtype: DTypeLike, *shape: int) -> Buffer:
-        """Scratch whose last axis is always read whole."""
+        """Allocate scratch whose last axis is always read whole."""
         return self.scratch(dtype, *shape)
 
     def private(self, dtype: DTypeLike, *shape: int) -> Buffer:
-        """Scratch that is used within one round of `across`, or within one `alone`."""
+        """Allocate scratch for use within one iteration of `parallel_for`, or within one `single_thread`."""
         return self.scratch(dtype, *shape)
 
     def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
-        """Scratch whose entries along `axis` are each used only in that round of `across`."""
+        """Allocate scratch whose entry i along `axis` is used only in iteration i of `parallel_for`."""
         return self.scratch(dtype, *shape, width=width)
 
     def own_rows(self, table: Buffer) -> Buffer:
-        """A constant table, of which each round of `across` reads only its own row."""
+        """Declare that each iteration of `parallel_for` reads only its own row of a constant table."""
         return table
 
     @contextmanager
     def at_hand(self, tables: Any) -> Iterator[Any]:
-        """A pytree of arguments that are read and written often within the block."""
+        """Yield a pytree of buffers that the block uses often. A target may keep them in faster memory meanwhile."""
         yield tables
 
     def across(self, stop: int) -> Iterator[Value]:
-        """A loop whose rounds do not depend on each other. All are done when it ends."""
+        """Loop over independent iterations. All of them have finished when the loop ends."""
         return self.loop(stop)
 
     def subsets(self, flags: Buffer) -> "Subset":
-        """Prepare loops like `across` that visit only some indices: those that one row of `flags` marks in any lane.
+        """Prepare parallel loops that visit only the indices that one row of `flags` marks in any lane.
 
-        The loop takes the row, and a condition under which it visits every index all the same.
+        The function returned takes the row, and a condition under which it visits every index all the same.
         """
         rows, size = flags.shape
         listed, counts = self.scratch(INT, rows + 1, size, width=1), self.scratch(INT, rows + 1, width=1)
-        for row in self.loop(rows + 1):  # the last row lists every index
+        for row in self.loop(rows + 1):  # The last row lists every index.
             counts[row] = 0
             for index in self.loop(size):
                 with self.when((flags[minimum(row, rows - 1), index] != 0) | (row == rows)):
@@ -218,29 +221,32 @@ class Code(Listing):
         return subset
 
     def worthwhile_when(self, condition: Value | bool) -> AbstractContextManager[None]:
-        """A block that changes nothing unless the condition holds, so that a target may skip it or run it."""
+        """Open a block that has no effect unless the condition holds, so that a target may skip it or run it."""
         return self.when(condition)
 
     def within(self, stop: int) -> Iterator[Index]:
-        """A loop over another axis of what is `owned`."""
+        """Loop over another axis of `thread_owned` scratch."""
         return self.loop(stop)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A block that runs once for each run."""
+        """Open a block that only one thread of each run executes."""
         yield
 
     def fold(self, rounds: int, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> "Fold":
-        """Totals over the rounds of an `across` that is repeated."""
+        """Prepare a reduction over the iterations of a `parallel_for` that is run repeatedly."""
         return Fold(self, dtype, neutral, combine)
 
     def largest(self, number: Value) -> Callable[[], Value]:
-        """The largest that any thread of a run holds, or NaN. Ask for it when `alone`, after the next `across`."""
+        """Prepare the maximum of a number over a run's threads, which is NaN if any is.
+
+        Call the function returned within `single_thread`, after the next `parallel_for`.
+        """
         return lambda: number
 
     @contextmanager
     def when(self, condition: Value | bool) -> Iterator[None]:
-        """A block that runs if the condition holds in any lane."""
+        """Open a block that runs if the condition holds in any lane."""
         test = condition.any() if isinstance(condition, Value) else self.constant(condition, BOOL)
         body, after = self.fresh_name(), self.fresh_name()
         self.lines += [f"br {test}, label %{body}, label %{after}", f"{body}:"]
@@ -249,7 +255,7 @@ class Code(Listing):
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A block that is repeated while the condition holds in any lane."""
+        """Open a block that repeats while the condition holds in any lane."""
         head = self.fresh_name()
         self.lines += [f"br label %{head}", f"{head}:"]
         with self.when(condition()):
@@ -257,6 +263,7 @@ class Code(Listing):
             self.lines += [f"br label %{head}", f"{self.fresh_name()}:"]
 
     def loop(self, stop: Index, *, start: Index = 0, stride: int = 1) -> Iterator[Value]:
+        """Loop over a range, with one counter for all the lanes."""
         counter = self.variable(start, INT, width=1)
         with self.repeat_while(lambda: counter.value < stop):
             index = counter.value
@@ -264,11 +271,11 @@ class Code(Listing):
             counter.value = self.emit(f"add nsw {index}, {stride}", INT, 1)
 
     def each(self, stop: Index) -> Iterator[Index]:
-        """A loop that is written out in full if it is short."""
+        """Loop over a range, and unroll the loop if it is short."""
         return iter(range(stop)) if isinstance(stop, int) and stop <= MOST_UNROLLED else self.loop(stop)
 
     def grid(self, *sizes: int) -> Iterator[tuple[Value, ...]]:
-        """Nested loops."""
+        """Loop over every index of a shape, in row-major order."""
         if not sizes:
             yield ()
             return
@@ -277,28 +284,33 @@ class Code(Listing):
                 yield index, *rest
 
     def sums(self, stop: Index, terms: Callable[[Index], list[Value]], dtype: DTypeLike, count: int) -> list[Value]:
-        """The sums, in order, of each of `count` terms."""
-        totals = [self.variable(-0.0, dtype) for _ in range(count)]  # adding -0 changes no float, so it costs nothing
+        """Sum each of `count` terms over a range, in order."""
+        totals = [self.variable(-0.0, dtype) for _ in range(count)]  # Adding -0 changes nothing, so it is free.
         for index in self.each(stop):
             for total, term in zip(totals, terms(index), strict=True):
                 total.value += term
         return [total.value for total in totals]
 
     def total(self, stop: Index, term: Callable[[Index], Value], dtype: DTypeLike) -> Value:
+        """Sum one term over a range, in order."""
         return self.sums(stop, lambda index: [term(index)], dtype, 1)[0]
 
 
 class Fold:
-    """Each `turn` of the loop adds its rounds' terms, and every thread can then take their totals, in one order."""
+    """A reduction over a parallel loop. After each `turn` of that loop, every thread can take the same totals."""
 
     def __init__(self, code: Code, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> None:
-        self._totals, self._neutral, self._combine = [code.variable(each, dtype) for each in neutral], neutral, combine
+        self._totals = [code.variable(each, dtype) for each in neutral]
+        self._neutral = neutral
+        self._combine = combine
 
     def add(self, turn: Index, index: Value, terms: Sequence[Value]) -> None:
+        """Add the terms of one iteration."""
         for total, new in zip(self._totals, self._combine([total.value for total in self._totals], terms), strict=True):
             total.value = new
 
     def take(self, turn: Index) -> list[Value]:
+        """Return the totals, and reset them."""
         totals = [total.value for total in self._totals]
         for total, neutral in zip(self._totals, self._neutral, strict=True):
             total.value = neutral

@@ -1,4 +1,4 @@
-"""Random words, and gamma variables made of them, in plain arithmetic that serves JAX and kernels alike."""
+"""Random words and gamma variables, in plain arithmetic that serves both JAX and the kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,11 +15,11 @@ from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import UINT, Value, where
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_ATTEMPTS = 64  # counters for each gamma variable. An attempt fails at most once in 20 times.
+_ATTEMPTS = 64  # The counters reserved for each gamma variable. An attempt fails at most once in 20 times.
 
 
 def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
-    """Two random words from a key of two words and a counter of two. All are uint32 arrays that broadcast."""
+    """Compute two random words from a key and a counter of two words each. All are uint32 arrays that broadcast."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
     x, y = first + schedule[0], second + schedule[1]
     for block in range(1, 6):
@@ -31,12 +31,12 @@ def threefry(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def uniform(word: Array) -> Array:
-    """In float32, above 0 and at most 1."""
+    """Turn a random word into a uniform float32, above 0 and at most 1."""
     return ((word >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) / 2.0**31
 
 
 class Gamma(NamedTuple):
-    """The number `factor` exp(-`power`), which for a small shape would underflow."""
+    """A gamma variable, `factor` exp(-`power`). As one float it would underflow for a small shape."""
 
     factor: Any
     power: Any
@@ -46,7 +46,7 @@ class Gamma(NamedTuple):
 
 
 def beta(first: Gamma, second: Gamma) -> Array:
-    """The first's share of their sum."""
+    """Form a beta variable from two gamma variables: the first's share of their sum."""
     return first.factor / (first.factor + second.times_exp(first.power))
 
 
@@ -55,7 +55,7 @@ def _exponential(word: Array) -> Array:
 
 
 def _attempt(normal: Array, exponential: Array, shape: Array) -> Gamma:
-    """One attempt of Marsaglia and Tsang's (2000). Its factor is negative if it is rejected, and 0 for shape 0.
+    """Make one attempt of Marsaglia and Tsang's (2000) method. The factor is negative if it fails, and 0 for shape 0.
 
     A shape below 1 is drawn as one more, and a power of a uniform takes that off again. The margin by which the test
     was passed serves as that uniform's logarithm, since it is exponential whatever was drawn.
@@ -77,7 +77,7 @@ def _attempt(normal: Array, exponential: Array, shape: Array) -> Gamma:
 
 
 def gammas(key: Array, row: Array, column: Array, shape: Array) -> Gamma:
-    """Gamma(shape, 1) draws. Each depends only on the key, its shape and its place: a row, and a column below 2^26."""
+    """Draw Gamma(shape, 1) variables. Each depends only on the key, its shape, its row and its column below 2^26."""
     row, column = jnp.asarray(row).astype(jnp.uint32), jnp.asarray(column).astype(jnp.uint32)
     blank = jnp.zeros(jnp.broadcast_shapes(row.shape, column.shape, shape.shape), shape.dtype)
 
@@ -93,7 +93,7 @@ def gammas(key: Array, row: Array, column: Array, shape: Array) -> Gamma:
 class Gammas:
     """The same draws as `gammas`, in a kernel, at `count` places. `place` gives the row and the column of each.
 
-    First attempts are made in short loops without branches, whose rounds a processor can overlap.
+    First attempts are made in short loops without branches, whose iterations a processor can overlap.
     """
 
     def __init__(
@@ -105,8 +105,11 @@ class Gammas:
         place: Callable[[Value], tuple[Index, Index]],
         shape: Callable[[Value], Value],
     ) -> None:
-        self._code, self._key, self._place = code, key, place
-        words, self._found = code.private(UINT, most, 2), code.private(np.float32, most, 2)
+        self._code = code
+        self._key = key
+        self._place = place
+        self._found = code.private(np.float32, most, 2)
+        words = code.private(UINT, most, 2)
         for index in code.loop(count):
             words[index, 0], words[index, 1] = self._words(index, 0)
         for half, source in enumerate(_SOURCES):

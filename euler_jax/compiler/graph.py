@@ -14,8 +14,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 from euler_jax.compiler import elementary
-from euler_jax.compiler.primitives import PRIMITIVES
-from euler_jax.compiler.values import BOOL, INT, TYPES
+from euler_jax.compiler.values import BOOL, INT, PRIMITIVES, TYPES
 
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _IDENTITIES = ("broadcast_in_dim", "copy", "stop_gradient")

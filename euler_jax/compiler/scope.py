@@ -10,8 +10,7 @@ from jaxtyping import Array
 
 from euler_jax.compiler.code import Code
 from euler_jax.compiler.graph import Graph, given
-from euler_jax.compiler.primitives import PRIMITIVES
-from euler_jax.compiler.values import Value
+from euler_jax.compiler.values import PRIMITIVES, Value
 
 
 class Scope:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.targets import cpu
-from euler_jax.compiler.targets.functions import FUNCTIONS
 
 SPECIAL = [
     0.0,
@@ -38,10 +38,10 @@ NUMPY = {"pow": np.power, "frem": np.fmod}
 
 
 def write(code, name, arguments, result):
-    result.value = inline(FUNCTIONS[name], *(argument.value for argument in arguments))
+    result.value = inline(GPU_FUNCTIONS[name], *(argument.value for argument in arguments))
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", GPU_FUNCTIONS)
 def test_each_is_within_a_few_roundings_of_float64(name):
     """A power also loses the digits of its exponent's product with the logarithm."""
     expected, random = NUMPY.get(name) or getattr(np, name), np.random.default_rng(0)

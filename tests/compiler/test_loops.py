@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
+import euler_jax as ej
 from euler_jax.compiler.code import Code
 from euler_jax.compiler.graph import Graph, UnsupportedError, given
 from euler_jax.compiler.scope import Scope, inline
@@ -106,3 +107,40 @@ def test_the_kernel_grows_in_proportion_to_the_formula():
     one, two, many = (instructions(rounds, unrolled=True) for rounds in (1, 2, 400))
     assert many == one + 399 * (two - one)
     assert instructions(2, unrolled=False) == instructions(400, unrolled=False)
+
+
+class Searcher(ej.agents.CountAgent):
+    """Finds the mean of the next values by an outer iteration around an inner one, both of which sum over successors.
+
+    The inner loop halves its distance to the mean 8 times, so 4 outer iterations leave 2^-32 of it.
+    """
+
+    has_lower = False
+
+    def prepare(self, pair, setting):
+        return pair.mean_reward + 0.3 / jnp.sqrt(pair.visits)
+
+    def backup(self, prepared, following):
+        extras = following.extras
+
+        def outer(_, centre):
+            def inner(_, shift):
+                return shift + extras.over_successors(lambda p, upper, _: p * (upper - centre - shift)) / 2
+
+            shift = lax.fori_loop(0, 8, inner, jnp.zeros_like(centre))
+            return extras.expect(lambda upper, _: 0 * upper + centre + shift)
+
+        return ej.agents.Bracket.up_to(prepared + lax.fori_loop(0, 4, outer, jnp.zeros_like(following.upper_mean)))
+
+
+class Direct(Searcher):
+    def backup(self, prepared, following):
+        return ej.agents.Bracket.up_to(prepared + following.upper_mean)
+
+
+def test_sums_over_successors_may_read_the_carry_of_nested_loops():
+    mdp = ej.envs.garnet(states=3, actions=2, branching=3, horizon=3)
+    result = ej.simulate({"loops": Searcher(), "direct": Direct()}, mdp, 30, 4, backend="fused", progress=False)
+    loops, direct = result["upper"].isel(episode=-1).values
+    assert (direct < 3).all()
+    assert_allclose(loops, direct, rtol=1e-5)

@@ -1,7 +1,7 @@
-"""What a kernel is compiled for and launched on.
+"""Compile a kernel for a processor, and launch it there.
 
-cpu                  this processor
-team, functions      the language on an NVIDIA GPU
-ptx, cuda            its code, and its driver
-building             LLVM's optimiser, and the cache of what it gives
+cpu         this machine's CPU
+team        the kernel language on an NVIDIA GPU, where several threads share each run
+ptx, cuda   compilation for such a GPU, and calls to its driver
+building    LLVM's optimiser, and the cache of compiled kernels
 """

@@ -1,4 +1,4 @@
-"""From a kernel's text to a target's code, which is cached between processes."""
+"""Optimise a kernel's LLVM source, and cache the compiled code between processes."""
 
 import contextlib
 import hashlib
@@ -13,22 +13,23 @@ import llvmlite.binding as llvm
 
 from euler_jax import files
 
-LOCK = threading.RLock()  # held while a kernel is written and compiled, so that threads do it once
+LOCK = threading.RLock()  # It is held while a kernel is written and compiled, so that only one thread does so.
 
 
 def optimised(source: str, target: Any) -> Any:
+    """Parse, verify and optimise a module for a target machine."""
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     tuning: Any = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # the source has done these
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # The source has done these.
     builder = llvm.create_pass_builder(target, tuning)
     builder.getModulePassManager().run(module, builder)
     return module
 
 
 def cached(compile_source: Callable[[str], bytes], source: str, processor: tuple[str, ...]) -> bytes:
-    """A file's name is the hash of all that went into it, so none is ever stale. zlib's checksum tells of damage."""
+    """Compile through the cache. Files are named by a hash of all the inputs, and zlib's checksum detects damage."""
     name = hashlib.sha256(repr((source, processor, llvm.llvm_version_info)).encode()).hexdigest()
     path = _folder() / "kernels-v1" / name
     with contextlib.suppress(OSError, zlib.error):

@@ -1,4 +1,4 @@
-"""From a function that writes a kernel to machine code for this processor."""
+"""Compile a kernel for this machine's CPU, and run it."""
 
 import contextlib
 import contextvars
@@ -14,8 +14,9 @@ import numpy as np
 from euler_jax.compiler.code import ALIGNMENT, Buffer, Code
 from euler_jax.compiler.targets import building
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # a call through it releases Python's lock
-_ATTRIBUTES = 'nounwind alignstack(64) "stackrealign"'  # or spilt vectors straddle cache lines, in some processes
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # A call through it releases the GIL.
+# Without the alignment, spilled vectors straddle cache lines in some processes.
+_ATTRIBUTES = 'nounwind alignstack(64) "stackrealign"'
 _emulates_fma = contextvars.ContextVar("emulates_fma", default=False)
 Writer = Callable[..., None]
 
@@ -52,7 +53,7 @@ def run(write: Writer, constants: Hashable, lanes: int, *arguments: Any) -> None
 class _Kernel:
     def __init__(self, source: str, scratch_bytes: int) -> None:
         self._scratch_bytes = scratch_bytes
-        self._library = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())  # it owns the machine code
+        self._library = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())  # It owns the machine code.
         self._library.add_object_file(llvm.ObjectFileRef.from_data(building.cached(_compile, source, _processor())))
         self._library.finalize_object()
         self._function = _SIGNATURE(self._library.get_function_address("kernel"))
@@ -67,7 +68,7 @@ class _Kernel:
 
 @functools.lru_cache(256)
 def _kernel(write: Writer, constants: Hashable, lanes: int, structure: Any, forms: tuple, emulate_fma: bool) -> _Kernel:
-    """The kernel's first argument lists the number of tiles, and then each array's address and stride."""
+    """Build a kernel. Its first argument lists the number of tiles, and then each array's address and stride."""
     code = Code(lanes)
     table = Buffer(code, "%table", np.dtype(np.int64), (1 + 2 * len(forms),), 1)
     for tile in code.loop(table[0].astype(np.int32)):

@@ -1,4 +1,4 @@
-"""A card's memory and launches, through NVIDIA's bindings of its driver API."""
+"""Allocate memory on a GPU and launch kernels there, through NVIDIA's bindings of its driver API."""
 
 import functools
 import weakref
@@ -18,7 +18,7 @@ except ModuleNotFoundError as error:
         "the cuda backend needs cuda-bindings; install it with pip install '.[cuda]' in the clone"
     ) from error
 
-_DEFAULT_STREAM = 0  # work on it is done in order, and a copy to the host waits for all before it
+_DEFAULT_STREAM = 0  # Work on it is done in order, and a copy to the host waits for all earlier work.
 
 
 def _call(name: str, *arguments: Any) -> Any:
@@ -34,10 +34,10 @@ def _call(name: str, *arguments: Any) -> Any:
 
 
 class Card:
-    """One device, in the primary context, which JAX uses too.
+    """One GPU, in the primary context, which JAX uses too.
 
     Attributes:
-        room: The shared memory that a block may have.
+        room: The bytes of shared memory that a block may have.
     """
 
     def __init__(self, ordinal: int) -> None:
@@ -55,7 +55,8 @@ class Card:
             needs = "the cuda backend needs compute capability {}.{}, and the {} has {}.{}"
             raise InputError(needs.format(*OLDEST_CARD, self.name, *found) + '; use backend "fused"')
         self.room = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self._context, self._functions = _call("cuDevicePrimaryCtxRetain", device), {}
+        self._context = _call("cuDevicePrimaryCtxRetain", device)
+        self._functions: dict[Kernel, Any] = {}
 
     def call(self, name: str, *arguments: Any) -> Any:
         with self._current():
@@ -86,13 +87,13 @@ class Card:
         if kernel not in self._functions:
             function = self.call("cuModuleGetFunction", self.call("cuModuleLoadData", kernel.ptx + b"\0"), b"kernel")
             allowance = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            self.call("cuFuncSetAttribute", function, allowance, kernel.shared_bytes)  # past 48 kB it must be asked for
+            self.call("cuFuncSetAttribute", function, allowance, kernel.shared_bytes)  # The default is 48 kB.
             self._functions[kernel] = function
         return self._functions[kernel]
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        """The thread's own context comes back afterwards, since XLA may count on it."""
+        """Make this GPU's context current. The thread's own is restored afterwards, since XLA may rely on it."""
         _call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -104,10 +105,12 @@ card = functools.cache(Card)
 
 
 class Array:
-    """An array on a card, which holds anything until it is written. Its memory is freed with it."""
+    """An array on a GPU, uninitialised until it is written. Its memory is freed with it."""
 
     def __init__(self, card: Card, shape: tuple[int, ...], dtype: Any) -> None:
-        self._card, self.shape, self.dtype = card, shape, np.dtype(dtype)
+        self._card = card
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
         self.pointer = int(card.call("cuMemAlloc", max(int(np.prod(shape)) * self.dtype.itemsize, 1)))
         weakref.finalize(self, card.free, self.pointer).atexit = False
 

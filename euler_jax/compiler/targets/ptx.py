@@ -1,4 +1,4 @@
-"""From a function that writes a kernel to PTX, which NVIDIA's driver compiles for the card. It needs no card."""
+"""Compile a kernel to PTX, which NVIDIA's driver then compiles for its GPU. This step needs no GPU."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -11,14 +11,15 @@ from euler_jax.compiler.code import ALIGNMENT, Buffer
 from euler_jax.compiler.targets import building
 from euler_jax.compiler.targets.team import Block, Team
 
-OLDEST_CARD = 7, 5  # the compute capability that the PTX asks for; newer cards take it too
+OLDEST_CARD = 7, 5  # The compute capability that the PTX asks for. Newer GPUs take it too.
 SHARED = f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"
 _TRIPLE, _PROCESSOR = "nvptx64-nvidia-cuda", "sm_{}{}".format(*OLDEST_CARD)
-_WARP, _MOST_THREADS = 32, 512  # with more threads, each would have under 128 registers
+_WARP = 32
+_MAX_THREADS = 512  # With more threads in a block, each would have under 128 registers.
 
 
 class Kernel(NamedTuple):
-    """It takes a pointer for each array, and last one to `global_bytes` for each block.
+    """A GPU kernel. It takes a pointer to each array, and then one to `global_bytes` of scratch for each block.
 
     Attributes:
         approximates: Whether it calls a function whose last bit may differ from a CPU's.
@@ -46,14 +47,14 @@ class Kernel(NamedTuple):
 def write(
     writer: Callable[..., None], constants: Hashable, read: Any, changed: Any, *, lanes: int, rounds: int, room: int
 ) -> Kernel:
-    """The kernel that `writer(code, constants, read, changed)` writes.
+    """Build the kernel that `writer(code, constants, read, changed)` writes.
 
     Args:
         read, changed: Pytrees of arrays [any, ..., lanes or 1]. The writer gets each as the `Buffer` of its first
             entry in this thread's lane, and finds the others with `at`.
-        lanes: In a tile. It is a power of two.
-        rounds: Of the kernel's main `across` loop, which is how many threads a run can keep busy.
-        room: The shared memory that a block may have.
+        lanes: The number of runs in a tile, which is a power of two.
+        rounds: The length of the kernel's main `parallel_for`, which is how many threads a run can keep busy.
+        room: The bytes of shared memory that a block may have.
     """
     arrays, structure = jax.tree.flatten((read, changed))
     forms = tuple((array.dtype, array.shape[1:]) for array in arrays)
@@ -65,10 +66,10 @@ def write(
 def _fitted(
     writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, rounds: int, room: int
 ) -> Kernel:
-    """As many runs in a block as its threads and shared memory allow. Less than a warp is worse than global memory."""
+    """Fit as many runs in a block as its threads and shared memory allow. Below a warp, global memory is faster."""
     written = functools.partial(_written, writer, constants, structure, forms, lanes)
-    members = min(rounds, _MOST_THREADS)
-    most = runs = min(lanes, _WARP, 1 << (_MOST_THREADS // members).bit_length() - 1)
+    members = min(rounds, _MAX_THREADS)
+    most = runs = min(lanes, _WARP, 1 << (_MAX_THREADS // members).bit_length() - 1)
     while members > 1 and runs * members >= min(_WARP, most * members):
         if (kernel := written(Block(runs, members, shared=True))).shared_bytes <= room:
             return kernel
@@ -83,7 +84,9 @@ def _written(
     buffers = [Buffer(code, f"%a{i}", dtype, shape[:-1], shape[-1]) for i, (dtype, shape) in enumerate(forms)]
     writer(code, constants, *jax.tree.unflatten(structure, [buffer.lane(code.lane) for buffer in buffers]))
     # Only what is never written may be `noalias`: LLVM would move other such loads across barriers.
-    parameters = [f"ptr {'noalias readonly ' * (index < read)}%a{index}" for index in range(len(forms))]
+    parameters = [
+        f"ptr noalias readonly %a{index}" if index < read else f"ptr %a{index}" for index in range(len(forms))
+    ]
     parameters.append(f"ptr align {ALIGNMENT} %global")
     scratch = ["%scratch = addrspacecast ptr addrspace(3) @shared to ptr"]
     if not block.shared:

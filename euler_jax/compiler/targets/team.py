@@ -1,7 +1,8 @@
-"""The kernel's language on an NVIDIA GPU, where a team of threads shares each run.
+"""The kernel language on an NVIDIA GPU, where a team of threads shares each run.
 
-Thread i of a block is member i // runs of run i % runs, so with 32 runs a warp is one round of `across` in 32 runs.
-Every `across` and `alone` ends at a barrier, so no team may reach one that the others in its block do not.
+Thread i of a block is member i // runs of run i % runs. So with 32 runs, a warp executes one iteration of
+`parallel_for` in 32 runs. Every `parallel_for` and `single_thread` ends at a barrier, so no team may reach one that
+the others in its block do not.
 """
 
 import dataclasses
@@ -16,14 +17,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index, Subset
+from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.targets.functions import FUNCTIONS
 from euler_jax.compiler.values import INT, TYPES, Value, where
 
 BARRIER = 'call void asm sideeffect "bar.sync 0;", "~{memory}"() convergent'
 THREAD, BLOCK = (f"call i32 @llvm.nvvm.read.ptx.sreg.{register}.x()" for register in ("tid", "ctaid"))
-_MOST_PRIVATE = 256  # entries of a table that one thread keeps for itself
-_MOST_COPIED = 40  # entries of a constant table that are worth a thread's registers
+_MAX_PRIVATE = 256  # The most entries of a table that one thread keeps for itself.
+_MAX_COPIED = 40  # The most entries of a constant table that are worth a thread's registers.
 
 
 class Block(NamedTuple):
@@ -40,7 +41,7 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class _Slice(Buffer):
-    """Only this thread's entries along `axis` exist, so constant indices put it in registers."""
+    """A buffer that holds only this thread's entries along `axis`, so that constant indices put it in registers."""
 
     axis: int
 
@@ -51,7 +52,7 @@ class _Slice(Buffer):
 
 @dataclasses.dataclass(kw_only=True)
 class _Records(Buffer):
-    """Each run's entries along the last axis lie together, and LLVM merges their loads into one."""
+    """A buffer in which each run's entries along the last axis are adjacent, so that LLVM merges their loads."""
 
     run: Value
     runs: int
@@ -65,7 +66,7 @@ class _Records(Buffer):
 
 
 class _SharedFold(Fold):
-    """Terms wait in a table, in which two turns alternate: one is read while the next is written."""
+    """A fold whose terms pass through a double buffer: one turn's are read while the next turn's are written."""
 
     def __init__(self, code: Code, rounds: int, dtype: DTypeLike, neutral: Sequence[float], combine: Combine) -> None:
         super().__init__(code, dtype, neutral, combine)
@@ -83,7 +84,7 @@ class _SharedFold(Fold):
 
 
 class Team(Code):
-    """The body of a kernel as one thread sees it. Its values are single numbers.
+    """The body of a kernel as one thread sees it. Its values are scalars.
 
     Attributes:
         tile, lane: Where this thread's run lies, in tiles of `tile_lanes`.
@@ -92,19 +93,24 @@ class Team(Code):
 
     def __init__(self, block: Block, tile_lanes: int) -> None:
         super().__init__(lanes=1)
-        self.block, self.approximates, self._divided = block, False, False
+        self.block = block
+        self.approximates = False
+        self._divided = False
         thread, self.block_number = (self.emit(register, INT, 1) for register in (THREAD, BLOCK))
         self._member, self._run = self._divmod(thread, block.runs)
         self.tile, part = self._divmod(self.block_number, tile_lanes // block.runs)
         self.lane = part * block.runs + self._run
-        self.opening, self.lines = self.lines, []  # scratch is found from these, so they come before the preamble
+        self.opening = self.lines  # Scratch is addressed with these values, so they come before the preamble.
+        self.lines = []
 
     def function(self, name: str, values: Sequence[Value], dtype: np.dtype) -> Value:
-        if name in FUNCTIONS:
+        if name in GPU_FUNCTIONS:
             self.approximates = True
             with jax.enable_x64(True):
-                return inline(FUNCTIONS[name], *(each.astype(np.float64) for each in values)).astype(dtype).rounded()
-        if name == "sqrt":  # a correctly rounded root of 0 takes a slow subroutine, and variances are often 0
+                return (
+                    inline(GPU_FUNCTIONS[name], *(each.astype(np.float64) for each in values)).astype(dtype).rounded()
+                )
+        if name == "sqrt":  # A correctly rounded root of 0 takes a slow subroutine, and variances are often 0.
             zero = values[0] == 0
             return where(zero, values[0], super().function(name, [where(zero, 1, values[0])], dtype))
         return super().function(name, values, dtype)
@@ -123,13 +129,13 @@ class Team(Code):
 
     def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
         entries = math.prod(shape) // shape[axis]
-        if self.block.members != shape[axis] or entries > _MOST_PRIVATE:
+        if self.block.members != shape[axis] or entries > _MAX_PRIVATE:
             return self.scratch(dtype, *shape)
         return _Slice(self, self.private(dtype, entries).pointer, np.dtype(dtype), shape, 1, axis=axis)
 
     def own_rows(self, table: Buffer) -> Buffer:
         rows, *rest = table.shape
-        if self.block.members != rows or math.prod(rest) > _MOST_COPIED:
+        if self.block.members != rows or math.prod(rest) > _MAX_COPIED:
             return table
         mine = self.owned(table.dtype, *table.shape, axis=0)
         for index in np.ndindex(*rest):
@@ -152,7 +158,7 @@ class Team(Code):
             yield from [self._member] if members == stop else self.loop(stop, start=self._member, stride=members)
 
     def subsets(self, flags: Buffer) -> Subset:
-        """Each thread keeps its own index, and tests its flag."""
+        """Let each thread keep its own index, and test its flag."""
 
         def subset(row: Index, everything: Value | bool = False) -> Iterator[Value]:
             for index in self.across(flags.shape[1]):
@@ -162,7 +168,7 @@ class Team(Code):
         return subset
 
     def worthwhile_when(self, condition: Value | bool) -> AbstractContextManager[None]:
-        """The block may hold barriers, which all the teams of a thread block must reach."""
+        """Always run the block if it may hold barriers, which all the teams of a thread block must reach."""
         return self.when(condition) if self.block.members == 1 else nullcontext()
 
     def within(self, stop: int) -> Iterator[Index]:

@@ -43,7 +43,7 @@ def advance(code: Code, formulas: Formulas, tile: Tile, limits: Limits, outputs:
             planner, runs, Played(first, episodes, dot(planner.regret, starts), mistakes), violation, playing
         )
         episode.value += episodes
-        plans.value += (active & playing).astype(plans.dtype)
+        plans.value += active.astype(plans.dtype)
 
     with code.repeat_while(lambda: (budget.value > 0) & (episode.value < stops[count]).any()):
         stop = stops[passed.value]

@@ -50,7 +50,7 @@ def test_the_core_plans_and_scores_as_numpy_does(known_rewards):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_simulate_records_what_numpy_plans(backend):
     plans, info, (policy, _, upper, lower, certificate) = history()
-    record = ["policy", "bounds", "reward", "certificate", "simple_regret"]
+    record = ["policy", "upper_values", "lower_values", "reward", "certificate", "simple_regret"]
     result = ej.simulate(Thorough(), discounted(), EPISODES, [SEED], checkpoints=EVERY, record=record, backend=backend)
     run = result.isel(agent=0, instance=0, seed=0)
     assert_array_equal(run["policy"], policy)

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -81,8 +82,8 @@ def test_outcomes_that_differ_only_in_reward_are_one_successor(successors):
     """State 0 leads to each successor with a reward of 0 or of 1. The others stay where they are."""
     rows = [(0, 0, state, 0.5 / successors, reward) for state in range(successors) for reward in (0, 1)]
     rows += [(state, 0, state, 1, 0) for state in range(1, successors)]
-    columns = dict(zip(("state", "action", "next_state", "probability", "reward"), zip(*rows, strict=True), strict=True))
-    mdp = ej.MDP.from_table(columns, horizon=1)
+    table = pd.DataFrame(rows, columns=["state", "action", "next_state", "probability", "reward"])
+    mdp = ej.MDP.from_table(table, horizon=1)
     _, info = planning.play(Collisions(), core.Model.of(mdp), 0, 50)
     shares = np.bincount(info.states[:-1, 1]) / 49
     assert_allclose(info.upper[-1], shares @ shares, rtol=1e-5)

@@ -301,6 +301,8 @@ class Curves:
         self.over = "instance" if pool else "seed"
         self._band, self._level = checks.choice("band", band, _BANDS), level
         self.caption = caption(result, band, level, self.over)
+        if along == "episode" and (accuracies := distinct(result, "stop_at")):  # a stopped run's curve goes flat
+            self.caption += "\nruns stop at accuracy " + " or ".join(f"{each:g}" for each in accuracies)
         self.ax = axes(ax)
         self.entries: list[Entry] = []
 

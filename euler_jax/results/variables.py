@@ -79,7 +79,6 @@ _ON_REQUEST = {
     "certificate": Variable(CURVE, "the agent's own bound on its error"),
 }
 RECORDS = (*_ON_REQUEST, "reports")
-IN_ALL = (*OF_PLAN, *OF_COUNTS, "reward")
 
 
 def all_records(*, leaps: bool, reports: bool) -> list[str]:

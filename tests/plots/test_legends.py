@@ -71,6 +71,10 @@ def test_a_repeated_label_is_refused(dim):
         ej.plots.regret(joined(dim, result(), result()))
 
 
+def test_a_regret_figure_says_that_its_runs_stop():
+    assert ej.plots.regret(result(stop_at=0.1)).get_legend().get_title().get_text().endswith("stop at accuracy 0.1")
+
+
 def test_checkpoints_are_drawn_in_order():
     assert ej.plots.regret(result().sel(episode=[100, 1, 10])).lines[0].get_xdata().tolist() == [1, 10, 100]
 

@@ -192,7 +192,7 @@ class _Reader:
         """Add the equations of a closed jaxpr, and return its outputs."""
 
         def find(atom: Any) -> _Variable:
-            return self._literal(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else found[atom]
+            return self._literal(atom.val, atom.aval.dtype) if hasattr(atom, "val") else found[atom]
 
         jaxpr = closed.jaxpr
         found = dict(zip(jaxpr.invars, inputs, strict=True))

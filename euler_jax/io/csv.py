@@ -64,7 +64,7 @@ def _written_settings(mdp: MDP, states: Sequence[Any]) -> Iterator[Sequence[Any]
     yield _VERSION, FORMAT_VERSION
     for key, value in source.stored_settings(mdp).items():
         if key in ("start", "terminal_reward"):
-            yield from ((key, states[state], float(value[state])) for state in np.flatnonzero(value))
+            yield from ((key, states[state], float(value[state])) for state in np.flatnonzero(value).tolist())
         elif key == "start_sequence":
             yield from ((key, states[state]) for state in value)
         elif key == "reward_range":

@@ -20,7 +20,7 @@ from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import check_size
 
 Spelling = str | int  # A state or an action as one cell gives it.
-_BOOLEANS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 _MISSING = re.compile(r"\s*(|na|n/a|nan|none|[-+]?inf(inity)?)\s*", re.IGNORECASE)
 _TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 _NUMERAL = re.compile(r"[-+]?\d{1,15}(\.\d*([eE][-+]?\d{1,2})?)?")

@@ -78,7 +78,7 @@ def hub(**options):
     P, R = np.zeros((24, 2, 24)), np.repeat(rng.random((24, 2, 1)), 24, axis=2)
     P[states, 0, (states + 1) % 24] = 1
     P[states, 1, states], P[states, 1, states - 1] = 0.3, 0.7
-    P[1, 1], R[1, 1] = rng.dirichlet(np.full(24, 5)), rng.random(24)
+    P[1, 0], R[1, 0] = rng.dirichlet(np.full(24, 5)), rng.random(24)
     return ej.MDP.from_arrays(P, R, horizon=5, **options)
 
 
@@ -89,7 +89,7 @@ def assert_ragged_equals_padded(monkeypatch, agent, mdp, episodes, **options):
     monkeypatch.setattr(tables, "_RAGGED_LENGTH", 10**9)
     assert not tables.Shape.of(mdp).rows
     padded = simulate(agent, mdp, episodes, 16, **options)
-    assert (ragged["transitions"].isel(episode=-1, state=1, action=1) > 0).sum("next_state").max() > 8
+    assert (ragged["transitions"].isel(episode=-1, state=1, action=0) > 0).sum("next_state").max() > 8
     for name in ragged:
         assert_allclose(ragged[name], padded[name], rtol=1e-12, atol=1e-12, err_msg=name)
 

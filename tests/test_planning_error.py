@@ -115,3 +115,12 @@ def test_pooled_counts_of_a_stage_dependent_model_are_refused():
     staged = ej.MDP.from_arrays([P, P], np.zeros(3), layout="HSAS")
     with pytest.raises(ej.InputError, match="not by step"):
         ej.planning_error(result_of(counts([0, 7, 3], [0, 1, 3])), staged, PAYS)
+
+
+def test_a_reward_free_run_that_has_stopped_plans_every_reward_within_its_accuracy():
+    mdp = ej.envs.garnet(3, 2, 3, 3)
+    options = {"leap": 0.1, "stop_at": 0.1, "checkpoints": [3, 10**14], "record": "transitions", "progress": False}
+    result = ej.simulate(ej.agents.RFExpress(), mdp, 10**14, 4, **options)
+    errors = ej.planning_error(result, mdp, np.random.default_rng(0).random((200, 3, 3, 2))).max("reward")
+    assert "step" in result["transitions"].dims and np.isfinite(result["stopped_at"]).all()
+    assert errors.isel(episode=-1).max() <= 0.1 < errors.isel(episode=0).min()

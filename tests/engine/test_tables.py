@@ -56,7 +56,7 @@ def test_lists_of_like_length_are_padded():
 
 def test_a_discount_and_a_terminal_reward_are_tabulated_by_hand():
     """Each state stays put. In rescaled units they pay 1/2 and 1 at each step, and 0 and 4 at the end."""
-    options = {"reward_range": (2, 4), "discount": 0.5, "terminal_reward": [10, 18]}
+    options = {"start": 0, "reward_range": (2, 4), "discount": 0.5, "terminal_reward": [10, 18]}
     mdp = ej.MDP.from_arrays(np.eye(2)[:, None], [3, 4], 2, **options)
     tables, start_value = tabulate(mdp, np.float32, [0.5], stop_at=1)
     assert (Shape.of(mdp).stage_dependent, Shape.of(mdp).ceiling, start_value) == (False, 3, 3 + 3 / 2 + 10 / 4)

@@ -14,10 +14,10 @@ import euler_jax as ej
 from euler_jax import files, memory
 from euler_jax.engine.devices import Machine
 from euler_jax.progress import reporter
-from tests.cli import test_run
-from tests.sweep.specs import garnet, greedy, run, spec, write
+from tests.support import command as fixtures
+from tests.support.sweeps import garnet, greedy, run, spec, write
 
-command = test_run.command
+command = fixtures.command
 NO_LIMIT = 9223372036854771712  # as version 1 writes it
 
 

@@ -1,32 +1,117 @@
-"""Files that earlier releases stored still open. Those releases wrote the fixtures."""
+"""Files that earlier releases stored still open, and their sweeps go on. Those releases wrote the fixtures."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
+from numpy.testing import assert_array_equal
 
 import euler_jax as ej
-from euler_jax import results
 
 FIXTURES = Path(__file__).parent / "fixtures"
+# The final regrets that the release itself loaded: [plain, discounted, terminal] by seed, and [agent, seed].
+DISCOUNTED = [[5.125, 10.125], [19.676781080663204, 18.508124887943268], [38.09375, 37.5]]
+HALF = [[5.211267903447151, 20.120803475379944], [3.1875, 4.9375]]
 
 
+@pytest.fixture
+def copy(tmp_path):
+    return lambda name: shutil.copytree(FIXTURES / name, tmp_path / "sweep")
+
+
+def run(folder, out=None, **options):
+    return ej.sweep.run(folder / "spec.toml", out or folder, progress=False, **options)
+
+
+def shards(folder):
+    return {path: path.read_bytes() for path in folder.glob("shards/*.nc")}
+
+
+def final_regret(folder, **options):
+    return ej.load(folder, **options)["regret"].isel(episode=-1).squeeze().values
+
+
+def edit(path, old, new):
+    assert old in (text := path.read_text())
+    path.write_text(text.replace(old, new))
+
+
+def test_a_finished_sweep_opens_and_has_nothing_left_to_do(copy):
+    """A bandit whose arms pay 0.25 and 0.75. EULER with no bonus tries the first arm twice, and then never again."""
+    before = shards(folder := copy("sweep_v1"))
+    for _ in range(2):  # before and after its manifest is converted
+        assert ej.load(folder)["regret"].values.reshape(3, 4).tolist() == [[0.5, 1, 1, 1]] * 3
+        status = run(folder)
+        assert status.complete and not status.earlier and shards(folder) == before
+
+
+def test_a_half_finished_sweep_opens_with_the_present_meaning_of_none():
+    with pytest.warns(UserWarning, match="4 of 8 runs"):
+        result = ej.load(FIXTURES / "sweep_v1_half", partial=True)
+        summary = ej.sweep.summary(FIXTURES / "sweep_v1_half", partial=True)
+    assert_array_equal(result["regret"][:, 0, :2, -1], HALF)
+    assert result["violations"].sel(agent="epsilon_greedy").isnull().all()
+    assert result["visits"][:, 0, :2, -1].sum(("state", "action")).values.tolist() == [[80, 80]] * 2
+    assert np.isnan(summary["broken"][0]) and summary["violations"][0].isnull().all()
+
+
+def test_a_half_finished_sweep_keeps_its_runs_its_records_and_where_it_checks_bounds(copy):
+    """One of its agents is a user's own, which that release knew by the text of two modules."""
+    before = shards(folder := copy("sweep_v1_half"))
+    assert run(folder).complete and before.items() < shards(folder).items() and len(shards(folder)) == 4
+    result = ej.load(folder)
+    assert_array_equal(result["regret"][:, 0, :2, -1], HALF)
+    assert result["regret"].notnull().all() and "policy" in result and "episode_regret" not in result
+
+    edit(folder / "spec.toml", "seeds = 4", "seeds = 6")
+    assert run(folder).complete and len(shards(folder)) == 6
+    assert json.loads((folder / "sweep.json").read_text())["shared"]["check_bounds"] == "everywhere"
+    edit(folder / "spec.toml", "seeds = 6", 'seeds = 6\ncheck_bounds = "reachable"')
+    with pytest.raises(ej.InputError, match="with check_bounds = 'everywhere', and this spec has 'reachable'"):
+        run(folder)
+
+
+def test_an_own_agent_that_was_edited_since_that_release_is_run_again(copy):
+    folder = copy("sweep_v1_half")
+    edit(folder / "stored_numbers.py", "0.25", "9.0")
+    status = run(folder)
+    assert len(shards(folder)) == 5 and not np.array_equal(final_regret(folder)[1, :2], HALF[1])
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert_array_equal(final_regret(status.earlier[0], partial=True)[:, :2], HALF)
+
+
+def test_runs_on_discounted_models_open_whole_and_are_never_mixed_with_new_ones(copy, tmp_path, caplog):
+    before = shards(folder := copy("sweep_v1_discounted"))
+    assert_array_equal(final_regret(folder), DISCOUNTED)
+
+    edit(folder / "spec.toml", "seeds = 2", "seeds = 3")
+    assert run(folder, shard="0/9").finished == 3  # the plain model's two runs are kept, and it has a third
+    assert "the runs on discounted and 1 more are done again" in caplog.text
+    with pytest.raises(ej.InputError, match=r"incomplete.*as it was before its spec changed"):
+        ej.load(folder)
+
+    (earlier,) = run(folder).earlier
+    run(folder, tmp_path / "afresh")
+    regret = final_regret(folder)
+    assert_array_equal(regret[1:], final_regret(tmp_path / "afresh")[1:])
+    assert_array_equal(regret[0, :2], DISCOUNTED[0])
+    assert not np.isclose(regret[1:, :2], DISCOUNTED[1:]).all(axis=1).any()
+    assert_array_equal(final_regret(earlier), DISCOUNTED)
+    assert before.items() < shards(folder).items()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["paused_exact_v1", "paused_leaping_v1"])
-def test_a_paused_sweep_goes_on_from_its_snapshots(name, tmp_path, monkeypatch, caplog):
-    """The libraries' versions are set to those of the snapshots, which would otherwise be left aside.
-
-    The exact sweep's Q-learning began on JAX, where it stays, although "auto" now gives it the kernel.
-    """
-    folder = shutil.copytree(FIXTURES / name, tmp_path / "sweep")
-    versions = json.loads((folder / "versions.json").read_text(encoding="utf-8"))
-    monkeypatch.setattr(results, "versions", lambda: versions)
-    assert list(folder.glob("snapshots/*.npz"))
-    assert ej.sweep.run(folder / "spec.toml", folder, progress=False).complete and "starts again" not in caplog.text
-    ej.sweep.run(folder / "spec.toml", tmp_path / "afresh", progress=False)
+def test_a_sweep_that_has_only_snapshots_starts_its_shards_again(name, copy, tmp_path, caplog):
+    """The exact sweep's Q-learning began on JAX, where it stays, although "auto" now gives it the kernel."""
+    folder = copy(name)
+    assert run(folder).complete and "starts again" in caplog.text
+    run(folder, tmp_path / "afresh")
     gone_on, afresh = ej.load(folder), ej.load(tmp_path / "afresh")
-    xr.testing.assert_allclose(gone_on.reset_coords(drop=True), afresh.reset_coords(drop=True), rtol=1e-4)
+    xr.testing.assert_allclose(*(each["regret"].reset_coords(drop=True) for each in (gone_on, afresh)), rtol=1e-4)
     assert afresh.attrs["backend"] == "fused"
     assert gone_on.attrs["backend"] == ("fused, jax" if "exact" in name else "fused")
 

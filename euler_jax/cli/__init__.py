@@ -1,37 +1,47 @@
-"""The `euler-jax` command. Each of its commands imports its work as it runs, so that `--help` loads none."""
+"""The `euler-jax` command."""
 
+import io
+import logging
 import sys
-
-import typer
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import euler_jax as ej
-from euler_jax.cli.describe import describe
-from euler_jax.cli.listing import list_choices
-from euler_jax.cli.run import run
-from euler_jax.cli.sweeps import report, status, sweep
-from euler_jax.cli.worst import worst
-
-app = typer.Typer(
-    help="Simulate exploration in finite-horizon tabular MDPs, with exact regret.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.command("run")(run)
-app.command("sweep")(sweep)
-app.command("status")(status)
-app.command("report")(report)
-app.command("worst")(worst)
-app.command("describe")(describe)
-app.command("list")(list_choices)
+from euler_jax.cli.commands import app
 
 
 def main() -> None:
-    """Bad input and failed files end in one sentence. Any other error is a bug, and keeps its traceback."""
+    """Run the command. Bad input and failed files end in one sentence. Any other error is a bug, with a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's labels may hold signs that the output's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="euler-jax")
+        with _plain_notices():
+            app(prog_name="euler-jax")
     except Exception as error:
         if not isinstance(error, ej.InputError | OSError):
             raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ej.InputError) else 1)
+
+
+class _PlainHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)  # looked up now, since a progress bar redirects it
+
+
+@contextmanager
+def _plain_notices() -> Iterator[None]:
+    """Print the library's notices and warnings as plain lines."""
+    log = logging.getLogger("euler_jax")
+    handler = _PlainHandler()
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: log.warning("warning: %s", message)
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

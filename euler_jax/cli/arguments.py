@@ -1,4 +1,4 @@
-"""From the words on a command line to agents and environments."""
+"""Turn the words on a command line into agents and environments."""
 
 import itertools
 import json
@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from euler_jax import agents, checks
+from euler_jax import agents, checks, envs
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
@@ -17,8 +17,10 @@ _RIVAL = "against."
 _WORDS = {"true": True, "false": False}
 
 
-def value(text: str) -> Any:
-    """A number or a truth value if the text is one, and otherwise the text."""
+def value(text: str | None) -> Any:
+    """Read a word as a number or a truth value if it is one. Any other word, or None, is returned as it is."""
+    if text is None:
+        return None
     for kind in (int, float):
         try:
             return kind(text)
@@ -28,7 +30,7 @@ def value(text: str) -> Any:
 
 
 def grid(flag: str, settings: Sequence[str] | None) -> list[dict[str, Any]]:
-    """Every combination of KEY=VALUE settings. A key that is given more than once is an axis."""
+    """Return every combination of KEY=VALUE settings. A key that is given more than once is an axis."""
     axes: dict[str, list[Any]] = defaultdict(list)
     for setting in settings or ():
         key, equals, text = setting.partition("=")
@@ -39,7 +41,7 @@ def grid(flag: str, settings: Sequence[str] | None) -> list[dict[str, Any]]:
 
 
 def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[Agent]:
-    """KEY=VALUE is for every agent, and NAME.KEY=VALUE for one, where it takes the place of the first."""
+    """Build the named agents. KEY=VALUE is for every agent, and NAME.KEY=VALUE replaces that for one."""
     listed = list(dict.fromkeys(checks.choice("agent", identifier(name), agents.names()) for name in names))
     owned: dict[str, list[str]] = defaultdict(list)
     for setting in settings or ():
@@ -55,7 +57,7 @@ def build_agents(names: Sequence[str], settings: Sequence[str] | None) -> list[A
 
 
 def build_opponents(agent: list[str], against: list[str], settings: list[str]) -> list[Agent]:
-    """A search's agent and any rival, which may be of the same kind."""
+    """Build a search's agent and any rival, which may be of the same kind."""
     for flag, names in (("--agent", agent), ("--against", against)):
         if len(names) > 1:
             raise InputError(f"{flag} is given {len(names)} times; a search has one --agent and at most one --against")
@@ -72,15 +74,26 @@ def build_opponents(agent: list[str], against: list[str], settings: list[str]) -
 
 
 def build_envs(name: str, settings: Sequence[str] | None) -> list[MDP]:
-    """The models that a catalogue name, a file or a Gymnasium id stands for."""
+    """Build the models that a catalogue name, a file or a Gymnasium id stands for."""
     return [
         build_env(name, {key: _env_value(key, given) for key, given in options.items()})
         for options in grid("--env-option", settings)
     ]
 
 
+def build_sample(name: str, settings: Sequence[str] | None, count: str | None) -> Sequence[MDP]:
+    """Build a batch of models from a random family."""
+    options, *others = grid("--env-option", settings)
+    if others:
+        raise InputError(
+            "--instances pools one sample, and --env-option gives a key twice; give it once, or use a sweep"
+        )
+    options = {key: _env_value(key, given) for key, given in options.items()}
+    return envs.instances(identifier(name), checks.whole("--instances", value(count)), **options)
+
+
 def _env_value(key: str, given: Any) -> Any:
-    """Lists are written as reward_range=-1,1, mappings as columns=state:from,reward:pay, and tables as in JSON."""
+    """Read a list written as reward_range=-1,1, a mapping as columns=state:from,reward:pay, or a table as in JSON."""
     text = str(given)
     items = [item.strip() for item in text.strip("[](){}").split(",")]
     if key in ("name", "rewards"):

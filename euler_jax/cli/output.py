@@ -1,4 +1,4 @@
-"""The folder that a command writes to, and its progress where there is no terminal."""
+"""Where a command's files go, and how it shows its progress."""
 
 import itertools
 import sys
@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.console import Console
+
 from euler_jax import files
 from euler_jax.checks import InputError
 from euler_jax.progress import Listener, Progress, bar
@@ -16,38 +18,76 @@ from euler_jax.progress import Listener, Progress, bar
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SECONDS_A_LINE = 5
+DPI = 150
+_SECONDS_PER_LINE = 5
 _ESTIMATES_TO_SETTLE = 15
 _LONG_SECONDS = 3600
+_CLAIM = ".writing"  # a folder whose maker alone writes beside it
 
 
-def folder(out: Path | None, stem: str, names: Sequence[str], overwrite: bool) -> Path:
-    """Find out before the work, not after it, whether its files can be written. Nothing is made yet."""
-    if out is None:
-        if overwrite:
+class Destination:
+    """The folder for a command's files. It is checked before the work, and made only once there is something to write."""
+
+    def __init__(self, out: Path | None, command: str, names: Sequence[str], overwrite: bool) -> None:
+        if out is None and overwrite:
             raise InputError("--overwrite was given without --out; name the folder to overwrite")
-        out = next(path for n in itertools.count(1) if not (path := Path("results", f"{stem}-{n}")).exists())
-    out = files.checked_path("--out", out)  # a shell leaves the ~ of --out=~/x
-    for name in names:
-        if (out / name).exists() and not overwrite:
-            raise InputError(f"{out / name} already exists; choose another --out, or add --overwrite to replace it")
-    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+        self._out = None if out is None else files.checked_path("--out", out)  # a shell leaves the ~ of --out=~/x
+        self._command = command
+        self._names = names
+        self._overwrite = overwrite
+        if self._out is not None and (taken := self._taken(self._out)):
+            raise InputError(f"{taken} already exists; choose another --out, or add --overwrite to replace it")
+        folder = self._out or Path("results")
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        try:
+            tempfile.TemporaryFile(dir=existing).close()
+        except OSError as error:
+            raise InputError(f"cannot write in {existing} ({error.strerror}); choose another --out") from error
+
+    @contextmanager
+    def claimed(self) -> Iterator[Path]:
+        """Yield a folder that no other command writes to. If one has taken --out meanwhile, it is a new one inside."""
+        if self._out is not None and _made(claim := self._out / _CLAIM):
+            try:
+                if not self._taken(self._out):
+                    yield self._out
+                    return
+            finally:
+                claim.rmdir()
+        parent = self._out or Path("results")
+        folder = next(filter(_made, (parent / f"{self._command}-{number}" for number in itertools.count(1))))
+        if self._out is not None:
+            print(f"Another command has written in {self._out}, so this one writes in {folder}", file=sys.stderr)
+        yield folder
+
+    def _taken(self, folder: Path) -> Path | None:
+        existing = (path for name in self._names if (path := folder / name).exists())
+        return None if self._overwrite else next(existing, None)
+
+
+def _made(folder: Path) -> bool:
+    """Make a folder, and return whether it is new. Of several processes that try, exactly one succeeds."""
     try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(f"cannot write in {existing} ({error.strerror}); choose another --out") from error
-    return out
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        return False
+    return True
 
 
 def save_figure(figure: "Figure", path: Path, overwrite: bool) -> None:
     with files.atomic(path, overwrite=overwrite) as scratch:
-        figure.savefig(scratch, dpi=150)
+        figure.savefig(scratch, dpi=DPI)
+
+
+def console() -> Console:
+    """Return a console that prints a user's labels as they are, and does not squeeze tables that go to a file."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 
 
 @contextmanager
 def progress(advice: str | None = None) -> Iterator[Listener]:
-    """A bar on a terminal, and in a log a plain line now and then. `advice` is given once, if the work will be long."""
-    due = time.monotonic() + _SECONDS_A_LINE
+    """Show a bar on a terminal, and in a log a plain line now and then. Give `advice` once if the work will be long."""
+    due = time.monotonic() + _SECONDS_PER_LINE
     estimates = 0
 
     def listen(now: Progress) -> None:
@@ -61,7 +101,7 @@ def progress(advice: str | None = None) -> Iterator[Listener]:
             advice = None
         if not sys.stderr.isatty() and time.monotonic() >= due:
             print(now, file=sys.stderr, flush=True)
-            due = time.monotonic() + max(_SECONDS_A_LINE, min(now.seconds_left / 20, 300))
+            due = time.monotonic() + max(_SECONDS_PER_LINE, min(now.seconds_left / 20, 300))
 
     with bar() as draw:
         yield listen

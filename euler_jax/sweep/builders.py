@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,10 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan.trial import signature
 from euler_jax.engine.tables import Shape
-from euler_jax.envs.catalogue import FAMILIES
+from euler_jax.envs.catalogue import FAMILIES, instances
 from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.io import SUFFIXES
-from euler_jax.mdp import MDP
+from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.names import brief
 from euler_jax.sweep.manifest import key_of
 
@@ -198,8 +198,34 @@ class EnvBuilder(Builder):
         super().__init__(name, FAMILIES, (base / name).is_file())
         self._base = base
 
-    def build(self, options: dict[str, Any]) -> MDP:
+    def build(self, options: dict[str, Any]) -> MDP | MDPBatch:
+        """Build one model. A user's function may give a batch instead."""
         if not self.is_imported:
             return build_env(self.name, options, self._base)
         label = naming.label(re.split("[:.]", self.name)[-1], {key: brief(v) for key, v in options.items()}, {})
-        return replace(self._call(options, MDP), name=label, recipe={"import": self.name, "options": options})
+        origin = {"import": self.name, "options": options}
+        built = self._call(options, MDP, MDPBatch)
+        if isinstance(built, MDP):
+            return replace(built, name=label, recipe=origin)
+        return built.renamed((f"{label}[{index}]" for index in range(len(built))), [origin] * len(built))
+
+    def build_sample(self, options: dict[str, Any], seeds: range) -> Sequence[MDP]:
+        """Build the model of each seed. A family of the catalogue builds them all at once."""
+        if not self.is_imported:
+            return instances(identifier(self.name), len(seeds), **options | {"seed": seeds.start})
+        built = [self.build(options | {"seed": seed}) for seed in seeds]
+        if any(isinstance(each, MDPBatch) for each in built):
+            raise InputError(f"{self.name} gives an MDPBatch, which is a sample already; leave instances out")
+        return built  # type: ignore[return-value]
+
+
+class GivenModels(Builder):
+    """A model or a batch that a spec holds itself."""
+
+    def __init__(self, models: MDP | MDPBatch) -> None:
+        label = models.label if isinstance(models, MDP) else f"batch of {len(models):,}"
+        super().__init__("models", {"models": lambda: models})
+        self.name = label
+
+    def build(self, options: dict[str, Any]) -> MDP | MDPBatch:
+        return self._call(options, MDP, MDPBatch)

@@ -22,13 +22,13 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.tables import Shape
 from euler_jax.runtime.driver import Driver
-from euler_jax.runtime.task import threads_for
+from euler_jax.runtime.runner import threads_for
 from euler_jax.sweep.builders import AgentBuilder, importable, program_hash
 from euler_jax.sweep.manifest import AgentMember, key_of
 from euler_jax.sweep.matching import described
-from euler_jax.sweep.schedule import WorkQueue
+from euler_jax.sweep.schedule import Todo, WorkQueue
 from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
-from euler_jax.sweep.store import SNAPSHOTS, ShardFooter, log
+from euler_jax.sweep.store import SNAPSHOTS, log
 
 try:
     import distributed
@@ -80,8 +80,8 @@ def work(queue: WorkQueue, client: distributed.Client, workers: int | None) -> N
             if had_workers and not threads:
                 log.warning("No worker is left. Waiting for one to join the scheduler.")
             had_workers = threads > 0
-            while len(chains.running) < _TASKS_PER_THREAD * max(threads, 1) and (footer := queue.take()):
-                chains.submit(footer, queue.snapshot(footer.name))
+            while len(chains.running) < _TASKS_PER_THREAD * max(threads, 1) and (todo := queue.take()):
+                chains.submit(todo, queue.saved_state(todo))
             if not chains.running:
                 return queue.report({})
             chains.collect()
@@ -114,20 +114,19 @@ class _WorkerOptions(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """What a task returns: the finished shard's file, or else a snapshot."""
+    """What a task returns. `files` holds the finished shard, or else a snapshot."""
 
     worker: str
     share_done: float
     restarted: bool
-    result: bytes | None
-    snapshot: bytes | None
+    files: dict[str, bytes]
 
 
 class _Chains:
     """The tasks that Dask has been given, one for each open shard."""
 
     def __init__(self, queue: WorkQueue, client: distributed.Client, workers: int | None) -> None:
-        self.running: dict[distributed.Future, ShardFooter] = {}
+        self.running: dict[distributed.Future, Todo] = {}
         self.halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
         self._queue = queue
         self._client = client
@@ -136,20 +135,19 @@ class _Chains:
         base = queue.grid.source.base.absolute()
         self._options = _WorkerOptions(base, results.versions()["euler-jax"], queue.save_every, self.halt.name, workers)
 
-    def submit(self, footer: ShardFooter, snapshot: bytes | None, last_worker: str | None = None) -> None:
+    def submit(self, todo: Todo, snapshot: bytes | None, last_worker: str | None = None) -> None:
         """Add a task to a shard's chain. Later tasks go first, so that few shards are open at once."""
         grid = self._queue.grid
-        inputs = ShardInputs.of(grid, footer)._replace(agents={})
-        agents = [(grid.manifest.agent(key), grid.tables[key]) for key in footer.runs.agents]
-        shape = grid.shapes[footer.runs.instances[0]]
+        inputs = ShardInputs.of(grid, todo)._replace(agents={})
+        agents = [(grid.manifest.agent(key), grid.tables[key]) for key in todo.footer.runs.agents]
         # As one object, which Dask does not search for tasks and keys.
-        call = functools.partial(_advance, self._options, inputs, agents, shape, snapshot)
+        call = functools.partial(_advance, self._options, inputs, agents, snapshot)
         preference = {"workers": [last_worker], "allow_other_workers": True} if last_worker else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"shard-{uuid.uuid4().hex}"
             future = self._client.submit(call, key=key, priority=int(snapshot is not None), **preference)
-        self.running[future] = footer
+        self.running[future] = todo
         self._completed.add(future)
 
     def collect(self) -> None:
@@ -158,45 +156,47 @@ class _Chains:
             time.sleep(_POLL_SECONDS)
         while self._completed.has_ready():
             future, outcome = next(self._completed)
-            footer = self.running.pop(future)
+            todo = self.running.pop(future)
             if isinstance(outcome, _Outcome):
-                self._store(footer, outcome)
+                self._store(todo, outcome)
             elif isinstance(outcome, ShardError):
                 self._queue.fail(outcome.name, outcome.message)
             elif outcome is not None:
                 future.result()  # raises the task's error
         self._queue.report(self._shares)
 
-    def _store(self, footer: ShardFooter, outcome: _Outcome) -> None:
-        queue, name = self._queue, footer.name
+    def _store(self, todo: Todo, outcome: _Outcome) -> None:
+        name = todo.footer.name
         if outcome.restarted:
-            queue.note_restart(name)
-        if outcome.result is not None:
-            queue.finish(name, outcome.result)
-            self._shares.pop(name, None)
-        elif outcome.snapshot is not None:
-            queue.folder.write(SNAPSHOTS, name, outcome.snapshot)
-            self._shares[name] = outcome.share_done
-            if not queue.stopping():
-                self.submit(footer, outcome.snapshot, outcome.worker)
+            self._queue.note_restart(name)
+        self._queue.store(name, outcome.files)
+        self._shares[name] = outcome.share_done
+        if SNAPSHOTS in outcome.files and not self._queue.stopping():
+            self.submit(todo, outcome.files[SNAPSHOTS], outcome.worker)
 
 
 def _platform() -> str:
     return Machine.local(None).platform
 
 
+@functools.cache
+def _machine(workers: int | None, cpu_only: bool) -> Machine:
+    """Return the one machine that a worker's tasks share, so that a card that has failed is not tried again."""
+    return Machine.local(workers, "fused" if cpu_only else "auto")
+
+
 def _advance(
     options: _WorkerOptions,
     inputs: ShardInputs,
     agents: list[tuple[AgentMember, dict[str, Any]]],
-    shape: Shape,
     snapshot: bytes | None,
 ) -> _Outcome | ShardError | None:
     """On a worker, advance a shard by one slice of time. Return None if the sweep has been stopped."""
     if (version := results.versions()["euler-jax"]) != options.version:
         cure = "install one version on all"
         raise InputError(f"a worker has euler-jax {version}, and the sweep {options.version}; {cure}")
-    machine = Machine.local(options.workers)
+    machine = _machine(options.workers, inputs.options.backend == "fused")
+    shape = inputs.instances.parts[0].shape
     halt = distributed.Event(options.halt, distributed.get_client())
     reports = "reports" in inputs.options.record
     built = {member.label: _rebuild(member, table, shape, reports, options.base) for member, table in agents}
@@ -218,11 +218,10 @@ def _advance(
             return time.monotonic() < due
 
         try:
-            Driver([shard], threads_for(shard.task.groups, machine)).run(watch)
+            Driver([shard], threads_for(shard.job.groups, machine)).run(watch)
         except ShardError as error:
             return error
-    files = (shard.result_file(), None) if shard.finished else (None, shard.snapshot_file())
-    return _Outcome(distributed.get_worker().address, shard.share_done, restarted, *files)
+    return _Outcome(distributed.get_worker().address, shard.share_done, restarted, shard.files())
 
 
 def _rebuild(member: AgentMember, table: dict[str, Any], shape: Shape, reports: bool, base: Path) -> Agent:

@@ -12,7 +12,7 @@ from euler_jax.engine.devices import Machine
 from euler_jax.files import PathLike, checked_path
 from euler_jax.runtime.driver import Driver
 from euler_jax.sweep.builders import importable
-from euler_jax.sweep.execution import ShardWriter, fit_to_memory, shard_memory
+from euler_jax.sweep.execution import ShardWriter, count_threads, shard_memory
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.schedule import Part, Schedule, Todo, size_text
 from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
@@ -82,12 +82,11 @@ def estimate(
         4
     """
     source = read(spec)
-    machine = Machine.local(workers)
+    machine = Machine.local(workers, source.spec.options.backend)
     folder = None if out is None else Folder(checked_path("out", out))
     with importable(source.base):
         grid = Grid(source, folder.history() if folder else ())
         schedule = Schedule(grid, folder, Part.checked(shard), machine.platform)
-        machine = fit_to_memory(machine, schedule)
         by_program: dict[int, list[Todo]] = defaultdict(list)
         for todo in schedule.todo:
             by_program[id(todo.program)].append(todo)
@@ -102,9 +101,8 @@ def estimate(
         seconds = sum(trial.seconds for trial in trials) * _cost(schedule.todo) / sum(map(_cost, timed))
         seconds += sum(trial.compile_seconds for trial in trials) * len(programs) / len(trials)
     memory = max((trial.memory for trial in trials), default=_resident_bytes())
-    return Estimate(
-        schedule.runs, schedule.runs_left, len(schedule.todo), memory, schedule.disk_bytes, seconds, machine.kind
-    )
+    device = ", ".join(sorted({device for trial in trials for device in trial.devices})) or machine.platform
+    return Estimate(schedule.runs, schedule.runs_left, len(schedule.todo), memory, schedule.disk_bytes, seconds, device)
 
 
 class _Trial:
@@ -112,22 +110,24 @@ class _Trial:
 
     def __init__(self, schedule: Schedule, todos: Sequence[Todo], machine: Machine) -> None:
         delivered: list[int] = []
+        self.devices: set[str] = set()
 
         def deliver(shard: Shard) -> None:
             writer.submit(shard)
+            self.devices.add(shard.device)
             delivered.append(shard.footer.runs.size)
 
         def runs_done() -> float:
             return sum(delivered) + sum(each.footer.runs.size * each.share_done for each in list(driver.open))
 
-        shards = (Shard(ShardInputs.of(schedule.grid, todo.footer), machine) for todo in todos)
-        driver = Driver(shards, machine.threads, deliver)
+        shards = (Shard(ShardInputs.of(schedule.grid, todo), machine) for todo in todos)
+        driver = Driver(shards, threads := count_threads(schedule, machine), deliver)
         self.seconds = 0.0
-        with ShardWriter(Shard.result_file) as writer:
+        with ShardWriter(Shard.files) as writer:
             began = time.monotonic()
             ended = driver.run(lambda: not runs_done())
             self.compile_seconds = time.monotonic() - began
-            self.memory = _resident_bytes() + min(machine.threads, len(todos)) * shard_memory(schedule)
+            self.memory = _resident_bytes() + min(threads, len(todos)) * shard_memory(schedule)
             if not ended:
                 before = runs_done()
                 began = time.monotonic()
@@ -135,6 +135,7 @@ class _Trial:
                 left = sum(todo.footer.runs.size for todo in todos) - before
                 self.seconds = (time.monotonic() - began) * (left / (runs_done() - before) if left else 1)
                 self.memory = max(self.memory, _resident_bytes())
+        self.devices.update(shard.device for shard in driver.open)
 
 
 def _cost(todos: Sequence[Todo]) -> float:

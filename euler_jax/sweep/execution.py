@@ -6,7 +6,6 @@ import shutil
 import signal
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -17,7 +16,7 @@ from euler_jax.engine.devices import Machine
 from euler_jax.files import PathLike, checked_path
 from euler_jax.progress import Listener, reporter
 from euler_jax.runtime.driver import Driver
-from euler_jax.runtime.task import threads_for
+from euler_jax.runtime.runner import threads_for
 from euler_jax.sweep.builders import importable
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.manifest import Manifest, lengthens
@@ -25,7 +24,7 @@ from euler_jax.sweep.matching import changed_meaning
 from euler_jax.sweep.schedule import Part, Schedule, WorkQueue, size_text
 from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
 from euler_jax.sweep.spec import SpecLike, read
-from euler_jax.sweep.store import SHARDS, SNAPSHOTS, Folder, Status, folder_status, log, shard_count
+from euler_jax.sweep.store import SHARDS, Folder, Status, folder_status, log, shard_count
 
 _COPIES = 3  # of a shard's results while it is written: the arrays, their file, and what the library makes between
 
@@ -74,9 +73,10 @@ def run(
     with importable(source.base), contextlib.ExitStack() as stack:
         grid = Grid(source, folder.history())
         if scheduler is None:
-            machine = Machine.local(workers)
+            machine = Machine.local(workers, grid.options.backend)
             schedule = Schedule(grid, folder, part, machine.platform)
-            work = functools.partial(_work_locally, machine=fit_to_memory(machine, schedule))
+            count_threads(schedule, machine)  # which refuses a shard that does not fit in memory
+            work = functools.partial(_work_locally, schedule=schedule, machine=machine)
         else:
             from euler_jax.sweep import cluster
 
@@ -104,52 +104,54 @@ def run(
 
 def shard_memory(schedule: Schedule) -> int:
     """Estimate the memory that the largest shard takes while it is written."""
-    return _COPIES * max(todo.result_bytes for todo in schedule.todo)
+    return _COPIES * max(todo.file_bytes for todo in schedule.todo)
 
 
-def fit_to_memory(machine: Machine, schedule: Schedule) -> Machine:
-    """Return the machine with as many threads as free memory allows, if each has a shard of its own."""
+def count_threads(schedule: Schedule, machine: Machine) -> int:
+    """Count the threads that the machine can use and that free memory allows, if each has a shard of its own."""
     if not schedule.todo:
-        return machine
+        return 1
     checks.memory("one shard", largest := shard_memory(schedule), "lower runs_per_shard, or record less")
     threads = threads_for([program.sample for program in schedule.programs], machine)
     most = max(1, memory.free_bytes() // largest - 1)  # one more is being written
-    return machine._replace(threads=threads if len(schedule.todo) <= most else min(threads, most))
+    return threads if len(schedule.todo) <= most else min(threads, most)
 
 
-def _work_locally(queue: WorkQueue, machine: Machine) -> None:
-    with ShardWriter(lambda shard: queue.finish(shard.name, shard.result_file())) as writer:
+def _work_locally(queue: WorkQueue, schedule: Schedule, machine: Machine) -> None:
+    with ShardWriter(lambda shard: queue.store(shard.name, shard.files())) as writer:
         while not queue.stopping():
             try:
-                return _drive(queue, machine, writer)
+                return _drive(queue, schedule, machine, writer)
             except ShardError as error:
                 writer.wait()
                 queue.fail(error.name, error.message)
                 queue.put_back_open_shards()
 
 
-def _drive(queue: WorkQueue, machine: Machine, writer: "ShardWriter") -> None:
+def _drive(queue: WorkQueue, schedule: Schedule, machine: Machine, writer: "ShardWriter") -> None:
     """Run the queue's shards until all are written or a signal comes, with snapshots at intervals and at any error."""
 
     def shards() -> Iterator[Shard]:
-        while footer := queue.take():
-            shard = Shard(ShardInputs.of(queue.grid, footer), machine)
-            if (snapshot := queue.snapshot(shard.name)) and not shard.resume(snapshot):
+        while todo := queue.take():
+            shard = Shard(ShardInputs.of(queue.grid, todo), machine)
+            if (state := queue.saved_state(todo)) and not shard.resume(state):
                 queue.note_restart(shard.name)
             yield shard
 
     def watch() -> bool:
-        queue.report({shard.name: shard.share_done for shard in list(driver.open)})
-        return not queue.stopping() and time.monotonic() < due
+        shares = {shard.name: shard.share_done for shard in list(driver.open)}
+        queue.report(shares | dict.fromkeys(writer.names, 1.0))
+        return not queue.stopping() and time.monotonic() < due and machine.card_failure == card_failure
 
     def save() -> None:
         for shard in driver.open:
             if not shard.finished:
-                queue.folder.write(SNAPSHOTS, shard.name, shard.snapshot_file())
+                queue.store(shard.name, shard.files())
 
-    driver = Driver(shards(), machine.threads, writer.submit)
+    driver = Driver(shards(), count_threads(schedule, machine), writer.submit)
     while not queue.stopping():
         due = time.monotonic() + queue.save_every
+        card_failure = machine.card_failure
         try:
             if driver.run(watch):
                 writer.wait()
@@ -159,30 +161,37 @@ def _drive(queue: WorkQueue, machine: Machine, writer: "ShardWriter") -> None:
                 save()
             raise
         save()
+        if machine.card_failure != card_failure:  # the CPU kernel wants more threads than a card
+            driver.threads = count_threads(schedule, machine)
 
 
 class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
     """Writes finished shards on a thread of its own, so that the thread that feeds a device never waits for a disk.
 
     A caller waits only while the shard before its own is still being written, which bounds the memory.
+
+    Attributes:
+        names: The shard that was submitted last, if any.
     """
 
     def __init__(self, write: Callable[[Shard], object]) -> None:
         self._write = write
         self._thread = ThreadPoolExecutor(1, "euler-jax-writer")
-        self._pending: deque[Future[object]] = deque()
+        self._pending: Future[object] | None = None
+        self.names: list[str] = []
         self._lock = threading.RLock()
 
     def submit(self, shard: Shard) -> None:
         with self._lock:
             self.wait()
-            self._pending.append(self._thread.submit(self._write, shard))
+            self.names = [shard.name]
+            self._pending = self._thread.submit(self._write, shard)
 
     def wait(self) -> None:
         """Wait until every shard is written, and raise any error that writing met."""
         with self._lock:
-            while self._pending:
-                self._pending.popleft().result()
+            if self._pending is not None:
+                self._pending.result()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._thread.shutdown()
@@ -224,6 +233,9 @@ def _what_is_set_aside(before: Manifest, grid: Grid) -> str | None:
 def _announce(schedule: Schedule, folder: Folder) -> None:
     for path in sorted(folder.damaged):
         log.warning("%s is damaged, so its runs are done again.", path)
+    for label, reason in {p.sample.label: p.sample.why_not_kernel for p in schedule.programs}.items():
+        if reason:
+            log.warning("%s runs on the slower JAX backend, since the kernel cannot run it: %s", label, reason)
     if schedule.runs:
         counts = f"{schedule.runs_left:,}", f"{schedule.runs:,}", shard_count(len(schedule.todo))
         log.info("%s of %s runs are left to do, in %s.", *counts)

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,12 +16,12 @@ from euler_jax import checks, naming
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import full_caveat, is_built_in
 from euler_jax.checks import InputError
-from euler_jax.engine.tables import Shape
-from euler_jax.mdp import MDP
+from euler_jax.engine.tables import Shape, by_shape
+from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.names import brief
-from euler_jax.simulation import instance_recipe, numbered
+from euler_jax.runtime.batching import Instances, numbered
 from euler_jax.sweep import matching
-from euler_jax.sweep.builders import AgentBuilder, Builder, EnvBuilder, program_hash
+from euler_jax.sweep.builders import AgentBuilder, Builder, EnvBuilder, GivenModels, program_hash
 from euler_jax.sweep.manifest import (
     FORMAT_VERSION,
     AgentMember,
@@ -35,6 +36,8 @@ from euler_jax.sweep.spec import Entry, EnvEntry, Source, as_list
 
 LIMITS = {"agents": 10**4, "instances": 10**6, "pairs of an agent and an instance": 10**7, "runs": 10**9}
 _KEPT_BYTES = 2**28  # of models; others are built again when their turn comes
+_CHUNK_BYTES = 2**25
+_MODEL_BYTES = 2000  # besides its tables
 AnyMember = TypeVar("AnyMember", bound=Member)
 
 
@@ -61,6 +64,18 @@ class _Table(NamedTuple):
         return _with_options(self.entry.label, options, [*self.axes, *more_axes])
 
 
+@dataclass(frozen=True, eq=False)
+class _Chunk:
+    """Models of one shape that were built together: part `number` of what `build` gives. `batch` keeps them, if any."""
+
+    batch: MDPBatch | None
+    build: Callable[[], Any]
+    number: int
+
+    def load(self) -> MDPBatch:
+        return by_shape(self.build())[self.number].batch if self.batch is None else self.batch
+
+
 class Grid:
     """The agents and instances of a spec by their keys, and the manifest that describes them.
 
@@ -76,39 +91,57 @@ class Grid:
         self.agents: dict[str, Agent] = {}
         self.tables: dict[str, dict[str, Any]] = {}
         self.shapes: dict[str, Shape] = {}
-        self._models: dict[str, Callable[[], MDP]] = {}
+        self._places: dict[str, tuple[_Chunk, int]] = {}
+        self._batch = functools.lru_cache(1)(_Chunk.load)
         self._room = _KEPT_BYTES
         self._families: Counter[str] = Counter()
         self._stored_agents = matching.StoredAgents(history, source.base)
         self._program_hashes: dict[Any, dict[str, str]] = {}
 
         agent_tables = list(self._tables("agents", spec.agents, AgentBuilder))
-        env_tables = list(self._tables("envs", spec.envs, lambda name: EnvBuilder(name, source.base)))
+        env_tables = list(self._tables("envs", spec.envs, self._env_builder))
         with prefixed(source.name):
-            self.options, key = matching.matched_options(spec, history)
             sizes = (sum(table.size for table in tables) for tables in (agent_tables, env_tables))
             _check_size(*sizes, seeds=seed_count(spec.seeds))
+        self._built = {table.place: _build_agents(table) for table in agent_tables}
         instances = _members(env_tables, self._instances)
         self._restore_instance_keys(instances)
         self._distinct_shapes = set(self.shapes.values())
+        with prefixed(source.name):
+            every_agent = (agent for built in self._built.values() for agent, _ in built)
+            options = spec.options.resolved(every_agent, self._distinct_shapes)
+            self.options, key = matching.matched_options(options, spec, history)
         agents = _members(agent_tables, self._agents)
         shared = shared_options(self.options)
         self.manifest = Manifest(key=key, shared=shared, seeds=spec.seeds, agents=agents, instances=instances)
 
+    def models(self, keys: Sequence[str]) -> Instances:
+        """Return some instances under their labels. They may have to be built again."""
+        batches = []
+        for chunk, neighbours in itertools.groupby(keys, lambda key: self._places[key][0]):
+            members = [self.manifest.instance(key) for key in neighbours]
+            batch = self._batch(chunk)[[self._places[member.key][1] for member in members]]
+            for member, fingerprint in zip(members, batch.fingerprints, strict=True) if chunk.batch is None else ():
+                if fingerprint != member.recipe["fingerprint"]:
+                    cure = "its file or function must give one model"
+                    raise InputError(f"{member.label} has changed since the sweep began; {cure}")
+            batches.append(batch)
+        return Instances.of(batches, (self.manifest.instance(key).label for key in keys))
+
     def model(self, key: str) -> MDP:
-        """Return an instance, which may have to be built again."""
-        mdp, member = self._models[key](), self.manifest.instance(key)
-        if mdp.fingerprint != member.recipe["fingerprint"]:
-            cure = "its file or function must give one model"
-            raise InputError(f"{member.label} has changed since the sweep began; {cure}")
-        return mdp
+        chunk, position = self._places[key]
+        return self._batch(chunk)[position]
+
+    def _env_builder(self, name: Any) -> Builder:
+        return EnvBuilder(name, self.source.base) if isinstance(name, str) else GivenModels(name)
 
     def _tables(self, kind: str, entries: Sequence[Entry], builder_of: Callable[[str], Builder]) -> Iterator[_Table]:
         for number, entry in enumerate(entries, 1):
             with prefixed(place := f"{self.source.name}: [[{kind}]] number {number}"):
                 table = _Table(place, entry, builder_of(entry.name), {}, [])
                 if table.builder.parameters is not None:
-                    checks.options(entry.name, entry.options, [*table.builder.parameters, *type(entry).model_fields])
+                    known = [*table.builder.parameters, *type(entry).model_fields]
+                    checks.options(table.builder.name, entry.options, known)
                 for option, given in entry.options.items():
                     checks.readable(option, given)
                     given = as_list(given)
@@ -121,8 +154,7 @@ class Grid:
 
     def _agents(self, table: _Table) -> Iterator[AgentMember]:
         noises = {shape.reward_noise for shape in self._distinct_shapes}
-        for options in table.points():
-            agent, recipe = table.builder.build(options)
+        for options, (agent, recipe) in zip(table.points(), self._built[table.place], strict=True):
             hidden = [axis for axis in table.axes if axis in recipe.get("arguments", ()) and table.values[axis][1:]]
             member = AgentMember(
                 label=table.label(_with_options(agent.label, options, hidden), options),
@@ -148,43 +180,68 @@ class Grid:
         return self._program_hashes[structure]
 
     def _instances(self, table: _Table) -> Iterator[InstanceMember]:
-        entry = table.entry
-        assert isinstance(entry, EnvEntry)
+        assert isinstance(table.entry, EnvEntry)
         for options in table.points():
-            if entry.instances is None:
-                yield self._instance(table, options, None)
+            if table.entry.instances is not None:
+                yield from self._sample(table, options, table.entry.instances)
                 continue
-            if not table.builder.takes("seed"):
-                raise InputError(f"{entry.name} has no option 'seed', so it has only one instance; leave instances out")
-            if "seed" in table.axes:
-                raise InputError("seed is a list, and instances counts up from one seed; leave one of them out")
-            first = checks.whole("seed", options.get("seed", 0), least=0)
-            name = table.label(_with_options(entry.name, options, list(options)), options)
-            self._families[name] += 1
-            family = name if self._families[name] == 1 else f"{name} #{self._families[name]}"
-            for seed in range(first, first + entry.instances):
-                yield self._instance(table, options | {"seed": seed}, family)
+            build = functools.partial(table.builder.build, options)
+            built = build()
+            if isinstance(built, MDP):
+                yield from self._add_models(built, build, [table.label(built.label, options)], None)
+                continue
+            family = self._family(table, options)
+            own_labels = [f"{family}[{index}]" for index in range(len(built))]
+            yield from self._add_models(built, build, own_labels if table.entry.label else built.labels, family)
 
-    def _instance(self, table: _Table, options: dict[str, Any], family: str | None) -> InstanceMember:
-        mdp = table.builder.build(options)
-        key = key_of(FORMAT_VERSION, mdp.fingerprint, mdp.label)
-        self.shapes[key] = Shape.of(mdp)
-        self._room -= self.shapes[key].table_bytes + 2000
-        self._models[key] = (lambda: mdp) if self._room > 0 else functools.partial(table.builder.build, options)
-        return InstanceMember(
-            label=table.label(mdp.label, options, *["seed"] * (family is not None)),
-            key=key,
-            recipe=_as_json(instance_recipe(mdp)),
-            family=family,
-            states=mdp.states,
-            actions=mdp.actions,
-            horizon=mdp.horizon,
-        )
+    def _sample(self, table: _Table, options: dict[str, Any], count: int) -> Iterator[InstanceMember]:
+        """Expand a sample of instances, which is built in chunks of a bounded size."""
+        if not table.builder.takes("seed"):
+            name = table.builder.name
+            raise InputError(f"{name} has no option 'seed', so it has only one instance; leave instances out")
+        if "seed" in table.axes:
+            raise InputError("seed is a list, and instances counts up from one seed; leave one of them out")
+        first = checks.whole("seed", options.get("seed", 0), least=0)
+        family = self._family(table, options)
+        (example,) = table.builder.build_sample(options, range(first, first + 1))
+        step = max(1, _CHUNK_BYTES // (Shape.of(example).table_bytes + _MODEL_BYTES))
+        for start in range(first, first + count, step):
+            seeds = range(start, min(start + step, first + count))
+            build = functools.partial(table.builder.build_sample, options, seeds)
+            built = build()
+            labels = built.labels if isinstance(built, MDPBatch) else [mdp.label for mdp in built]
+            if table.entry.label is not None:
+                labels = [table.label("", options | {"seed": seed}, "seed") for seed in seeds]
+            yield from self._add_models(built, build, labels, family)
+
+    def _family(self, table: _Table, options: dict[str, Any]) -> str:
+        """Return a new label for a sample."""
+        name = table.label(_with_options(table.builder.name, options, list(options)), options)
+        self._families[name] += 1
+        return name if self._families[name] == 1 else f"{name} #{self._families[name]}"
+
+    def _add_models(
+        self, models: Any, build: Callable[[], Any], labels: Sequence[str], family: str | None
+    ) -> list[InstanceMember]:
+        """Note where each of some models can be found, and describe it. `build` gives the models again."""
+        members = {}
+        for number, (shape, indices, batch) in enumerate(by_shape(models)):
+            self._room -= len(batch) * (shape.table_bytes + _MODEL_BYTES)
+            chunk = _Chunk(batch if self._room > 0 else None, build, number)
+            described = zip(indices.tolist(), batch.labels, batch.fingerprints, _as_json(batch.recipes), strict=True)
+            sizes = {"states": shape.states, "actions": shape.actions, "horizon": shape.horizon}
+            for position, (index, own_label, fingerprint, recipe) in enumerate(described):
+                key = key_of(FORMAT_VERSION, fingerprint, own_label)
+                recipe["fingerprint"] = fingerprint
+                members[index] = InstanceMember(label=labels[index], key=key, recipe=recipe, family=family, **sizes)
+                self.shapes[key] = shape
+                self._places[key] = chunk, position
+        return [members[index] for index in range(len(members))]
 
     def _restore_instance_keys(self, members: Sequence[InstanceMember]) -> None:
-        stored = matching.stored_instance_keys(members, lambda key: self._models[key](), self.history)
+        stored = matching.stored_instance_keys(members, self.model, self.history)
         self.shapes = {stored.get(key, key): shape for key, shape in self.shapes.items()}
-        self._models = {stored.get(key, key): model for key, model in self._models.items()}
+        self._places = {stored.get(key, key): place for key, place in self._places.items()}
         for member in members:
             member.key = stored.get(member.key, member.key)
 
@@ -196,6 +253,11 @@ def prefixed(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from error.__cause__
+
+
+def _build_agents(table: _Table) -> list[tuple[Agent, dict[str, Any]]]:
+    with prefixed(table.place):
+        return [table.builder.build(options) for options in table.points()]
 
 
 def _members(tables: list[_Table], expand: Callable[[_Table], Iterator[AnyMember]]) -> list[AnyMember]:
@@ -235,6 +297,6 @@ def _lists_values(option: str, given: Sequence[Any]) -> bool:
     return whole_maps or all(_is_list(each) or isinstance(each, dict) for each in given)
 
 
-def _as_json(recipe: dict[str, Any]) -> dict[str, Any]:
-    """Return a recipe as it will be when it is read back."""
-    return json.loads(json.dumps(recipe, default=repr))
+def _as_json(recipes: Any) -> Any:
+    """Return recipes as they will be when they are read back."""
+    return json.loads(json.dumps(recipes, default=repr))

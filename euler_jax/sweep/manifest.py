@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from euler_jax.runtime.options import RunOptions
+from euler_jax.runtime.options import EACH, RunOptions
 
 FORMAT_VERSION = 2
 SeedRanges = tuple[tuple[int, int], ...]  # in rising order, each (first, one past the last)
@@ -168,8 +168,8 @@ class Manifest(BaseModel):
     @functools.cached_property
     def options(self) -> RunOptions:
         """The shared options. Format 1 has no `check_bounds`, and checked them at every step and state."""
-        stored = {"check_bounds": "everywhere", **self.shared, "backend": "auto"}
-        return RunOptions(**{name: value for name, value in stored.items() if name in RunOptions._fields})
+        stored: dict[str, Any] = {"check_bounds": "everywhere"} | self.shared
+        return RunOptions(**stored, backend="auto")
 
     @functools.cached_property
     def agent_index(self) -> dict[str, int]:
@@ -212,3 +212,18 @@ def lengthens(options: RunOptions, shorter: RunOptions) -> bool:
     """Return whether runs with `options` are continuations of runs with the `shorter` options."""
     same_length = options._replace(episodes=shorter.episodes, checkpoints=shorter.checkpoints)
     return options.checkpoints[-1] > shorter.checkpoints[-1] and shared_options(same_length) == shared_options(shorter)
+
+
+def can_be_lengthened(options: RunOptions) -> bool:
+    return options.planned_episodes == EACH or int(options.planned_episodes) > options.checkpoints[-1]
+
+
+def can_go_on(options: RunOptions, shorter: RunOptions) -> bool:
+    """Return whether the states of shorter runs lead to the same result as playing the longer runs from the start."""
+    if not lengthens(options, shorter):
+        return False
+    if options.planned_episodes == EACH:
+        return True
+    passed = [episode for episode in options.checkpoints if episode <= shorter.checkpoints[-1]]
+    # A checkpoint cuts a leap short, so leaping runs must have met the very same ones.
+    return set(passed) <= set(shorter.checkpoints) if options.leap is None else passed == shorter.checkpoints

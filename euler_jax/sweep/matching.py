@@ -19,6 +19,7 @@ from euler_jax.agents import Agent, identity
 from euler_jax.agents.catalogue import is_built_in
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP
+from euler_jax.results.variables import OF_COUNTS, OF_PLAN
 from euler_jax.runtime.options import RunOptions
 from euler_jax.sweep.builders import is_import_path
 from euler_jax.sweep.manifest import (
@@ -30,21 +31,17 @@ from euler_jax.sweep.manifest import (
     lengthens,
     shared_options,
 )
-from euler_jax.sweep.spec import Spec, as_list
+from euler_jax.sweep.spec import Spec
 from euler_jax.sweep.store import log
 
-_ALL_IN_FORMAT_1 = {
-    *("upper_values", "lower_values", "policy", "action_probabilities"),
-    *("visits", "transitions", "mean_reward", "reward_variance", "reward"),
-}
+_ALWAYS_IN_ALL = {*OF_PLAN, *OF_COUNTS}  # the rest has depended on the version, the agents and the models
 
 
-def matched_options(spec: Spec, history: Sequence[Manifest]) -> tuple[RunOptions, str]:
+def matched_options(options: RunOptions, spec: Spec, history: Sequence[Manifest]) -> tuple[RunOptions, str]:
     """Return the options of a spec's runs and their key, or refuse a spec that conflicts with the folder.
 
     Where a spec leaves a choice open, the folder keeps the one that it began with.
     """
-    options = spec.options
     if history:
         options = _with_stored_choices(options, spec, history[0].options)
     for manifest in history:
@@ -57,12 +54,13 @@ def matched_options(spec: Spec, history: Sequence[Manifest]) -> tuple[RunOptions
 
 
 def _with_stored_choices(options: RunOptions, spec: Spec, stored: RunOptions) -> RunOptions:
-    if "check_bounds" in RunOptions._fields and "check_bounds" not in spec.model_fields_set:
+    if "check_bounds" not in spec.model_fields_set:
         options = options._replace(check_bounds=stored.check_bounds)
-    names = as_list(spec.record)
-    if "all" in ([names] if isinstance(names, str) else names) and set(stored.record) >= _ALL_IN_FORMAT_1:
+    if "all" in spec.options.record and set(stored.record) >= _ALWAYS_IN_ALL:
         if added := [name for name in options.record if name not in stored.record]:
-            log.warning('This sweep began before "all" included %s, and goes on without.', ", ".join(added))
+            log.warning(
+                'This sweep began without recording %s, and goes on so although its record is "all".', ", ".join(added)
+            )
         options = options._replace(record=stored.record)
     return options
 
@@ -130,20 +128,26 @@ def stored_instance_keys(
     """
     wanted = {member.key for member in members}
     held = {key for manifest in history for key in manifest.instance_index}
-    spare: dict[str, dict[str, int]] = defaultdict(dict)  # by fingerprint, each key with its format version
+    spare: dict[str, dict[str, int]] = defaultdict(dict)  # by content, each key with its format version
     for manifest in history:
         for stored in manifest.instances:
             if stored.key not in wanted:
-                spare[stored.recipe["fingerprint"]].setdefault(stored.key, manifest.format_version)
+                spare[_content(stored)].setdefault(stored.key, manifest.format_version)
     found = {}
     for member in members:
-        candidates = {} if member.key in held else spare.get(member.recipe["fingerprint"], {})
+        candidates = {} if member.key in held else spare.get(_content(member), {})
         for key, version in candidates.items():
             if version > 1 or not changed_meaning(model(member.key)):
                 found[member.key] = key
                 del candidates[key]  # each stored key serves one member
                 break
     return found
+
+
+def _content(member: InstanceMember) -> str:
+    """Identify a model. In format 1 the last bits of an inventory's probabilities depended on the processor."""
+    recipe = member.recipe
+    return key_of(recipe["options"]) if recipe.get("name") == "inventory" else recipe["fingerprint"]
 
 
 def changed_meaning(mdp: MDP) -> bool:

@@ -1,5 +1,6 @@
 """Read the finished runs of a folder, a shard at a time or as the one Dataset that `simulate` would have given."""
 
+import functools
 import io
 import warnings
 from collections import defaultdict
@@ -14,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from euler_jax import results
 from euler_jax.checks import InputError
-from euler_jax.results.dataset import blank_arrays, labelled_dataset, with_options
+from euler_jax.results.dataset import blank_arrays, labelled_dataset, only_by_step, with_options
 from euler_jax.results.migration import migrated
-from euler_jax.results.variables import CURVE, REPORT, RUN, Variable, variables_of, with_report
-from euler_jax.simulation import attributes
+from euler_jax.results.variables import BY_STEP, CURVE, REPORT, RUN, Variable, variables_of, with_report
+from euler_jax.runtime.recording import attributes
 from euler_jax.sweep.manifest import Coverage, Manifest, RunSet, SeedRanges, lengthens, seed_array
 from euler_jax.sweep.store import (
     SHARDS,
@@ -54,6 +55,7 @@ class Reader:
 
     def __init__(self, path: Path, partial: bool) -> None:
         self._partial = partial
+        self._has_warned = False
         self.folder = Folder(path)
         self.manifest = self.folder.manifest()
         if not partial and not (status := folder_status(self.folder, self.manifest)).complete:
@@ -62,10 +64,8 @@ class Reader:
                 raise self._incomplete_error(status.finished)
             self.manifest = complete[-1]
             length = self.manifest.options.checkpoints[-1]
-            message = (
-                f"{self._incomplete(status.finished, status.runs)}, so it is read as it was at {length:,} episodes"
-            )
-            warnings.warn(message, stacklevel=4)
+            message = self._incomplete(status.finished, status.runs)
+            warnings.warn(f"{message}, so it is read as it was at {length:,} episodes", stacklevel=4)
 
     def shorter_sweeps(self) -> list[Manifest]:
         """Return the earlier manifests that the current one lengthens, the shortest first."""
@@ -81,7 +81,9 @@ class Reader:
         if finished < self.manifest.runs.size:
             if not (self._partial and (finished or self.shorter_sweeps())):
                 raise self._incomplete_error(finished)
-            warnings.warn(self._incomplete(finished, self.manifest.runs.size), stacklevel=4)
+            if not self._has_warned:
+                warnings.warn(self._incomplete(finished, self.manifest.runs.size), stacklevel=4)
+            self._has_warned = True
 
     def pieces_with(self, settings: str) -> Iterator[Piece]:
         """Yield the grid's runs from the shards that have the settings with this key."""
@@ -154,9 +156,8 @@ def load_sweep(path: Path, checkpoints: ArrayLike | None, partial: bool) -> xr.D
     """Read a whole sweep into memory. The arguments are those of `ej.load`."""
     reader = Reader(path, partial)
     stored = reader.manifest.options.checkpoints
-    whole = _WholeSweep(
-        reader.manifest, results.kept_checkpoints(stored if checkpoints is None else checkpoints, stored)
-    )
+    episodes = results.kept_checkpoints(stored if checkpoints is None else checkpoints, stored)
+    whole = _WholeSweep(reader.manifest, episodes)
     for shorter in reader.shorter_sweeps() if partial else ():
         for piece in reader.pieces_with(shorter.key):
             whole.add(piece, finished=False)
@@ -178,17 +179,30 @@ class _WholeSweep:
         self._one_of_each_size = dict(zip(self._sizes, manifest.instances, strict=True)).values()
         self._variables: dict[str, Variable] = {}
         self._arrays: dict[str, np.ndarray] = {}
-        self._declare(variables_of(options.record, leaps=options.leap is not None, epsilons=len(options.epsilons)))
+        self._declared = functools.partial(
+            variables_of,
+            options.record,
+            leaps=options.leap is not None,
+            epsilons=len(options.epsilons),
+            stops=options.stop_at is not None,
+        )
+        self._declare(self._declared())
+        self._all_by_step = True
         self.finished = np.zeros(self._arrays["first_violation"].shape, bool)
         self._optimal_value = np.full(len(manifest.instances), np.nan)
         self._backends: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.finished.shape[:2], bool))
         self._width = np.zeros(self.finished.shape[:2], np.int64)
-        self._made_with: dict[str, set[str]] = defaultdict(set)
+        self._devices: set[str] = set()
+        self._versions: dict[str, set[str]] = defaultdict(set)
 
     def add(self, piece: Piece, *, finished: bool) -> None:
         """Store a piece. Runs that are not `finished` are shorter than the sweep, and give only their checkpoints."""
         runs, where = piece.runs, piece.index(self._seeds)
         _, here, there = np.intersect1d(self._episodes, runs["episode"].values, return_indices=True)
+        if any(str(name).endswith(BY_STEP) for name in runs.data_vars):
+            self._declare(self._declared(by_step=True))
+        else:
+            self._all_by_step = False
         for name, found in runs.data_vars.items():
             if str(name).startswith(REPORT):  # only the shards know these
                 sizes = None if "step" in found.dims else found.shape[len(CURVE) :]
@@ -196,16 +210,18 @@ class _WholeSweep:
             array = self._arrays[str(name)]
             if "episode" in found.dims:
                 index = (*(each[..., None] for each in where), here, *map(slice, found.shape[len(CURVE) :]))
-                array[index] = found.values[:, :, :, there]
+                array[index] = found.values if len(there) == runs.sizes["episode"] else found.values[:, :, :, there]
             elif finished:
                 array[*where, *map(slice, found.shape[len(RUN) :])] = found.values
         pairs = np.ix_(piece.agents, piece.instances)
         self.finished[where] = finished
         self._optimal_value[piece.instances] = runs["optimal_value"].values
-        self._backends[piece.footer.backend][pairs] = True
+        for backend in piece.footer.backend.split(", "):
+            self._backends[backend][pairs] = True
         self._width[pairs] = runs["width"].values
-        for name, value in (piece.footer.versions | {"device": piece.footer.device}).items():
-            self._made_with[name].add(value)
+        self._devices.update(piece.footer.device.split(", "))
+        for name, version in piece.footer.versions.items():
+            self._versions[name].add(version)
 
     def _declare(self, variables: dict[str, Variable]) -> None:
         """Allocate the arrays that are new or have grown, keeping what they hold."""
@@ -239,13 +255,15 @@ class _WholeSweep:
             width=self._width,
             planned_episodes=options.planned_episodes,
             leap=options.leap,
+            stop_at=options.stop_at,
         )
         described = attributes(
             options,
             agents={agent.label: agent.recipe for agent in manifest.agents},
             instances={instance.label: instance.recipe for instance in manifest.instances},
             backends=self._backends,
-            devices=self._made_with["device"],
-            versions={name: ", ".join(sorted(found)) for name, found in self._made_with.items() if name != "device"},
+            devices=self._devices,
+            versions={name: ", ".join(sorted(found)) for name, found in self._versions.items()},
         )
-        return with_options(whole.assign_attrs(described))
+        whole = with_options(whole.assign_attrs(described))
+        return only_by_step(whole) if self._all_by_step else whole

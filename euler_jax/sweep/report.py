@@ -1,114 +1,147 @@
-"""A sweep as tidy CSV files, and its final regret as a table for a paper."""
+"""The files of `euler-jax report`: tidy CSV tables, tables for a paper, and figures."""
 
 import itertools
 import textwrap
-import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from euler_jax import checks
-from euler_jax.files import checked_path
 from euler_jax.plots.canvas import as_text, draw_curve, frame
 from euler_jax.plots.styles import curve_styles
 from euler_jax.results.variables import CURVE
-from euler_jax.stats import tables
+from euler_jax.stats import stopping_time, tables
+from euler_jax.stats.runs import leap_text, noted
 from euler_jax.sweep.manifest import seed_array
 from euler_jax.sweep.reading import Reader
-from euler_jax.sweep.summaries import environments
+from euler_jax.sweep.summaries import Environments
 
-_ROWS_AT_ONCE = 2**18
 TABLES = {"table.md": ("markdown", "\n"), "table.tex": ("latex", "% ")}  # each file's format, and how its note begins
+_ROWS_AT_ONCE = 2**18
+_CURVES_PER_PANEL = 10
+_ROWS_PER_PAGE = 4
+Row = tuple[int, slice]  # of a figure: an environment, and some agents
 
 
 def write_summary(summary: xr.Dataset, path: Path) -> None:
-    """A row for each agent, environment, curve and checkpoint. Curves that an agent lacks have no rows."""
+    """Write a row for each agent, environment, curve and checkpoint. A curve that an agent lacks has no rows."""
     curves = [name for name, variable in summary.data_vars.items() if "statistic" in variable.dims]
     columns = ["agent", "caveat", "environment", "curve", "episode", *summary["statistic"].values, "units", "over"]
     with path.open("w", encoding="utf-8", newline="") as file:
         for agent in range(summary.sizes["agent"]):
-            own = _as_text(summary.isel(agent=[agent]), "agent", "environment", "caveat")
+            own = _with_quoted_labels(summary.isel(agent=[agent]))
             table = own[curves].to_dataarray("curve").to_dataset("statistic").assign(units=own["units"])
-            frame = table.to_dataframe(["agent", "environment", "curve", "episode"]).reset_index()
-            _append(frame.dropna(subset="mean")[columns], file)
+            rows = table.to_dataframe(["agent", "environment", "curve", "episode"]).reset_index()
+            _append(rows.dropna(subset="mean").reindex(columns=columns), file)
 
 
-def write_runs(folder: Path, path: Path, partial: bool) -> None:
-    """A row for each run and checkpoint, with a column for each curve. What was not measured is an empty cell."""
+def write_runs(reader: Reader, path: Path) -> None:
+    """Write a row for each run and checkpoint, with a column for each curve. What was not measured is an empty cell."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        for piece in Reader(checked_path("folder", folder), partial).pieces():
-            runs = _as_text(piece.runs, "agent", "instance").reset_coords(drop=True)
-            runs = runs[[name for name, variable in runs.data_vars.items() if variable.dims == CURVE]]
+        for piece in reader.pieces():
+            runs = _with_quoted_labels(piece.runs).reset_coords(drop=True)
+            runs = runs[[name for name, found in runs.data_vars.items() if found.dims == CURVE or name == "stopped_at"]]
             step = max(1, _ROWS_AT_ONCE * runs.sizes["seed"] // runs["regret"].size)
             for start in range(0, runs.sizes["seed"], step):
-                frame = runs.isel(seed=slice(start, start + step)).to_dataframe(CURVE)
-                frame = frame.astype({name: "Int64" for name in ("violations", "plans", "switches") if name in frame})
-                _append(frame.reset_index(), file)
+                rows = runs.isel(seed=slice(start, start + step)).to_dataframe(CURVE)
+                counts = {name: "Int64" for name in ("violations", "plans", "switches") if name in rows}
+                _append(rows.astype(counts).reset_index(), file)
 
 
-def regret_tables(folder: Path, summary: xr.Dataset, partial: bool) -> dict[str, str]:
-    """The text of each of `TABLES`: what `stats.table` gives, with a column for each of the summary's environments."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the sweep in .* is incomplete")  # the summary has said so
-        samples = _final_regret(Reader(checked_path("folder", folder), partial))
-    level, heads = summary.attrs["level"], summary["environment"].values.tolist()
-    columns, rows = [tables.column(sample, level) for sample in samples], tables.row_labels(summary)
-    over = " or ".join(f"{unit}s" for unit in dict.fromkeys(summary["over"].values))
-    note = f"Mean regret after {summary['episode'].values[-1]:,} episodes, with its {level:.0%} t interval over {over}."
-    note += f" Leaping at {summary.attrs['leap']:g}." if "leap" in summary.attrs else ""
-    note += " Bold: the lowest and its ties." + " A dash: runs are missing." * (summary.attrs["missing_runs"] > 0)
+def write_stopping_times(reader: Reader, summary: xr.Dataset, path: Path) -> None:
+    """Write each agent's median stopping time on each environment. Runs that never stopped are censored."""
+    labels = _with_quoted_labels(summary)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for index, times in enumerate(_last_values(reader, "stopped_at")):
+            over = summary["over"].values[index]
+            sample = times if over == "instance" else times.isel(instance=0)
+            found = stopping_time(sample, level=summary.attrs["level"], over=over)
+            described = {
+                "agent": labels["agent"].values,
+                "caveat": labels["caveat"].values,
+                "environment": labels["environment"].values[index],
+                "stop_at": summary["stop_at"].item(),
+                "episodes": summary["episode"].values[-1],
+            }
+            columns = {"stopped": "stopped", "median": "centre", "low": "low", "high": "high"}
+            measured = {column: found[name].values for column, name in columns.items()}
+            _append(pd.DataFrame(described | measured | {"units": sample.sizes[over], "over": over}), file)
+
+
+def regret_tables(reader: Reader, summary: xr.Dataset) -> dict[str, str]:
+    """Return the text of each of `TABLES`: what `stats.table` gives, with a column for each environment."""
+    level = summary.attrs["level"]
+    columns = [
+        tables.column(regret.mean("seed" if over == "instance" else "instance", skipna=False).values, level)
+        for regret, over in zip(_last_values(reader, "regret"), summary["over"].values, strict=True)
+    ]
+    units = " or ".join(f"{unit}s" for unit in dict.fromkeys(summary["over"].values))
+    notes = [
+        f"Mean regret after {summary['episode'].values[-1]:,} episodes, with its {level:.0%} interval over {units}"
+    ]
+    notes += [caveat.capitalize() for caveat in _caveats(summary)]
+    notes.append("Bold: the lowest and its ties")
+    if summary.attrs["missing_runs"]:
+        notes.append("A dash: runs are missing")
+    rows, heads = tables.row_labels(summary), summary["environment"].values.tolist()
     return {
-        name: f"{tables.written(rows, heads, columns, form)}{lead}{note}\n" for name, (form, lead) in TABLES.items()
+        name: f"{tables.written(rows, heads, columns, form)}{lead}{'. '.join(notes)}.\n"
+        for name, (form, lead) in TABLES.items()
     }
 
 
-def _final_regret(reader: Reader) -> list[np.ndarray]:
-    """For each environment, [agent, unit]. Ties are judged in pairs, for which a summary's moments will not do."""
-    manifest, seeds = reader.manifest, seed_array(reader.manifest.seeds)
-    checks.memory("the table", 16 * manifest.runs.size, "summary.csv has its means and intervals")
-    final = np.full((len(manifest.agents), len(manifest.instances), len(seeds)), np.nan)
-    for runs, agents, instances, _ in reader.pieces():
-        where = np.ix_(np.array(agents), np.array(instances), np.searchsorted(seeds, runs["seed"].values))
-        final[where] = runs["regret"].values[..., -1]
-    members: dict[tuple[str, bool], list[int]] = {}
-    for instance, environment in enumerate(environments(manifest)):
-        members.setdefault(environment, []).append(instance)
-    return [final[:, own].mean(axis=2) if is_sample else final[:, own[0]] for (_, is_sample), own in members.items()]
+def _last_values(reader: Reader, name: str) -> list[xr.DataArray]:
+    """Read each run's value at the last checkpoint, as an array [agent, instance, seed] for each environment.
+
+    Paired ties and medians need these, as a summary's moments will not do.
+    """
+    manifest = reader.manifest
+    seeds = seed_array(manifest.seeds)
+    checks.memory("a number for each run", 16 * manifest.runs.size, "summary.csv has the means and intervals")
+    last = np.full((len(manifest.agents), len(manifest.instances), len(seeds)), np.nan)
+    for piece in reader.pieces():
+        last[piece.index(seeds)] = piece.runs[name].isel(episode=-1, missing_dims="ignore").values
+    environment = Environments.of(manifest).of_instance
+    members = np.split(np.argsort(environment, kind="stable"), np.cumsum(np.bincount(environment))[:-1])
+    return [xr.DataArray(last[:, own], dims=("agent", "instance", "seed")) for own in members]
 
 
-def _append(frame: Any, file: TextIO) -> None:
-    frame.to_csv(file, header=file.tell() == 0, index=False, lineterminator="\n")
+def _caveats(summary: xr.Dataset) -> list[str]:
+    """List what a reader of the regret must know about how the runs were made."""
+    caveats = [leap_text(summary)]
+    if "stop_at" in summary.coords:
+        caveats.append(f"regret is counted until a run stops at accuracy {summary['stop_at'].item():g}")
+    return list(filter(None, caveats))
 
 
-def _as_text(dataset: xr.Dataset, *labels: Hashable) -> xr.Dataset:
-    """An apostrophe keeps a spreadsheet from reading a label as a formula, a number or a date."""
-    return dataset.assign_coords(
-        {
-            name: (dataset[name].dims, [f"'{x}" if x and not x[0].isalpha() else x for x in dataset[name].values])
-            for name in labels
-        }
-    )
+def _append(rows: pd.DataFrame, file: TextIO) -> None:
+    rows.to_csv(file, header=file.tell() == 0, index=False, lineterminator="\n")
 
 
-_CURVES_A_PANEL, _ROWS_A_PAGE = 10, 4
-Row = tuple[int, slice]  # an environment, and some agents
+def _with_quoted_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """Put an apostrophe before each label that a spreadsheet could read as a formula, a number or a date."""
+    names = [name for name in ("agent", "instance", "environment", "caveat") if name in dataset.coords]
+    quoted = {name: [f"'{x}" if x and not x[0].isalpha() else x for x in dataset[name].values] for name in names}
+    return dataset.assign_coords({name: (dataset[name].dims, labels) for name, labels in quoted.items()})
 
 
 def page_rows(agents: int, environments: int) -> Iterator[list[Row]]:
-    starts = range(0, agents, _CURVES_A_PANEL)
-    rows = ((place, slice(first, first + _CURVES_A_PANEL)) for place in range(environments) for first in starts)
-    while page := list(itertools.islice(rows, _ROWS_A_PAGE)):
+    """Yield the rows of panels on each page of figures."""
+    starts = range(0, agents, _CURVES_PER_PANEL)
+    rows = ((index, slice(first, first + _CURVES_PER_PANEL)) for index in range(environments) for first in starts)
+    while page := list(itertools.islice(rows, _ROWS_PER_PAGE)):
         yield page
 
 
 def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
-    """Mean regret and its band, on linear and on logarithmic axes."""
+    """Draw the mean regret and its band, on linear axes at the left and on logarithmic axes at the right."""
     figure = Figure(figsize=(13, 3.7 * len(rows)), layout="constrained")
     for (environment, agents), (left, right) in zip(rows, figure.subplots(len(rows), 2, squeeze=False), strict=True):
         part = summary.isel(environment=environment, agent=agents)
@@ -133,8 +166,8 @@ def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
 
 
 def _label(curve: xr.Dataset) -> str:
-    notes = [curve["caveat"].item(), "" if curve["runs"] else "no finished run"]
-    return textwrap.fill(curve["agent"].item() + "".join(f" [{note}]" for note in notes if note), 45)
+    label = noted(curve["agent"].item(), curve["caveat"].item())
+    return textwrap.fill(label if curve["runs"] else noted(label, "no finished run"), 45)
 
 
 def _caption(part: xr.Dataset) -> str:
@@ -143,8 +176,7 @@ def _caption(part: xr.Dataset) -> str:
     lines = [f"mean of {count} {part['over'].item()}s, {100 * part.attrs['level']:g}% confidence band"]
     if most == 1:
         lines = [f"one {part['over'].item()}"]
-    if "leap" in part.attrs:
-        lines.append(f"leaping at tolerance {part.attrs['leap']:g}")
+    lines += _caveats(part)
     if part.attrs["missing_runs"]:
         lines.append("from an incomplete sweep")
     return "\n".join(lines)

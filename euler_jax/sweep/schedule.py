@@ -4,21 +4,22 @@ import itertools
 import math
 import re
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from euler_jax import checks, results
 from euler_jax.checks import InputError
-from euler_jax.runtime.options import require_reports
-from euler_jax.runtime.packing import Group, groups, programs
-from euler_jax.runtime.recorder import Recorder
+from euler_jax.results.dataset import blank_arrays
+from euler_jax.runtime.batching import Group, Job
+from euler_jax.runtime.options import RunOptions, no_reports
+from euler_jax.runtime.recording import variables
 from euler_jax.sweep.grid import Grid, prefixed
-from euler_jax.sweep.manifest import Coverage, Pair, RunSet, seed_count, split_seeds
-from euler_jax.sweep.store import SHARDS, SNAPSHOTS, Folder, ShardFooter, engine_of, log, stored_backends
+from euler_jax.sweep.manifest import Coverage, Pair, RunSet, can_be_lengthened, can_go_on, seed_count, split_seeds
+from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, Folder, ShardFooter, engine_of, log, stored_backends
 
 MOST_SHARDS = 10**6
 _CPU_SHARD_BYTES = 2**25
@@ -51,11 +52,13 @@ class Program(NamedTuple):
     """The runs that share one compiled program.
 
     Attributes:
-        sample: One of the runs, as the runtime would set it up.
-        run_bytes: The size of one run's results.
+        options: The sweep's options, with the backend that these runs began on, if they must stay there.
+        sample: Some of the runs, as the runtime would set them up.
+        run_bytes: The size of one run in its shard's files.
     """
 
     runs: RunSet
+    options: RunOptions
     sample: Group
     run_bytes: int
     runs_per_shard: int
@@ -85,22 +88,24 @@ class Program(NamedTuple):
 
 
 class Todo(NamedTuple):
-    """A shard that is left to do."""
+    """A shard that is left to do. `origin` is the kind and name of the file of a shorter sweep that it goes on from."""
 
     program: Program
     footer: ShardFooter
+    origin: tuple[str, str] | None = None
 
     @property
     def cost(self) -> float:
         return self.program.run_cost * self.footer.runs.size
 
     @property
-    def result_bytes(self) -> int:
+    def file_bytes(self) -> int:
         return self.program.run_bytes * self.footer.runs.size
 
     def with_agents(self, agents: Sequence[str]) -> "Todo":
-        runs = self.footer.runs._replace(agents=tuple(agents))
-        return self._replace(footer=self.footer.model_copy(update={"runs": runs}))
+        if (runs := self.footer.runs._replace(agents=tuple(agents))) == self.footer.runs:
+            return self
+        return Todo(self.program, self.footer.model_copy(update={"runs": runs}))
 
 
 class Schedule:
@@ -110,22 +115,26 @@ class Schedule:
 
     Attributes:
         runs: The number of runs in this part, finished or not.
-        spent: The names of the snapshots whose runs have since been finished.
+        spent: The kind and name of each saved state whose runs have since been finished.
     """
 
     def __init__(self, grid: Grid, folder: Folder | None, part: Part, platform: str, workers: int = 1) -> None:
         self.grid = grid
         manifest = grid.manifest
         finished = folder.footers(SHARDS, manifest.key) if folder else []
-        paused = folder.footers(SNAPSHOTS, manifest.key) if folder else []
-        begun = {pair: each.backend for each in paused for pair in manifest.intersection(each.runs).pairs}
+        states = list(_saved_states(grid, folder)) if folder else []
+        begun = {pair: each.backend for _, each in states for pair in manifest.intersection(each.runs).pairs}
         stored = stored_backends(finished, manifest, folder) if folder else {}
         with prefixed(grid.source.name):
             self.programs = list(_programs(grid, platform, part.total * workers, begun | stored))
-            require_reports(grid.options, [program.sample for program in self.programs])
+            if "reports" in grid.source.spec.options.record and not any(
+                p.sample.backend.reports for p in self.programs
+            ):
+                raise no_reports()
             if (count := sum(program.shard_count for program in self.programs)) > MOST_SHARDS:
                 raise InputError(f"that is {count:,} shards, and the limit is {MOST_SHARDS:,}; raise runs_per_shard")
-            self._check_backends(stored)
+            for program in self.programs if stored else ():
+                _check_backend(grid, program, stored)
         every = ((program, runs) for program in self.programs for runs in program.shards())
         dealt = list(itertools.islice(every, part.number, None, part.total))
         own = Coverage(runs for _, runs in dealt)
@@ -134,11 +143,11 @@ class Schedule:
         reused = [each for each in finished if folder and own.overlap(each.runs) and folder.read(SHARDS, each.name)]
         _warn_of_other_versions(reused)
         covered = Coverage(footer.runs for footer in reused)
-        self.spent = [footer.name for footer in paused if not covered.missing(footer.runs)]
+        self.spent = [(kind, footer.name) for kind, footer in states if not covered.missing(footer.runs)]
         self.todo: list[Todo] = []
-        for footer in paused:
+        for kind, footer in states:
             if not own.missing(footer.runs) and not covered.overlap(footer.runs):
-                self._add_paused(footer, covered)
+                self._go_on_from(kind, footer, covered)
         self.todo += [self._todo(program, rest) for program, runs in dealt for rest in covered.missing(runs)]
 
     @property
@@ -148,35 +157,25 @@ class Schedule:
     @property
     def disk_bytes(self) -> int:
         """About the size of the shards that are left."""
-        return sum(todo.result_bytes + _HEADER_BYTES for todo in self.todo)
+        return sum(todo.file_bytes + _HEADER_BYTES for todo in self.todo)
 
     def _todo(self, program: Program, runs: RunSet) -> Todo:
         footer = ShardFooter(settings=self.grid.manifest.key, runs=runs, backend=program.sample.backend.name)
         return Todo(program, footer)
 
-    def _add_paused(self, footer: ShardFooter, covered: Coverage) -> None:
-        """Schedule a snapshot's runs as one shard, if they still share a program."""
+    def _go_on_from(self, kind: str, footer: ShardFooter, covered: Coverage) -> None:
+        """Schedule the runs of a saved state as one shard, if the state can still serve them."""
         if footer.format_version == 1:
             log.warning("A snapshot is from an earlier version of euler-jax, so its shard starts again.")
             return
         agents, instances, _ = footer.runs
         for program in self.programs:
-            if set(agents) <= set(program.runs.agents) and set(instances) <= set(program.runs.instances):
-                self.todo.append(self._todo(program, footer.runs))
+            fits = set(agents) <= set(program.runs.agents) and set(instances) <= set(program.runs.instances)
+            if fits and engine_of(footer.backend) == engine_of(program.sample.backend.name):
+                is_shorter = footer.settings != self.grid.manifest.key
+                todo = self._todo(program, footer.runs)
+                self.todo.append(todo._replace(origin=(kind, footer.name)) if is_shorter else todo)
                 covered.add(footer.runs)
-
-    def _check_backends(self, stored: dict[Pair, str]) -> None:
-        """Refuse to add seeds whose bits would follow other rules than those of the stored seeds."""
-        leaps = self.grid.options.leap is not None
-        for program in self.programs if stored else ():
-            now = program.sample.backend.name
-            for pair in program.runs.pairs:
-                before = stored.get(pair, now)
-                if engine_of(before) != engine_of(now) or (leaps and self.grid.options.backend not in ("auto", before)):
-                    raise InputError(
-                        f"the folder holds runs of {self.grid.manifest.agent(pair[0]).label} from the backend {before}, "
-                        f'and here they would come from {now}; set backend = "{before}", or choose another folder'
-                    )
 
 
 class WorkQueue:
@@ -207,10 +206,10 @@ class WorkQueue:
         self._total_cost = self._waiting_cost = sum(todo.cost for todo in schedule.todo)
         self._share_done = 0.0
         self._lock = threading.RLock()
-        for name in schedule.spent:
-            folder.remove(SNAPSHOTS, name)
+        for kind, name in schedule.spent:
+            folder.remove(kind, name)
 
-    def take(self) -> ShardFooter | None:
+    def take(self) -> Todo | None:
         """Open the next shard, passing over any that another process has finished meanwhile."""
         with self._lock:
             while self._waiting:
@@ -219,25 +218,31 @@ class WorkQueue:
                 todo = todo.with_agents([key for key in todo.footer.runs.agents if key not in self.failures])
                 if todo.footer.runs.agents and self.folder.read(SHARDS, name := todo.footer.name) is None:
                     self._open[name] = todo
-                    return todo.footer
+                    return todo
         return None
 
-    def snapshot(self, name: str) -> bytes | None:
-        """Return the saved state from which an open shard can go on, if there is one."""
-        snapshot = self.folder.read(SNAPSHOTS, name)
-        if snapshot is None and (path := self.folder.file(SNAPSHOTS, name)).exists():
-            log.warning("%s is damaged, so its shard starts again.", path)
-        return snapshot
+    def saved_state(self, todo: Todo) -> bytes | None:
+        """Return the furthest state from which a shard can go on, if there is one."""
+        for kind, name in filter(None, [(SNAPSHOTS, todo.footer.name), todo.origin]):
+            if (state := self.folder.read(kind, name)) is not None:
+                return state
+            if (path := self.folder.file(kind, name)).exists():
+                log.warning("%s is damaged, so its runs are played again.", path)
+        return None
 
     def note_restart(self, name: str) -> None:
-        path = self.folder.file(SNAPSHOTS, name)
-        log.warning("%s is from other devices or libraries, so its shard starts again.", path)
+        log.warning("The state of shard %s was saved with other libraries, so it starts again.", name)
 
-    def finish(self, name: str, file: bytes) -> None:
-        self.folder.write(SHARDS, name, file)
-        self.folder.remove(SNAPSHOTS, name)
-        with self._lock:
-            del self._open[name]
+    def store(self, name: str, files: Mapping[str, bytes]) -> None:
+        """Write an open shard's files. If it has finished, close it, and delete the states that led to it."""
+        for kind, file in files.items():
+            self.folder.write(kind, name, file)
+        if SHARDS in files:
+            with self._lock:
+                origin = self._open.pop(name).origin
+            self.folder.remove(SNAPSHOTS, name)
+            if origin is not None:
+                self.folder.remove(*origin)
 
     def fail(self, name: str, message: str) -> None:
         """Give up a shard's agent. If the shard has several, try each alone to find those that fail."""
@@ -275,24 +280,62 @@ def size_text(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size < 1e7 else f"{size / 1e6:,.0f} MB"
 
 
-def _programs(grid: Grid, platform: str, parts: int, begun: dict[Pair, str]) -> Iterator[Program]:
-    """Check each program as `simulate` would. Under "auto", an agent that began on JAX stays there."""
+def _saved_states(grid: Grid, folder: Folder) -> Iterator[tuple[str, ShardFooter]]:
+    """Yield the kind and the footer of each state that the grid's runs could go on from, the furthest first."""
+    yield from ((SNAPSHOTS, footer) for footer in folder.footers(SNAPSHOTS, grid.manifest.key))
+    lengths = {each.key: each.options.checkpoints[-1] for each in grid.history if can_go_on(grid.options, each.options)}
+    for key in sorted(lengths, key=lengths.__getitem__, reverse=True):
+        for kind in (FINAL_STATES, SNAPSHOTS):
+            yield from ((kind, footer) for footer in folder.footers(kind, key))
+
+
+def _programs(grid: Grid, platform: str, parts: int, begun: Mapping[Pair, str]) -> Iterator[Program]:
+    """Sort a grid's runs by compiled program, and check each as `simulate` would."""
     manifest = grid.manifest
-    on_jax = {agent for (agent, _), backend in begun.items() if backend == "jax"}
-    for agents, instances in programs(grid.agents, grid.shapes):
-        runs = RunSet(tuple(agents), tuple(instances), manifest.seeds)
-        mdps = {manifest.instance(instances[0]).label: grid.model(instances[0])}
-        labelled = {manifest.agent(key).label: grid.agents[key] for key in agents}
-        job = grid.options.job(labelled, mdps, np.zeros(1, np.int64), platform)
-        backend = job.backend
-        if backend == "auto" and on_jax & set(agents) and all(begun.get(pair, "jax") == "jax" for pair in runs.pairs):
-            backend = "jax"
-        job = replace(job, agents=job.agents[:1], backend=backend)
-        (sample,) = groups(job, platform)
-        run_bytes = sum(array.nbytes for array in Recorder(job, [sample]).arrays.values())
-        held = run_bytes + sample.demand.shape.table_bytes * len(instances) // runs.size
-        size = grid.source.spec.runs_per_shard or _default_shard_size(grid, held, platform, parts)
-        yield Program(runs, sample, run_bytes, size)
+    seeds = np.arange(min(seed_count(manifest.seeds), _FEWEST_RUNS))
+    keeps_states = [can_be_lengthened(each.options) for each in (manifest, *grid.history)]
+    for shape, instances in _grouped(grid.shapes).items():
+        models = grid.models(instances[: _FEWEST_RUNS // len(seeds)])
+        for agents in _grouped({key: jax.tree.structure(agent) for key, agent in grid.agents.items()}).values():
+            runs = RunSet(tuple(agents), tuple(instances), manifest.seeds)
+            options = grid.options._replace(backend=_staying_backend(grid.options, runs, begun))
+            job = Job({manifest.agent(key).label: grid.agents[key] for key in agents}, models, seeds, options, platform)
+            (sample,) = job.groups
+            one_run = 1, 1, 1, len(options.checkpoints)
+            arrays = blank_arrays(variables(job), one_run, [shape], "one run", "record less, or at fewer checkpoints")
+            result_bytes = sum(array.nbytes for array in arrays.values())
+            state_bytes = result_bytes + sample.workload.state_bytes
+            held = result_bytes + state_bytes * any(keeps_states) + shape.table_bytes * len(instances) // runs.size
+            size = grid.source.spec.runs_per_shard or _default_shard_size(grid, held, job.platform, parts)
+            yield Program(runs, options, sample, result_bytes + state_bytes * keeps_states[0], size)
+
+
+def _grouped(values: Mapping[str, Any]) -> dict[Any, list[str]]:
+    keys = defaultdict(list)
+    for key, value in values.items():
+        keys[value].append(key)
+    return keys
+
+
+def _staying_backend(options: RunOptions, runs: RunSet, begun: Mapping[Pair, str]) -> str:
+    """Under "auto", keep runs on the backend that they began on, where another would give other bits."""
+    backends = {begun[pair] for pair in runs.pairs if pair in begun} if begun else set()
+    if options.backend == "auto" and (backends == {"jax"} or (backends == {"fused"} and options.leap is not None)):
+        return backends.pop()
+    return options.backend
+
+
+def _check_backend(grid: Grid, program: Program, stored: Mapping[Pair, str]) -> None:
+    """Refuse to add seeds from another engine than the stored ones, or when leaping from another kernel."""
+    now = program.sample.backend.name
+    agents = {stored[pair]: pair[0] for pair in program.runs.pairs if pair in stored}  # one for each backend
+    other_kernel = grid.options.leap is not None and not any(now in backend for backend in agents)
+    for before, agent in agents.items():
+        if other_kernel or engine_of(before) != engine_of(now):
+            raise InputError(
+                f"the folder holds runs of {grid.manifest.agent(agent).label} from the backend {before}, and here "
+                f'they would come from {now}; set backend = "{before}" in the spec, or choose another folder'
+            )
 
 
 def _default_shard_size(grid: Grid, run_bytes: int, platform: str, parts: int) -> int:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 import jax.errors
@@ -13,13 +13,16 @@ from euler_jax import results
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
-from euler_jax.mdp import MDP
+from euler_jax.engine.interface import CardError
+from euler_jax.runtime.batching import Instances, Job
 from euler_jax.runtime.options import RunOptions
-from euler_jax.simulation import Simulation
+from euler_jax.runtime.runner import Segment, Task
 from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.manifest import seed_array
-from euler_jax.sweep.store import ShardFooter, engine_of, split_file
+from euler_jax.sweep.manifest import can_be_lengthened, seed_array
+from euler_jax.sweep.schedule import Todo
+from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, ShardFooter, engine_of, split_file
 
+_STATE_DEPENDS_ON = ("euler-jax", "jax", "jaxlib")
 _MOST_TEMPLATE_BYTES = 2**26  # past this, laying out a file is a small part of the time to write it
 
 
@@ -38,68 +41,58 @@ class ShardInputs(NamedTuple):
     footer: ShardFooter
     options: RunOptions
     agents: dict[str, Agent]
-    mdps: dict[str, MDP]
+    instances: Instances
 
     @classmethod
-    def of(cls, grid: Grid, footer: ShardFooter) -> "ShardInputs":
-        agents = {grid.manifest.agent(key).label: grid.agents[key] for key in footer.runs.agents}
-        mdps = {grid.manifest.instance(key).label: grid.model(key) for key in footer.runs.instances}
-        options = grid.options._replace(backend="jax") if footer.backend == "jax" else grid.options
-        return cls(footer, options, agents, mdps)
+    def of(cls, grid: Grid, todo: Todo) -> "ShardInputs":
+        runs = todo.footer.runs
+        agents = {grid.manifest.agent(key).label: grid.agents[key] for key in runs.agents}
+        return cls(todo.footer, todo.program.options, agents, grid.models(runs.instances))
 
 
-class Shard:
-    """The simulation of one shard, in the form that the runtime's `Driver` runs."""
+class Shard(Task):
+    """The simulation of one shard. It keeps the runs' final states if the sweep can be lengthened."""
 
     def __init__(self, inputs: ShardInputs, machine: Machine) -> None:
-        self._inputs = inputs
-        self.name = inputs.footer.name
-        seeds = seed_array(inputs.footer.runs.seeds)
-        self.simulation = Simulation(inputs.agents, inputs.mdps, seeds, inputs.options, machine)
-        self.task = self.simulation.task
-        self.batches = self.task.batches
-        if engine_of(backend := self.task.groups[0].backend.name) != engine_of(inputs.footer.backend):
+        self.footer, options, agents, instances = inputs
+        self.name = self.footer.name
+        job = Job(agents, instances, seed_array(self.footer.runs.seeds), options, machine.platform)
+        super().__init__(job, machine, keep_state=can_be_lengthened(options))
+        if engine_of(backend := job.groups[0].backend.name) != engine_of(self.footer.backend):
             raise InputError(
-                f"this machine chose the backend {backend}, and the sweep began with {inputs.footer.backend}; "
+                f"this machine chose the backend {backend}, and the sweep began with {self.footer.backend}; "
                 'set backend = "jax" in the spec, or use machines of one kind'
             )
-        made_with = {"backend": backend, "device": machine.kind, "versions": results.versions()}
-        self.footer = inputs.footer.model_copy(update=made_with)
 
-    @property
-    def finished(self) -> bool:
-        return self.task.finished
-
-    @property
-    def share_done(self) -> float:
-        return self.task.share_done
-
-    def run(self, key: Any, batch: Any, wanted: Callable[[], bool]) -> bool:
+    def run(self, segment: Segment, wanted: Callable[[], bool]) -> bool:
         try:
-            return self.task.run(key, batch, wanted)
+            return super().run(segment, wanted)
+        except CardError:
+            raise
         except (InputError, jax.errors.JaxRuntimeError) as error:
             raise ShardError(self.name, str(error)) from error
 
     def resume(self, snapshot: bytes) -> bool:
-        """Go on from a snapshot, and return whether it could serve: it cannot with other devices or libraries."""
+        """Go on from a saved state, and return whether it could serve: it cannot with other libraries."""
         footer, content = split_file(snapshot)
-        if footer != self._snapshot_footer:
+        if any(footer.versions[name] != results.versions()[name] for name in _STATE_DEPENDS_ON):
             return False
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            self.task.restore(arrays)
+            self.restore(arrays)
         return True
 
-    def result_file(self) -> bytes:
-        layout = self.footer.layout, tuple(self._inputs.agents), tuple(self._inputs.mdps)
-        return self.footer.appended_to(_encoder.encode(layout, self.simulation.result()))
-
-    def snapshot_file(self) -> bytes:
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.task.snapshot())
-        return self._snapshot_footer.appended_to(buffer.getbuffer())
-
-    @property
-    def _snapshot_footer(self) -> ShardFooter:
-        return self.footer.model_copy(update={"plan": self.task.packing})
+    def files(self) -> dict[str, bytes]:
+        """Return the files that hold the work so far, by their kind."""
+        made_with = {"backend": ", ".join(sorted(self.backends)), "device": self.device, "versions": results.versions()}
+        footer = self.footer.model_copy(update=made_with)
+        files = {}
+        if self.finished:
+            layout = footer.layout, tuple(self.job.agents), tuple(self.job.instances.labels)
+            files[SHARDS] = footer.appended_to(_encoder.encode(layout, self.result()))
+        if not self.finished or can_be_lengthened(self.job.options):
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.snapshot())
+            files[FINAL_STATES if self.finished else SNAPSHOTS] = footer.appended_to(buffer.getbuffer())
+        return files
 
 
 class _Encoder:

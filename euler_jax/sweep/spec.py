@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.files import PathLike, checked_path
-from euler_jax.mdp import MDP
+from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.runtime.options import MOST_SEEDS, RunOptions, checked_seeds
 from euler_jax.sweep.manifest import SeedRanges, seed_ranges
 
@@ -60,9 +60,17 @@ class Entry(BaseModel):
 
 
 class EnvEntry(Entry):
-    """One [[envs]] table."""
+    """One [[envs]] table. In a dict, a model or a batch may stand for its name, or for the whole table."""
 
+    name: Any
     instances: Count | None = None
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _require_text_or_models(cls, name: Any) -> Any:
+        if not isinstance(name, MDP | MDPBatch | str) or (not isinstance(name, MDP) and not name):
+            raise InputError(f"name is {name!r:.60}; it must be the name of one environment, an MDP or an MDPBatch")
+        return name
 
 
 class Spec(BaseModel):
@@ -80,6 +88,8 @@ class Spec(BaseModel):
     record: Any = ()
     epsilons: Any = None
     leap: Any = None
+    stop_at: Any = None
+    check_bounds: Any = "reachable"
     backend: Any = "auto"
 
     @property
@@ -101,6 +111,9 @@ class Spec(BaseModel):
     @pydantic.field_validator("agents", "envs", mode="before")
     @classmethod
     def _require_tables(cls, tables: Any, info: ValidationInfo) -> Any:
+        if info.field_name == "envs" and isinstance(tables, MDP | MDPBatch | list):
+            listed = tables if isinstance(tables, list) else [tables]
+            tables = [{"name": each} if isinstance(each, MDP | MDPBatch) else each for each in listed]
         if not isinstance(tables, list) or not tables:
             raise InputError(f"{info.field_name} must list one or more tables; head each with [[{info.field_name}]]")
         return tables
@@ -154,7 +167,7 @@ def _with_plain_containers(value: Any) -> Any:
     """Convert every mapping to a dict and every sequence to a list, as those of a configuration library are neither."""
     if isinstance(value, Mapping):
         return {key: _with_plain_containers(each) for key, each in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes | range | MDP):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | range | MDPBatch):
         return [_with_plain_containers(each) for each in value]
     return value
 

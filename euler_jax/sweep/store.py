@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -42,7 +42,7 @@ class ShardFooter(BaseModel, frozen=True):
 
     Attributes:
         settings: The key of the manifest.
-        plan: For a snapshot, what must match for a simulation to go on from it.
+        backend, device: What ran the shard. Where a card failed part of the way, both are lists, as "cuda, fused".
     """
 
     format_version: int = FORMAT_VERSION
@@ -51,7 +51,6 @@ class ShardFooter(BaseModel, frozen=True):
     backend: str
     device: str = ""
     versions: dict[str, str] = {}
-    plan: Any = None
 
     @property
     def name(self) -> str:

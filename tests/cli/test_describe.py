@@ -1,13 +1,15 @@
+import io
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import euler_jax as ej
-from tests.cli import test_run
+from tests.support import command as fixtures
 
-command = test_run.command
+command = fixtures.command
 
 
 def test_describe_prints_both_kinds_of_hardness_and_draws_the_model(command):
@@ -37,6 +39,14 @@ def test_a_users_names_are_printed_as_they_are(command):
     ej.MDP.from_arrays(np.ones((1, 1, 1)), [0], 1, name="[/bold] $x_$", state_names=["[red]:cat:"]).to_file("m.npz")
     status, out, _ = command("describe m.npz")
     assert status == 0 and "[/bold] $x_$" in out and "state [red]:cat:" in out
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("cp1252", rb"\u03c0"), ("utf-8", "\u03c0".encode())])
+def test_a_name_that_the_output_cannot_encode_is_escaped(command, monkeypatch, encoding, shown):
+    Path("m.csv").write_text("state,action,next_state,probability,reward\n\u03c0,go,\u03c0,1,1\n", "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), encoding, write_through=True))
+    assert command("describe m.csv -e horizon=3 --no-figure")[0] == 0
+    assert shown in printed.getvalue() and b"V* = 3" in printed.getvalue()
 
 
 def test_an_existing_figure_is_replaced_only_when_asked(command):

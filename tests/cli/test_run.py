@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -7,23 +8,11 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.cli import main, output
+from euler_jax.cli import output
+from tests.support import command as fixtures
 
+command = fixtures.command
 QUICK = "run --episodes 2e1 --seeds 3"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder, and gives its status and what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["euler-jax", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_run_writes_what_simulate_gives(command):
@@ -36,6 +25,7 @@ def test_run_writes_what_simulate_gives(command):
     assert status == 0 and "20 episodes on river_swim, V* = 3.39726" in out and "guarantee]" in out
 
 
+@pytest.mark.slow
 def test_run_draws_what_it_recorded_for_the_agents_that_have_it(command):
     more = "--agent euler --agent ucbvi --epsilon 0.5 --record reports --record regret_by_pair"
     status, out, _ = command(f"{QUICK} --env chain -e states=3 {more} --out a")
@@ -45,10 +35,61 @@ def test_run_draws_what_it_recorded_for_the_agents_that_have_it(command):
 
 
 def test_each_run_without_out_gets_a_new_folder(command):
-    assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits --backend jax")[0] == 0
+    assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits")[0] == 0
     assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20
     second = ej.load("results/run-2/result.nc")
-    assert second.attrs["planned_episodes"] == 10**6 and "visits" in second and second.attrs["backend"] == "jax"
+    assert second.attrs["planned_episodes"] == 10**6 and "visits" in second
+
+
+@pytest.mark.parametrize(
+    ("flags", "folders"), [("", ["results/run-1", "results/run-2"]), ("--out a", ["a", "a/run-1"])]
+)
+def test_two_commands_that_choose_one_folder_both_keep_their_results(command, monkeypatch, flags, folders):
+    """The second command begins and ends while the first simulates."""
+    simulate = ej.simulate
+
+    def interrupted(*arguments, **options):
+        monkeypatch.setattr(ej, "simulate", simulate)
+        assert command(f"run --episodes 20 --seeds 2 {flags}")[0] == 0
+        return simulate(*arguments, **options)
+
+    monkeypatch.setattr(ej, "simulate", interrupted)
+    status, out, _ = command(f"{QUICK} {flags}")
+    assert status == 0 and f"Wrote {folders[1]}/result.nc" in out
+    assert [ej.load(f"{folder}/result.nc").sizes["seed"] for folder in folders] == [2, 3]
+
+
+def test_a_folder_that_another_command_is_writing_in_is_not_shared(tmp_path):
+    first, second = (output.Destination(tmp_path, "run", ["result.nc"], overwrite=False) for _ in range(2))
+    with first.claimed() as one, second.claimed() as other:
+        assert (one, other) == (tmp_path, tmp_path / "run-1")
+    assert list(tmp_path.iterdir()) == [other]
+
+
+def test_run_says_how_it_read_the_model(command):
+    Path("m.csv").write_text("s,a,to,p,r\nlost,ask,town,1,-1\ntown,walk,home,1,-2\n")
+    assert "- 2 of 6 pairs unavailable\n- ends in state home\n" in command(f"{QUICK} --env m.csv -e horizon=3")[1]
+
+
+def test_run_pools_a_sample_of_instances(command):
+    sizes = {"states": 3, "actions": 2, "branching": 2, "horizon": 4}
+    flags = " ".join(f"-e {name}={size}" for name, size in sizes.items())
+    status, out, _ = command(f"run --env garnet {flags} --instances 30 --episodes 10 --out .")
+    expected = ej.simulate(ej.agents.Euler(), ej.envs.instances("garnet", 30, **sizes), 10, 1)
+    xr.testing.assert_identical(ej.load("result.nc"), expected)
+    assert status == 0 and "euler on 30 models" in out and f" {expected['regret'][..., -1].mean().item():.5g} " in out
+
+
+def test_run_shows_when_agents_stop_and_which_never_do(command):
+    flags = "-a bonus_scale=0 -a bonus_scale=1 --stop-at 0.5 --record simple_regret --check-bounds everywhere"
+    status, out, _ = command(f"run --episodes 20 --seeds 7 {flags} --out .")
+    median = ej.load("result.nc")["stopped_at"][0].median().item()
+    assert status == 0 and re.search(rf"7 of 7 +{median:.0f} ", out) and re.search(r"0 of 7 +over 20 +over 20 ", out)
+
+
+def test_each_checkpoint_can_be_the_end_of_its_own_run(command):
+    assert command(f"{QUICK} --planned-episodes each --checkpoints 5,2e1 --out .")[0] == 0
+    assert ej.load("result.nc")["planned_episodes"].values.tolist() == [5, 20]
 
 
 def test_an_option_can_be_for_one_agent(command):
@@ -98,6 +139,10 @@ def test_list_shows_names_and_defaults(command):
         ("--episodes many", "episodes is 'many'"),
         ("--episodes 1e12", "--leap 0.01"),
         ("--leap 0.01 -a tie_break=random", "cannot leap"),
+        ("--instances 5", "river_swim has only one instance"),
+        ("--env garnet --instances 5 -e states=5 -e states=6", "pools one sample"),
+        ("--agent epsilon_greedy --stop-at 0.1", "certificate"),
+        ("--check-bounds somewhere", "everywhere"),
         ("--workers 0", "workers is 0"),
         ("--overwrite", "without --out"),
         ("--out /dev/null/inside", "choose another --out"),
@@ -109,6 +154,7 @@ def test_bad_input_gets_one_sentence_and_leaves_nothing(command, tmp_path, argum
     assert not out and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_ends_a_long_run_without_a_traceback(tmp_path):
     # A background job inherits "ignore SIGINT", so the handler that a terminal would give is put back.

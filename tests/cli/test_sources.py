@@ -8,10 +8,10 @@ import pytest
 import euler_jax as ej
 from euler_jax.cli.arguments import build_envs
 from euler_jax.envs.sources import build_env
-from tests.cli import test_run
 from tests.io.test_files import CLEAN, each_line, machine
+from tests.support import command as fixtures
 
-command = test_run.command
+command = fixtures.command
 
 
 @pytest.fixture(autouse=True)

@@ -6,14 +6,15 @@ import pandas as pd
 import pytest
 
 import euler_jax as ej
-from euler_jax.cli.findings import still_rising
+from euler_jax.cli.summaries import still_rising
 from euler_jax.plots.models import portrait
-from tests.cli.test_run import command  # noqa: F401
+from tests.support import command as fixtures
 
+command = fixtures.command
 QUICK = "worst --states 1 --horizon 1 --episodes 1e3 --generations 3 --population 4 --seeds 8"
 
 
-def test_worst_writes_what_worst_mdp_finds(command):  # noqa: F811
+def test_worst_writes_what_worst_mdp_finds(command):
     status, out, _ = command(f"{QUICK} --seed 2 --against euler -a delta=0.1 -a against.bonus_scale=0.5")
     agent, rival = ej.agents.Euler(delta=0.1), ej.agents.Euler(delta=0.1, bonus_scale=0.5)
     found = ej.worst_mdp(agent, 1, 2, 1, 1000, against=rival, seed=2, generations=3, population=4, seeds=8)
@@ -39,7 +40,7 @@ def test_worst_writes_what_worst_mdp_finds(command):  # noqa: F811
         ("-a tie_break=random", "--leap none"),
     ],
 )
-def test_bad_options_end_in_a_sentence_and_no_files(command, options, words):  # noqa: F811
+def test_bad_options_end_in_a_sentence_and_no_files(command, options, words):
     status, _, err = command(f"{QUICK} {options}")
     assert status == 2 and words in err and not list(Path().iterdir())
 

@@ -15,7 +15,7 @@ from euler_jax.engine.layout import share_out
 from euler_jax.engine.scan.engine import OnMesh
 from euler_jax.runtime.options import RunOptions
 from euler_jax.simulation import Simulation
-from tests.sweep.specs import garnet, greedy
+from tests.support.sweeps import garnet, greedy
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts" / "check_accelerator.py"

@@ -6,15 +6,15 @@ import chex
 import jax
 import numpy as np
 import pytest
+from euler_jax.engine.backends import BACKENDS
+from euler_jax.runtime.packing import Job, groups
 from numpy.testing import assert_array_equal
 
-from euler_jax.engine.backends import BACKENDS
 from euler_jax.engine.devices import Machine, pinned_settings
 from euler_jax.engine.state import RecordFlags, blank_state
-from euler_jax.runtime.packing import Job, groups
 from tests.engine.cuda.emulator import cards
 from tests.models import noisy
-from tests.sweep.specs import greedy
+from tests.support.sweeps import greedy
 
 STOPS, SEEDS = np.array([3, 40, 200]), 5
 

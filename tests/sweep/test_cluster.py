@@ -1,5 +1,6 @@
 """A real Dask scheduler and two workers, on loopback."""
 
+import functools
 import itertools
 import json
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import distributed
 import pytest
@@ -16,23 +17,26 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax import results
-from euler_jax.sweep.execute import cluster
-from euler_jax.sweep.spec import code
-from euler_jax.sweep.spec.grid import Grid
-from euler_jax.sweep.spec.schema import read
-from tests.sweep.specs import (
+from euler_jax.sweep import cluster
+from euler_jax.sweep.builders import importable
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
+from tests.support.sweeps import (
     assert_holds,
     garnet,
     greedy,
     long_spec,
+    plant,
     run,
     snapshots,
     spec,
     undisturbed,
     wait_for,
     write,
+    write_fragile_agent,
 )
 
+pytestmark = pytest.mark.slow
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
 
@@ -59,96 +63,40 @@ def dask(tmp_path_factory):
         yield client, workers
 
 
-@contextmanager
-def unlike(client, worker):
-    """That worker has another version of xarray."""
+def test_workers_that_cannot_use_each_others_snapshots_still_finish(dask, tmp_path, monkeypatch, caplog):
+    """One claims another version of JAX, and the two are made to take turns."""
+    client, _ = dask
+    submit, turns = client.submit, itertools.cycle(workers := sorted(client.nthreads()))
 
     def claim(version):
-        ej.results.versions()["xarray"] = version
+        ej.results.versions()["jax"] = version
 
-    client.run(claim, "2099.1", workers=[worker])
-    try:
-        yield
-    finally:
-        if worker in client.nthreads():
-            client.run(claim, results.versions()["xarray"], workers=[worker])
-
-
-def take_turns(client, monkeypatch, on_restriction=lambda workers: None):
-    """Wherever Dask is free to choose, the workers take turns."""
-    submit, turns = client.submit, itertools.count()
-
-    def in_turn(*arguments, workers=None, **options):
-        if workers:
-            on_restriction(workers)
-        present = sorted(client.nthreads())
-        return submit(*arguments, workers=workers or [present[next(turns) % len(present)]], **options)
+    def in_turn(function, workers=None, allow_other_workers=None, **options):
+        return submit(function, workers=[next(turns)], **options)
 
     monkeypatch.setattr(client, "submit", in_turn)
-
-
-@pytest.mark.slow
-def test_a_shard_stays_with_workers_that_can_use_its_snapshot(dask, tmp_path, monkeypatch, caplog):
-    client, _ = dask
-    restrictions = []
-    take_turns(client, monkeypatch, restrictions.append)
-
-    def watch(_):
-        assert "starts again" not in caplog.text
-
-    with unlike(client, min(client.nthreads())):
-        assert run(long_spec() | {"seeds": 16}, tmp_path, scheduler=client, save_every=0.1, progress=watch).complete
-    assert len({worker for workers in restrictions for worker in workers}) == 1
+    client.run(claim, "2099.1", workers=workers[:1])
+    try:
+        assert run(long_spec() | {"seeds": 16}, tmp_path, scheduler=client, save_every=0.1).complete
+    finally:
+        client.run(claim, results.versions()["jax"])
+    assert caplog.text.count("starts again") == 1
     xr.testing.assert_equal(ej.load(tmp_path), undisturbed().isel(seed=slice(16)))
 
 
-@pytest.mark.slow
-def test_a_shard_starts_again_once_the_workers_that_could_use_its_snapshot_have_left(
-    dask, tmp_path, monkeypatch, caplog
-):
-    """The sweep hears of one worker more than there is, until it keeps a task to that one."""
-    client, _ = dask
-    given, gone, nthreads, submit = (
-        long_spec() | {"seeds": 16},
-        {"tcp://127.0.0.1:1": 1},
-        client.nthreads,
-        client.submit,
-    )
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setitem(results.versions(), "xarray", "2099.1")
-        run(
-            given,
-            tmp_path,
-            save_every=0.1,
-            progress=lambda _: snapshots(tmp_path) and signal.raise_signal(signal.SIGINT),
-        )
-
-    def leaving(*arguments, **options):
-        if options.get("workers") == list(gone):
-            gone.clear()
-        return submit(*arguments, **options)
-
-    monkeypatch.setattr(client, "nthreads", lambda: nthreads() | gone)
-    monkeypatch.setattr(client, "submit", leaving)
-    assert run(given, tmp_path, scheduler=client).complete
-    assert not gone and caplog.text.count("starts again") == 1
+def test_a_sweep_is_lengthened_from_its_final_states(dask, tmp_path):
+    run(spec(episodes=10, planned_episodes=30), tmp_path, scheduler=dask[0])
+    plant(next(tmp_path.glob("final_states/*")), -7)
+    run(spec(), tmp_path, scheduler=dask[0])
+    regret = ej.load(tmp_path)["regret"].values
+    assert regret[regret != ej.simulate(greedy(), garnet(), 30, 6)["regret"].values].tolist() == [-7]
 
 
-def test_a_download_has_no_time_limit_and_progress_goes_on_meanwhile(dask, tmp_path, monkeypatch):
-    """The link is played by a download that ends only once progress has been reported after its start."""
-    client, _ = dask
-    result, reported, limits = distributed.Future.result, threading.Event(), []
-
-    def slow(future, timeout=None):
-        if future.key.startswith("shard"):
-            limits.append(timeout)
-            reported.clear()
-            assert reported.wait(60)
-        return result(future, timeout)
-
-    monkeypatch.setattr(distributed.Future, "result", slow)
-    assert run(spec(), tmp_path, scheduler=client, progress=lambda _: reported.set()).complete
-    assert limits == [None, None]
+def test_one_agent_that_fails_does_not_stop_the_others(dask, tmp_path):
+    write_fragile_agent(tmp_path)
+    given = spec(agents=[{"name": "my_agents:Fragile", "limit": [10, 1e9]}], runs_per_shard=12)
+    with pytest.raises(ej.InputError, match=r"went on without fragile\(limit=10.0\), .*6 of 12 runs"):
+        run(write(tmp_path / "spec.toml", given), tmp_path / "out", scheduler=dask[0])
 
 
 def test_a_lost_worker_changes_no_bit(dask, tmp_path):
@@ -179,14 +127,15 @@ def test_workers_need_a_users_module_and_the_same_code_in_it(dask, tmp_path):
     (module := tmp_path / "travelling.py").write_text(text.format(0.01))
     path, out = write(tmp_path / "spec.toml", spec(agents=[{"name": "travelling:agent"}])), tmp_path / "out"
     source = read(path)
-    with code.importable(source.base):
-        (order,) = Grid(source).orders.values()
-    with pytest.raises(ej.InputError, match=r"a worker cannot build mine .*no module 'travelling'.*upload_file"):
-        client.submit(cluster._agent, "mine", order).result()
+    with importable(source.base):
+        grid = Grid(source)
+    (member,), (table,), (shape,) = grid.manifest.agents, grid.tables.values(), grid.shapes.values()
+    rebuild = functools.partial(cluster._rebuild, member, table, shape, False)
+    with pytest.raises(ej.InputError, match=r"a worker cannot build euler.*no module 'travelling'.*upload_file"):
+        client.submit(rebuild, tmp_path / "elsewhere").result()
     module.write_text(text.format(0.5))
-    client.upload_file(str(module))
-    with pytest.raises(ej.InputError, match="a worker has other code for mine"):
-        client.submit(cluster._agent, "mine", order, pure=False).result()
+    with pytest.raises(ej.InputError, match="a worker has other code for euler"):
+        client.submit(rebuild, tmp_path).result()
 
     module.write_text(text.format(0.01))
     run(path, out, scheduler=client)

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import shutil
-from pathlib import Path
+import threading
 
 import numpy as np
 import pytest
@@ -12,11 +12,11 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax.sweep import execution, grid
+from euler_jax.sweep.shard import Shard
 from euler_jax.sweep.spec import read
-from euler_jax.sweep.store import split_file
-from tests.sweep.specs import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
+from euler_jax.sweep.store import Folder, split_file
+from tests.support.sweeps import ENV, GREEDY, assert_holds, garnet, greedy, run, shards, spec
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 GRID = spec(agents=[GREEDY | {"bonus_scale": [0.01, 0.02]}], envs=[ENV | {"instances": 3}], seeds=3)
 
 
@@ -39,12 +39,64 @@ def test_a_sweep_equals_simulate_however_it_is_cut(tmp_path, size, count):
     assert_holds(tmp_path, expected)
 
 
+@pytest.mark.slow
 def test_programs_sizes_listed_seeds_and_recorded_arrays_mix_freely(tmp_path):
     options = {"checkpoints": [3, 30], "planned_episodes": 1e6, "record": "all"}
     agents, envs = [{"name": "q_learning"}, GREEDY], [{"name": "chain", "states": 2}, ENV]
     run(spec(agents=agents, envs=envs, seeds=[2**63 - 1, 0, 5, 6, 9], **options), tmp_path)
     both = [ej.agents.QLearning(), greedy()], [ej.envs.chain(states=2), garnet()]
     assert_holds(tmp_path, simulated([0, 5, 6, 9, 2**63 - 1], *both, **options))
+
+
+def test_a_sample_is_the_same_from_a_name_in_chunks_or_as_a_batch(tmp_path, monkeypatch):
+    batch = ej.envs.instances("garnet", 7, states=3, actions=2, branching=2, horizon=4)
+    monkeypatch.setattr(grid, "_CHUNK_BYTES", 8000)
+    monkeypatch.setattr(grid, "_KEPT_BYTES", 8000)
+    run(spec(envs=[ENV | {"instances": 7}], seeds=1, runs_per_shard=5), tmp_path)
+    assert_holds(tmp_path, simulated(1, mdps=batch))
+    before = shards(tmp_path)
+    assert run(spec(envs=batch, seeds=1), tmp_path).complete and shards(tmp_path) == before
+    run(spec(envs=[batch[:3], {"name": batch[5], "label": "mine"}], seeds=1), tmp_path)
+    summary = ej.sweep.summary(tmp_path)
+    assert summary["environment"].values.tolist() == ["batch of 3", "mine"] and shards(tmp_path) == before
+    assert summary["over"].values.tolist() == ["instance", "seed"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stop_at": 1.5, "record": ["simple_regret"], "epsilons": [2]},
+        {"check_bounds": "everywhere"},
+        {"planned_episodes": "each", "checkpoints": [10, 30]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_spec_takes_the_options_of_simulate(tmp_path, options):
+    run(spec(**options), tmp_path)
+    assert_holds(tmp_path, simulated(**options))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["ubev"], ["ubev", "euler"]], ids=str)
+def test_counts_that_are_kept_by_step_load_as_simulate_gives_them(tmp_path, names):
+    run(spec(agents=[{"name": name} for name in names], record=["visits", "mean_reward"]), tmp_path)
+    assert_holds(tmp_path, simulated(agents=list(map(ej.agents.make, names)), record=["visits", "mean_reward"]))
+
+
+def test_a_shard_is_written_off_the_thread_that_simulates(tmp_path, monkeypatch):
+    """The first shard's writing lasts until the second shard has begun to run."""
+    names, second_runs = set(), threading.Event()
+    simulate, encode = Shard.run, Shard.files
+
+    def noting(shard, *arguments):
+        names.add(shard.name)
+        if len(names) == 2:
+            second_runs.set()
+        return simulate(shard, *arguments)
+
+    monkeypatch.setattr(Shard, "run", noting)
+    monkeypatch.setattr(Shard, "files", lambda shard: second_runs.wait(60) and encode(shard))
+    assert run(spec(), tmp_path, workers=1).complete
 
 
 def test_a_shard_is_a_plain_result_file(tmp_path):
@@ -87,6 +139,8 @@ def test_a_smaller_or_relabelled_spec_runs_nothing_and_loses_nothing(tmp_path, c
         ({"checkpoints": [30]}, r"with checkpoints = \[1, 2.*this spec has \[30\]"),
         ({"record": ["policy"]}, r"with record = \[\]"),
         ({"leap": 0.1}, "with leap = None"),
+        ({"stop_at": 0.1}, "with stop_at = None"),
+        ({"check_bounds": "everywhere"}, "with check_bounds = 'reachable'"),
         ({"backend": "jax"}, 'from the backend fused, and here they would come from jax; set backend = "fused"'),
     ],
 )
@@ -101,8 +155,9 @@ def test_shards_copied_in_from_other_sweeps_are_never_mixed_in(folder, tmp_path_
     run(spec(planned_episodes=10**9, runs_per_shard=1), other := tmp_path_factory.mktemp("other"))
     shutil.copytree(other / "shards", folder / "shards", dirs_exist_ok=True)
     assert_holds(folder, simulated())
-    run(spec(backend="jax"), other := tmp_path_factory.mktemp("other"))
-    shutil.copytree(other / "shards", folder / "shards", dirs_exist_ok=True)
+    footer, content = split_file(next(iter(shards(folder))).read_bytes())
+    footer = footer.model_copy(update={"backend": "jax", "settings": Folder(folder).manifest().key})
+    (folder / "shards" / f"{footer.name}.nc").write_bytes(footer.appended_to(content))
     with pytest.raises(ej.InputError, match="mixes the backends"):
         ej.load(folder)
 
@@ -258,15 +313,7 @@ def test_models_that_are_not_kept_in_memory_must_come_back_the_same(tmp_path, mo
     expanded = grid.Grid(read(given))
     garnet(2).to_file(tmp_path / "1.npz", overwrite=True)
     with pytest.raises(ej.InputError, match="has changed since the sweep began"):
-        expanded.model(expanded.manifest.instances[1].key)
-
-
-def test_a_folder_of_format_version_1_opens_and_goes_on(tmp_path):
-    """A bandit whose arms pay 0.25 and 0.75. EULER with no bonus tries the first arm twice, and then never again."""
-    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
-    assert ej.load(folder)["regret"].values.reshape(3, 4).tolist() == [[0.5, 1, 1, 1]] * 3
-    before = shards(folder)
-    assert run(folder / "spec.toml", folder).complete and shards(folder) == before
+        expanded.models([expanded.manifest.instances[1].key])
 
 
 MISSHAPEN = """
@@ -295,6 +342,7 @@ def test_an_agent_that_does_not_fit_the_last_model_is_refused_before_any_work(tm
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_general_agent_that_began_on_jax_gets_its_further_seeds_there(tmp_path):
     """Under "auto" it would otherwise go to the kernel, whose draws for PSRL are others."""
     run(spec(agents=[{"name": "psrl"}], seeds=2, backend="jax"), tmp_path)

@@ -5,28 +5,21 @@ import random
 import signal
 import time
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.engine.devices import Machine
-from euler_jax.runtime.options import RunOptions
-from euler_jax.sweep.execute.shards import Order, Shard
-from euler_jax.sweep.store import sealing
-from euler_jax.sweep.store.boxes import Box
-from tests.models import Accountant
-from tests.sweep.specs import (
+from euler_jax.sweep.store import split_file
+from tests.support.sweeps import (
     GREEDY,
     assert_holds,
-    garnet,
-    greedy,
     long_spec,
+    plant,
     run,
     shards,
     snapshots,
+    spec,
     start,
     undisturbed,
     wait_for,
@@ -34,20 +27,6 @@ from tests.sweep.specs import (
 )
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-
-class Hoarder(Accountant):
-    """Its memory has types that NumPy's files lack."""
-
-    def start(self, setting):
-        return super().start(setting), jax.random.key(0), jnp.ones((), jnp.bfloat16)
-
-    def plan(self, memory, setting, key):
-        proposal = super().plan(memory[0], setting, memory[1])
-        return proposal._replace(lower=proposal.lower * memory[2].astype(jnp.float32))
-
-    def update(self, memory, episode, setting):
-        return super().update(memory[0], episode, setting), jax.random.split(memory[1])[0], -memory[2]
 
 
 def snapshot_once(given, folder):
@@ -58,61 +37,43 @@ def snapshot_once(given, folder):
     return next(iter(snapshots(folder)))
 
 
-@pytest.mark.parametrize(
-    ("agent", "backend", "leap", "record"),
-    [
-        (greedy(), "jax", None, ()),
-        (greedy(), "fused", None, "all"),
-        (greedy(), "fused", 0.2, ()),
-        (Hoarder(), "jax", None, ()),
-        (ej.agents.RandQL(copies=2), "fused", None, ()),
-    ],
-)
 @pytest.mark.slow
-def test_a_shard_that_is_saved_and_restored_after_every_call_ends_the_same(agent, backend, leap, record):
-    settings, machine = RunOptions.checked(12, [1, 5, 12], None, record, leap, backend), Machine.local(1)
-    seal = sealing.Seal(settings="", box=Box((), (), ((0, 130),)), backend=backend)
-    order = Order(seal, settings, {"it": agent}, {"there": garnet()})
-    shard, calls = Shard(order, machine), 0
-    while not shard.finished:
-        shard.run(*next(shard.batches()), wanted=lambda: False)
-        saved, shard, calls = b"".join(shard.snapshot_file()), Shard(order, machine), calls + 1
-        assert shard.resume(saved)
-    options = {"checkpoints": [1, 5, 12], "record": record, "leap": leap, "backend": backend}
-    xr.testing.assert_identical(shard.simulation.result(), ej.simulate(order.agents, order.mdps, 12, 130, **options))
-    assert calls >= 4
+def test_a_general_agents_memory_of_any_type_survives_a_stop(tmp_path):
+    given = spec(agents=[{"name": "tests.support.hoarder:Hoarder"}], episodes=10, planned_episodes=30)
+    run(given, tmp_path / "resumed")
+    plant(next(tmp_path.glob("resumed/final_states/*")), -7)
+    for name in ("resumed", "afresh"):
+        run(given | {"episodes": 30}, tmp_path / name)
+    resumed, afresh = (ej.load(tmp_path / name) for name in ("resumed", "afresh"))
+    assert resumed["regret"].min() == -7
+    xr.testing.assert_identical(resumed.drop_vars("regret"), afresh.drop_vars("regret"))
 
 
 def test_a_snapshot_is_used_even_after_the_spec_has_grown(tmp_path):
     """Proof that the work is not done again: a number planted in the snapshot comes out in the result."""
     path = snapshot_once(long_spec(), tmp_path)
     assert ej.sweep.status(tmp_path).snapshots == 1
-    seal, content = sealing.unseal(path.read_bytes(), path)
-    with np.load(path, allow_pickle=False) as stored:
-        arrays = dict(stored)
-    arrays["recorded regret"][0, 0, 0, 0] = -7
-    np.savez(path, **arrays)
-    path.write_bytes((content := path.read_bytes()) + seal.after(content))
+    plant(path, -7)
 
     run(long_spec() | {"runs_per_shard": 100, "agents": [GREEDY | {"label": "renamed"}]}, tmp_path)
     regret, expected = ej.load(tmp_path)["regret"].values.ravel(), undisturbed()["regret"].values.ravel()
     assert np.flatnonzero(regret != expected).size == 1 and -7 in regret and not snapshots(tmp_path)
 
 
-@pytest.mark.parametrize("fault", ["is damaged", "is from other devices or libraries"])
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["is damaged", "was saved with other libraries"])
 def test_a_snapshot_that_cannot_serve_is_named_and_its_shard_starts_again(tmp_path, caplog, fault):
     path = snapshot_once(one_shard := long_spec() | {"seeds": 16}, tmp_path)
-    seal, content = sealing.unseal(path.read_bytes(), path)
-    other = seal.model_copy(update={"device": "another"})
-    path.write_bytes(
-        bytes(content[1:]) + seal.after(content) if "damaged" in fault else bytes(content) + other.after(content)
-    )
+    footer, content = split_file(path.read_bytes())
+    other = footer.model_copy(update={"versions": footer.versions | {"jax": "0.1"}})
+    path.write_bytes(path.read_bytes()[1:] if "damaged" in fault else other.appended_to(content))
     run(one_shard, tmp_path)
-    assert f"{path} {fault}" in caplog.text
+    assert path.stem in caplog.text and fault in caplog.text
     assert_holds(tmp_path, undisturbed().isel(seed=slice(16)))
 
 
 @posix
+@pytest.mark.slow
 def test_sigterm_saves_and_sigkill_at_random_moments_loses_no_bit(tmp_path):
     out = tmp_path / "out"
     command = "sweep", write(tmp_path / "spec.toml", long_spec()), "--out", out, "--workers", 1
@@ -137,6 +98,7 @@ def test_sigterm_saves_and_sigkill_at_random_moments_loses_no_bit(tmp_path):
     assert not snapshots(out)
 
 
+@pytest.mark.slow
 def test_two_processes_on_one_folder_do_no_harm(tmp_path):
     out = tmp_path / "out"
     with start(

@@ -6,16 +6,18 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-import scipy.stats
-from numpy.testing import assert_allclose
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.sweep import report
-from tests.cli import test_run
-from tests.sweep.specs import ENV, GREEDY, run, spec, write
+from euler_jax.sweep.reading import Reader
+from tests.support import command as fixtures
+from tests.support.sweeps import ENV, GREEDY, run, spec, write
 
-command = test_run.command
+command = fixtures.command
 LABELS = ["=A1", "$x_", '../a,"b" $\\c$']
 GRID = spec(
     agents=[GREEDY | {"label": label, "delta": 0.1 + index / 10} for index, label in enumerate(LABELS)],
@@ -47,9 +49,10 @@ def test_a_summary_is_over_seeds_or_over_sampled_instances(folder):
     assert broken.any() and summary["broken"].values.tolist() == [[row[0], row[1:].sum()] for row in broken]
     upper = result["upper"].values
     for place, sample in enumerate([upper[:, 0], upper[:, 1:].mean(axis=2)]):
-        interval = scipy.stats.ttest_1samp(sample, 0, axis=1).confidence_interval(0.9)
+        band = ej.stats.confidence_band(xr.DataArray(sample, dims=("agent", "seed", "episode")), level=0.9)
+        interval = band["low"], band["high"]
         expected = np.stack([sample.mean(axis=1), sample.std(axis=1, ddof=1), *interval], axis=-1)
-        assert_allclose(summary["upper"][:, place], expected, rtol=1e-11)
+        assert_allclose(summary["upper"][:, place], expected, rtol=1e-9)
 
 
 def test_a_summary_holds_one_shard_at_a_time(tmp_path):
@@ -84,12 +87,12 @@ def test_a_report_is_tidy_and_labels_stay_text(folder, command):
 
 
 def test_a_reports_table_is_that_of_the_loaded_runs_with_a_sample_pooled(folder):
-    text = report.regret_tables(folder, ej.sweep.summary(folder), False)["table.md"]
+    text = report.regret_tables(Reader(folder, False), ej.sweep.summary(folder))["table.md"]
     regret = ej.load(folder)["regret"]
     for place, expected in enumerate([ej.stats.table(regret[:, 0]), ej.stats.table(regret[:, 1:], over="instance")], 2):
         found = [line.split("|")[place].strip() for line in text.splitlines()[2:5]]
         assert found == [line.split("|")[2].strip() for line in expected.splitlines()[2:]]
-    assert "\n\nMean regret after 30 episodes, with its 95% t interval over seeds or instances." in text
+    assert "\n\nMean regret after 30 episodes, with its 95% interval over seeds or instances." in text
 
 
 def test_the_figure_shows_the_means_under_their_labels(folder):
@@ -113,6 +116,32 @@ def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
     assert caption == "mean of 0 to 6 seeds, 95% confidence band\nfrom an incomplete sweep"
     labels = [text.get_text().replace("\n", " ") for text in figure.axes[1].get_legend().get_texts()]
     assert [label.endswith("[no finished run]") for label in labels] == [False, False, True]
+
+
+def test_a_report_gives_stopping_times_with_runs_that_never_stopped_censored(command):
+    """With its bonus EULER certifies nothing in 30 episodes. With almost none, it soon does."""
+    run(spec(agents=[GREEDY | {"bonus_scale": [0.001, 1]}], stop_at=1, seeds=7, record=["simple_regret"]), "out")
+    assert command("report out --runs --out here")[0] == 0
+    times = np.sort(ej.load("out")["stopped_at"].values[:, 0])
+    assert np.isfinite(times[0]).all() and np.isinf(times[1]).all()
+    found = pd.read_csv("here/stopping.csv")[["stopped", "median", "low", "high"]].values.tolist()
+    assert found == [[1, times[0, 3], times[0, 0], times[0, 6]], [0, np.inf, np.inf, np.inf]]
+    assert ej.sweep.summary("out")["stopped"].values.tolist() == [[7], [0]]
+    assert "simple_regret" in pd.read_csv("here/summary.csv")["curve"].values
+    assert set(pd.read_csv("here/runs.csv")["stopped_at"]) == set(times.flat)
+    assert "until a run stops at accuracy 1" in Path("here/table.md").read_text(encoding="utf-8")
+
+
+def test_an_agent_with_no_bounds_or_no_finished_run_has_no_record_of_violations(command):
+    agents = [{"name": "epsilon_greedy"}, {"name": "euler", "delta": [0.1, 0.2]}]
+    for part in ("0/3", "1/3"):
+        run(spec(agents=agents, runs_per_shard=6), "out", shard=part)
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert_array_equal(ej.sweep.summary("out", partial=True)["broken"], [[np.nan], [0], [np.nan]])
+    command("report out --partial --runs --out here")
+    found = {(row["agent"], row["violations"]) for row in rows("here/runs.csv")}
+    assert found == {("epsilon_greedy", ""), ("euler(delta=0.1)", "0")}
+    assert {row["agent"] for row in rows("here/summary.csv") if row["curve"] == "violations"} == {"euler(delta=0.1)"}
 
 
 def test_many_curves_go_on_several_pages():

@@ -1,7 +1,9 @@
 """Specs as people write them."""
 
-import json
+import shutil
+from collections import UserList, deque
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import euler_jax as ej
 from euler_jax.sweep.builders import importable
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.spec import read
-from tests.sweep.specs import ENV, GREEDY, garnet, run, shards, spec, write
+from tests.support.sweeps import ENV, GREEDY, garnet, run, spec, write
 
 ROOT = Path(__file__).parents[2]
 TEXT = """\
@@ -38,6 +40,9 @@ class Table(ej.agents.Euler):
 
 def model(horizon=4, seed=0, weights: list[float] | None = None):
     return ej.envs.garnet(3, 2, 2, horizon, seed=seed)
+
+def batch(count):
+    return ej.envs.instances("garnet", count, states=5)
 
 def broken():
     return 1 / 0
@@ -120,6 +125,8 @@ def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, content, message):
         ({"agents": [{"name": "policy_gradient"}], "backend": "fused"}, "the fused backend cannot run policy_gr"),
         ({"envs": [{"name": "riverswim"}]}, "did you mean 'river_swim'"),
         ({"envs": [ENV | {"instance": 3}]}, "did you mean 'instances'"),
+        ({"envs": [{"name": ["chain", "fork"]}]}, "it must be the name of one environment"),
+        ({"envs": [{"name": garnet(), "horizon": 3}]}, "has no option 'horizon'"),
         ({"envs": [ENV | {"instances": 0}]}, "instances is 0"),
         ({"envs": [ENV | {"instances": 2, "seed": [0, 5]}]}, "seed is a list"),
         ({"envs": [{"name": "chain", "instances": 2}]}, "chain has no option 'seed', so it has only one instance"),
@@ -181,18 +188,24 @@ def test_own_agents_plug_ins_and_environments_are_named_by_import_path(own, tmp_
     assert manifest(path).runs == before.runs
 
 
-def test_editing_a_module_that_an_agent_imports_runs_it_again_with_the_new_code(own, tmp_path, caplog):
-    path = own(agents=[{"name": "my_agents:cautious", "label": "mine"}, GREEDY | {"delta": 0.5}])
-    run(path, tmp_path / "out")
-    before = shards(tmp_path / "out")
-    (tmp_path / "my_numbers.py").write_text("SCALE = 0.002\n")
-    run(path, tmp_path / "out")
-    assert "of mine has changed" in caplog.text
-    assert before.items() < shards(tmp_path / "out").items() and len(shards(tmp_path / "out")) == 6
-    result = ej.load(tmp_path / "out")
-    expected = ej.simulate(ej.agents.Euler(bonus_scale=0.002), garnet(), 30, 6)
-    np.testing.assert_array_equal(result["upper"][0], expected["upper"][0])
-    assert json.loads(result.attrs["settings"])["agents"]["mine"]["import"] == "my_agents:cautious"
+def test_a_function_may_give_a_batch_which_is_one_sample(own):
+    found = manifest(own(envs=[{"name": "my_agents:batch", "count": [1, 2]}])).instances
+    assert [each.label for each in found] == ["batch(count=1)[0]", "batch(count=2)[0]", "batch(count=2)[1]"]
+    assert [each.family for each in found] == ["my_agents:batch(count=1)", *["my_agents:batch(count=2)"] * 2]
+
+
+def test_two_specs_in_one_process_each_get_their_own_modules(own, tmp_path):
+    path = own(agents=[{"name": "my_agents:cautious"}])
+    other = shutil.copytree(tmp_path, tmp_path / "other")
+    (other / "my_numbers.py").write_text("SCALE = 0.02\n")
+    assert labels(path)[0] + labels(other / "spec.toml")[0] == ["euler(bonus_scale=0.01)", "euler(bonus_scale=0.02)"]
+
+
+def test_any_sequence_or_mapping_will_do_for_a_list_or_a_table():
+    agents = UserList([MappingProxyType({"name": "euler", "bonus_scale": UserList([0.01, 0.1])})])
+    given = spec(agents=agents, envs=deque([ENV]), seeds=UserList([3, 1]), checkpoints=deque([5, 30]))
+    found = manifest(MappingProxyType(given))
+    assert (len(found.agents), found.seeds, found.options.checkpoints) == (2, ((1, 2), (3, 4)), [5, 30])
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,40 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import xarray as xr
 
 import euler_jax as ej
+from euler_jax.sweep.store import split_file
 
 ENV = {"name": "garnet", "states": 3, "actions": 2, "branching": 2, "horizon": 4}
 GREEDY = {"name": "euler", "bonus_scale": 0.01}  # leaves the caps early, so that seeds differ
+FRAGILE = """
+import jax.numpy as jnp
+
+import euler_jax as ej
+from my_numbers import SCALE
+
+
+class Fragile(ej.agents.CountAgent):
+    '''Its bonus is NaN once a pair has more visits than `limit`.'''
+
+    limit: float = 1e9
+
+    has_lower = False
+
+    def prepare(self, pair, setting):
+        return pair
+
+    def backup(self, pair, following):
+        bonus = SCALE / jnp.sqrt(pair.visits) + 0 * jnp.sqrt(self.limit - pair.visits)
+        return ej.agents.Bracket.up_to(pair.mean_reward + following.upper_mean + bonus)
+"""
+
+
+def write_fragile_agent(folder):
+    (folder / "my_agents.py").write_text(FRAGILE)
+    (folder / "my_numbers.py").write_text("SCALE = 0.5\n")
 
 
 def spec(**changes):
@@ -90,3 +118,13 @@ def wait_for(condition, *processes):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return found
+
+
+def plant(snapshot, number):
+    """Put a number in place of the first regret that a snapshot has recorded."""
+    footer, _ = split_file(snapshot.read_bytes())
+    with np.load(snapshot, allow_pickle=False) as stored:
+        arrays = dict(stored)
+    arrays["recorded regret"][0, 0, 0, 0] = number
+    np.savez(snapshot, **arrays)
+    snapshot.write_bytes(footer.appended_to(snapshot.read_bytes()))

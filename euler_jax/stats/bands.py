@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from euler_jax import checks
-from euler_jax.stats.runs import independent, measured, units  # noqa: F401
+from euler_jax.stats.runs import independent, units
 
 
 def confidence_band(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> xr.Dataset:

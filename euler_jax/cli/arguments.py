@@ -85,9 +85,7 @@ def build_sample(name: str, settings: Sequence[str] | None, count: str | None) -
     """Build a batch of models from a random family."""
     options, *others = grid("--env-option", settings)
     if others:
-        raise InputError(
-            "--instances pools one sample, and --env-option gives a key twice; give it once, or use a sweep"
-        )
+        raise InputError("--instances pools one sample, but -e gives a key twice; give it once, or use a sweep")
     options = {key: _env_value(key, given) for key, given in options.items()}
     return envs.instances(identifier(name), checks.whole("--instances", value(count)), **options)
 

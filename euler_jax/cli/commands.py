@@ -81,7 +81,7 @@ def run(
     ] = None,
     epsilon: Annotated[
         Words,
-        Option(metavar="X", help="Also count the episodes that lose more than this, and find the first certified."),
+        Option(metavar="X", help="Count the episodes that lose more than this, and find the first certified."),
     ] = None,
     backend: Backend = "auto",
     workers: Workers = None,

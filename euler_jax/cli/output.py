@@ -26,7 +26,7 @@ _CLAIM = ".writing"  # a folder whose maker alone writes beside it
 
 
 class Destination:
-    """The folder for a command's files. It is checked before the work, and made only once there is something to write."""
+    """The folder for a command's files. It is checked before the work, and made only when the files are ready."""
 
     def __init__(self, out: Path | None, command: str, names: Sequence[str], overwrite: bool) -> None:
         if out is None and overwrite:

@@ -26,8 +26,8 @@ from euler_jax.runtime.runner import threads_for
 from euler_jax.sweep.builders import AgentBuilder, importable, program_hash
 from euler_jax.sweep.manifest import AgentMember, key_of
 from euler_jax.sweep.matching import described
-from euler_jax.sweep.schedule import Todo, WorkQueue
-from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
+from euler_jax.sweep.schedule import Todo
+from euler_jax.sweep.shard import Shard, ShardError, ShardInputs, WorkQueue
 from euler_jax.sweep.store import SNAPSHOTS, log
 
 try:

@@ -21,8 +21,8 @@ from euler_jax.sweep.builders import importable
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.manifest import Manifest, lengthens
 from euler_jax.sweep.matching import changed_meaning
-from euler_jax.sweep.schedule import Part, Schedule, WorkQueue, size_text
-from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
+from euler_jax.sweep.schedule import Part, Schedule, size_text
+from euler_jax.sweep.shard import Shard, ShardError, ShardInputs, WorkQueue
 from euler_jax.sweep.spec import SpecLike, read
 from euler_jax.sweep.store import SHARDS, Folder, Status, folder_status, log, shard_count
 

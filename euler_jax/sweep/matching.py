@@ -58,9 +58,7 @@ def _with_stored_choices(options: RunOptions, spec: Spec, stored: RunOptions) ->
         options = options._replace(check_bounds=stored.check_bounds)
     if "all" in spec.options.record and set(stored.record) >= _ALWAYS_IN_ALL:
         if added := [name for name in options.record if name not in stored.record]:
-            log.warning(
-                'This sweep began without recording %s, and goes on so although its record is "all".', ", ".join(added)
-            )
+            log.warning('This sweep keeps the meaning of "all" that it began with, which lacks %s.', ", ".join(added))
         options = options._replace(record=stored.record)
     return options
 

@@ -83,9 +83,8 @@ def regret_tables(reader: Reader, summary: xr.Dataset) -> dict[str, str]:
         for regret, over in zip(_last_values(reader, "regret"), summary["over"].values, strict=True)
     ]
     units = " or ".join(f"{unit}s" for unit in dict.fromkeys(summary["over"].values))
-    notes = [
-        f"Mean regret after {summary['episode'].values[-1]:,} episodes, with its {level:.0%} interval over {units}"
-    ]
+    length = summary["episode"].values[-1]
+    notes = [f"Mean regret after {length:,} episodes, with its {level:.0%} interval over {units}"]
     notes += [caveat.capitalize() for caveat in _caveats(summary)]
     notes.append("Bold: the lowest and its ties")
     if summary.attrs["missing_runs"]:

@@ -1,11 +1,10 @@
-"""Cut a grid into shards, find those that a folder lacks, and hand them out."""
+"""Cut a grid into shards, and find those that a folder lacks."""
 
 import itertools
 import math
 import re
-import threading
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -127,9 +126,8 @@ class Schedule:
         stored = stored_backends(finished, manifest, folder) if folder else {}
         with prefixed(grid.source.name):
             self.programs = list(_programs(grid, platform, part.total * workers, begun | stored))
-            if "reports" in grid.source.spec.options.record and not any(
-                p.sample.backend.reports for p in self.programs
-            ):
+            has_reports = any(program.sample.backend.reports for program in self.programs)
+            if "reports" in grid.source.spec.options.record and not has_reports:
                 raise no_reports()
             if (count := sum(program.shard_count for program in self.programs)) > MOST_SHARDS:
                 raise InputError(f"that is {count:,} shards, and the limit is {MOST_SHARDS:,}; raise runs_per_shard")
@@ -178,102 +176,6 @@ class Schedule:
                 covered.add(footer.runs)
 
 
-class WorkQueue:
-    """A schedule being carried out into a folder. Threads may share one.
-
-    Attributes:
-        save_every: The seconds for which work may go unsaved.
-        stopping: Says whether to save and stop.
-        failures: The message of each agent that has failed, by its key. Its other shards are left out.
-    """
-
-    def __init__(
-        self,
-        schedule: Schedule,
-        folder: Folder,
-        save_every: float,
-        stopping: Callable[[], bool],
-        report: Callable[[float], None],
-    ) -> None:
-        self.grid = schedule.grid
-        self.folder = folder
-        self.save_every = save_every
-        self.stopping = stopping
-        self.failures: dict[str, str] = {}
-        self._report = report
-        self._waiting = deque(schedule.todo)
-        self._open: dict[str, Todo] = {}
-        self._total_cost = self._waiting_cost = sum(todo.cost for todo in schedule.todo)
-        self._share_done = 0.0
-        self._lock = threading.RLock()
-        for kind, name in schedule.spent:
-            folder.remove(kind, name)
-
-    def take(self) -> Todo | None:
-        """Open the next shard, passing over any that another process has finished meanwhile."""
-        with self._lock:
-            while self._waiting:
-                todo = self._waiting.popleft()
-                self._waiting_cost -= todo.cost
-                todo = todo.with_agents([key for key in todo.footer.runs.agents if key not in self.failures])
-                if todo.footer.runs.agents and self.folder.read(SHARDS, name := todo.footer.name) is None:
-                    self._open[name] = todo
-                    return todo
-        return None
-
-    def saved_state(self, todo: Todo) -> bytes | None:
-        """Return the furthest state from which a shard can go on, if there is one."""
-        for kind, name in filter(None, [(SNAPSHOTS, todo.footer.name), todo.origin]):
-            if (state := self.folder.read(kind, name)) is not None:
-                return state
-            if (path := self.folder.file(kind, name)).exists():
-                log.warning("%s is damaged, so its runs are played again.", path)
-        return None
-
-    def note_restart(self, name: str) -> None:
-        log.warning("The state of shard %s was saved with other libraries, so it starts again.", name)
-
-    def store(self, name: str, files: Mapping[str, bytes]) -> None:
-        """Write an open shard's files. If it has finished, close it, and delete the states that led to it."""
-        for kind, file in files.items():
-            self.folder.write(kind, name, file)
-        if SHARDS in files:
-            with self._lock:
-                origin = self._open.pop(name).origin
-            self.folder.remove(SNAPSHOTS, name)
-            if origin is not None:
-                self.folder.remove(*origin)
-
-    def fail(self, name: str, message: str) -> None:
-        """Give up a shard's agent. If the shard has several, try each alone to find those that fail."""
-        self.folder.remove(SNAPSHOTS, name)
-        with self._lock:
-            todo = self._open.pop(name)
-            agents = todo.footer.runs.agents
-            if len(agents) > 1:
-                self._put_back([todo.with_agents([key]) for key in agents])
-            elif agents[0] not in self.failures:
-                self.failures[agents[0]] = message
-                log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agents[0]).label, message)
-
-    def put_back_open_shards(self) -> None:
-        with self._lock:
-            self._put_back(list(self._open.values()))
-            self._open.clear()
-
-    def report(self, shares: Mapping[str, float]) -> None:
-        """Report progress, given the share done of each open shard. It never goes back."""
-        with self._lock:
-            left = self._waiting_cost + sum(todo.cost * (1 - shares.get(name, 0)) for name, todo in self._open.items())
-            share_done = 1 - left / self._total_cost if self._waiting or self._open else 1.0
-            self._share_done = min(1.0, max(self._share_done, share_done))
-        self._report(self._share_done)
-
-    def _put_back(self, todos: Sequence[Todo]) -> None:
-        self._waiting.extendleft(reversed(todos))
-        self._waiting_cost += sum(todo.cost for todo in todos)
-
-
 def size_text(size: int) -> str:
     if size >= 1e9:
         return f"{size / 1e9:,.1f} GB"
@@ -293,7 +195,7 @@ def _programs(grid: Grid, platform: str, parts: int, begun: Mapping[Pair, str]) 
     """Sort a grid's runs by compiled program, and check each as `simulate` would."""
     manifest = grid.manifest
     seeds = np.arange(min(seed_count(manifest.seeds), _FEWEST_RUNS))
-    keeps_states = [can_be_lengthened(each.options) for each in (manifest, *grid.history)]
+    ever_keeps_states = any(can_be_lengthened(each.options) for each in (manifest, *grid.history))
     for shape, instances in _grouped(grid.shapes).items():
         models = grid.models(instances[: _FEWEST_RUNS // len(seeds)])
         for agents in _grouped({key: jax.tree.structure(agent) for key, agent in grid.agents.items()}).values():
@@ -305,9 +207,12 @@ def _programs(grid: Grid, platform: str, parts: int, begun: Mapping[Pair, str]) 
             arrays = blank_arrays(variables(job), one_run, [shape], "one run", "record less, or at fewer checkpoints")
             result_bytes = sum(array.nbytes for array in arrays.values())
             state_bytes = result_bytes + sample.workload.state_bytes
-            held = result_bytes + state_bytes * any(keeps_states) + shape.table_bytes * len(instances) // runs.size
+            held = result_bytes + shape.table_bytes * len(instances) // runs.size
+            if ever_keeps_states:
+                held += state_bytes
             size = grid.source.spec.runs_per_shard or _default_shard_size(grid, held, job.platform, parts)
-            yield Program(runs, options, sample, result_bytes + state_bytes * keeps_states[0], size)
+            run_bytes = result_bytes + state_bytes if can_be_lengthened(options) else result_bytes
+            yield Program(runs, options, sample, run_bytes, size)
 
 
 def _grouped(values: Mapping[str, Any]) -> dict[Any, list[str]]:

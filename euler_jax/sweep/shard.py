@@ -1,7 +1,9 @@
-"""Simulate one shard, and encode its results and its snapshots."""
+"""Shards under way: the simulation of one, and the queue that hands them out and stores their files."""
 
 import io
-from collections.abc import Callable, Hashable
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import h5py
@@ -19,8 +21,8 @@ from euler_jax.runtime.options import RunOptions
 from euler_jax.runtime.runner import Segment, Task
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.manifest import can_be_lengthened, seed_array
-from euler_jax.sweep.schedule import Todo
-from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, ShardFooter, engine_of, split_file
+from euler_jax.sweep.schedule import Schedule, Todo
+from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, Folder, ShardFooter, engine_of, log, split_file
 
 _STATE_DEPENDS_ON = ("euler-jax", "jax", "jaxlib")
 _MOST_TEMPLATE_BYTES = 2**26  # past this, laying out a file is a small part of the time to write it
@@ -93,6 +95,102 @@ class Shard(Task):
             np.savez(buffer := io.BytesIO(), allow_pickle=False, **self.snapshot())
             files[FINAL_STATES if self.finished else SNAPSHOTS] = footer.appended_to(buffer.getbuffer())
         return files
+
+
+class WorkQueue:
+    """A schedule being carried out into a folder. Threads may share one.
+
+    Attributes:
+        save_every: The seconds for which work may go unsaved.
+        stopping: Says whether to save and stop.
+        failures: The message of each agent that has failed, by its key. Its other shards are left out.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        folder: Folder,
+        save_every: float,
+        stopping: Callable[[], bool],
+        report: Callable[[float], None],
+    ) -> None:
+        self.grid = schedule.grid
+        self.folder = folder
+        self.save_every = save_every
+        self.stopping = stopping
+        self.failures: dict[str, str] = {}
+        self._report = report
+        self._waiting = deque(schedule.todo)
+        self._open: dict[str, Todo] = {}
+        self._total_cost = self._waiting_cost = sum(todo.cost for todo in schedule.todo)
+        self._share_done = 0.0
+        self._lock = threading.RLock()
+        for kind, name in schedule.spent:
+            folder.remove(kind, name)
+
+    def take(self) -> Todo | None:
+        """Open the next shard, passing over any that another process has finished meanwhile."""
+        with self._lock:
+            while self._waiting:
+                todo = self._waiting.popleft()
+                self._waiting_cost -= todo.cost
+                todo = todo.with_agents([key for key in todo.footer.runs.agents if key not in self.failures])
+                if todo.footer.runs.agents and self.folder.read(SHARDS, name := todo.footer.name) is None:
+                    self._open[name] = todo
+                    return todo
+        return None
+
+    def saved_state(self, todo: Todo) -> bytes | None:
+        """Return the furthest state from which a shard can go on, if there is one."""
+        for kind, name in filter(None, [(SNAPSHOTS, todo.footer.name), todo.origin]):
+            if (state := self.folder.read(kind, name)) is not None:
+                return state
+            if (path := self.folder.file(kind, name)).exists():
+                log.warning("%s is damaged, so its runs are played again.", path)
+        return None
+
+    def note_restart(self, name: str) -> None:
+        log.warning("The state of shard %s was saved with other libraries, so it starts again.", name)
+
+    def store(self, name: str, files: Mapping[str, bytes]) -> None:
+        """Write an open shard's files. If it has finished, close it, and delete the states that led to it."""
+        for kind, file in files.items():
+            self.folder.write(kind, name, file)
+        if SHARDS in files:
+            with self._lock:
+                origin = self._open.pop(name).origin
+            self.folder.remove(SNAPSHOTS, name)
+            if origin is not None:
+                self.folder.remove(*origin)
+
+    def fail(self, name: str, message: str) -> None:
+        """Give up a shard's agent. If the shard has several, try each alone to find those that fail."""
+        self.folder.remove(SNAPSHOTS, name)
+        with self._lock:
+            todo = self._open.pop(name)
+            agents = todo.footer.runs.agents
+            if len(agents) > 1:
+                self._put_back([todo.with_agents([key]) for key in agents])
+            elif agents[0] not in self.failures:
+                self.failures[agents[0]] = message
+                log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agents[0]).label, message)
+
+    def put_back_open_shards(self) -> None:
+        with self._lock:
+            self._put_back(list(self._open.values()))
+            self._open.clear()
+
+    def report(self, shares: Mapping[str, float]) -> None:
+        """Report progress, given the share done of each open shard. It never goes back."""
+        with self._lock:
+            left = self._waiting_cost + sum(todo.cost * (1 - shares.get(name, 0)) for name, todo in self._open.items())
+            share_done = 1 - left / self._total_cost if self._waiting or self._open else 1.0
+            self._share_done = min(1.0, max(self._share_done, share_done))
+        self._report(self._share_done)
+
+    def _put_back(self, todos: Sequence[Todo]) -> None:
+        self._waiting.extendleft(reversed(todos))
+        self._waiting_cost += sum(todo.cost for todo in todos)
 
 
 class _Encoder:

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.agents import identity
+from euler_jax.mdp.names import label_with_options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Component(ABC):
         for name, value in self.options.items():
             checks.readable(name, value)
         defaults = {field.name: shown(field.default) for field in dataclasses.fields(self)}
-        return naming.label(self.name, {key: shown(value) for key, value in self.options.items()}, defaults)
+        return label_with_options(self.name, {key: shown(value) for key, value in self.options.items()}, defaults)
 
     def _validate(self) -> None:  # noqa: B027 (most components have nothing to check)  # noqa: B027 (most components have nothing to check)
         """Check what a base class requires. It runs after `__post_init__`, which a subclass may have replaced."""

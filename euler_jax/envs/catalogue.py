@@ -8,11 +8,11 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import build_in_chunks
-from euler_jax.mdp.names import brief
+from euler_jax.mdp.names import brief, label_with_options
 
 Options = ParamSpec("Options")
 FAMILIES: dict[str, Callable[..., MDP]] = {}
@@ -31,7 +31,7 @@ def family(build: Callable[Options, MDP]) -> Callable[Options, MDP]:
         mdp = build(*args, **kwargs)
         given = signature.bind(*args, **kwargs).arguments
         options = defaults | {option: np.asarray(value).tolist() for option, value in given.items()}
-        label = naming.label(name, _shown(options, defaults), {})
+        label = label_with_options(name, _shown(options, defaults), {})
         return dataclasses.replace(mdp, name=label, recipe={"name": name, "options": options})
 
     FAMILIES[name] = labelled
@@ -112,8 +112,8 @@ def instances(name: str, count: int, /, *, seed: int = 0, **options: Any) -> MDP
     first = make(name, seed=seed, **options)
     full = first.recipe["options"]
     shown = _shown(full | {"seed": 0}, _defaults(FAMILIES[name]))
-    unseeded = naming.label(name, shown, {})
-    prefix = naming.label(name, shown | {"seed": ""}, {}).removesuffix(")")
+    unseeded = label_with_options(name, shown, {})
+    prefix = label_with_options(name, shown | {"seed": ""}, {}).removesuffix(")")
 
     def chunk(members: range) -> MDPBatch:
         seeds = range(seed + members.start, seed + members.stop)

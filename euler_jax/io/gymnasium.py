@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.io.source import SETTINGS, Moves, Source, unmasked
 from euler_jax.io.typos import Lookalikes
@@ -63,7 +63,7 @@ def _read_made(identity: str, options: Mapping[str, Any], given: Mapping[str, An
     for key in ("state", "action", "successor", "probability", "reward", "terminated"):
         if getattr(source.moves, key).tobytes() != getattr(again.moves, key).tobytes():
             raise InputError(
-                f"{naming.label(identity, options, {})} has another table each time it is made; fix it with an "
+                f"{names.label_with_options(identity, options, {})} has another table each time it is made; fix it with an "
                 "option such as desc, or make the environment yourself and pass that"
             )
     return source
@@ -88,7 +88,7 @@ def _make(identity: str, options: Mapping[str, Any]) -> Any:
     except InputError:
         raise
     except Exception as error:  # An environment's own code may raise anything at a bad option.
-        asked, reason = naming.label(identity, options, {}), names.tidy(f"{type(error).__name__}: {error}")
+        asked, reason = names.label_with_options(identity, options, {}), names.tidy(f"{type(error).__name__}: {error}")
         raise InputError(f"Gymnasium could not make {asked} ({reason}); check the id and its options") from error
 
 

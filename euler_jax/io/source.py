@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
 from euler_jax.mdp.model import MDP, Options, assemble
@@ -117,7 +117,7 @@ class Source:
             options = self.recipe["options"] | given
             if name is None and settings.get("name") is not None:
                 shown, implied = ({key: names.brief(each[key]) for key in each} for each in (options, settings))
-                name = naming.label(settings["name"], shown, implied)
+                name = names.label_with_options(settings["name"], shown, implied)
             settings["recipe"] = self.recipe | {"options": _jsonable(options)}
         return _build(self.moves, settings | dict(given) | {"name": name})
 

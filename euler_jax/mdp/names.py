@@ -1,8 +1,8 @@
-"""Names for states and actions, and the places of states on a map."""
+"""Names for states and actions, the places of states on a map, and labels for models and agents."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,3 +84,9 @@ def brief(value: Any) -> str:
     if len(text) <= _LONGEST_SETTING and text.isprintable():
         return text
     return f"#{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def label_with_options(name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    """Make the label `name(option=value, ...)`. Defaults are left out, so that a new option renames nothing."""
+    changed = [f"{key}={value}" for key, value in options.items() if key not in defaults or value != defaults[key]]
+    return f"{name}({', '.join(changed)})" if changed else name

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.agents import Agent, identity
 from euler_jax.agents.catalogue import AGENTS, OUR_NAMES, is_ours, recipe
 from euler_jax.agents.component import Component, snake_case
@@ -23,7 +23,7 @@ from euler_jax.envs.catalogue import FAMILIES, instances
 from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
 from euler_jax.io import SUFFIXES
 from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.names import brief
+from euler_jax.mdp.names import brief, label_with_options
 from euler_jax.sweep.manifest import key_of
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
@@ -202,7 +202,7 @@ class EnvBuilder(Builder):
         """Build one model. A user's function may give a batch instead."""
         if not self.is_imported:
             return build_env(self.name, options, self._base)
-        label = naming.label(re.split("[:.]", self.name)[-1], {key: brief(v) for key, v in options.items()}, {})
+        label = label_with_options(re.split("[:.]", self.name)[-1], {key: brief(v) for key, v in options.items()}, {})
         origin = {"import": self.name, "options": options}
         built = self._call(options, MDP, MDPBatch)
         if isinstance(built, MDP):

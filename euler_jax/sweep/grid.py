@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from euler_jax import checks, naming
+from euler_jax import checks
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import full_caveat, is_built_in
 from euler_jax.checks import InputError
 from euler_jax.engine.tables import Shape, by_shape
 from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.names import brief
+from euler_jax.mdp.names import brief, label_with_options
 from euler_jax.runtime.batching import Instances, numbered
 from euler_jax.sweep import matching
 from euler_jax.sweep.builders import AgentBuilder, Builder, EnvBuilder, GivenModels, program_hash
@@ -282,7 +282,7 @@ def _check_size(agents: int, instances: int, seeds: int) -> None:
 
 
 def _with_options(name: str, options: dict[str, Any], shown: Sequence[str]) -> str:
-    return naming.label(name, {option: brief(options[option]) for option in shown}, {})
+    return label_with_options(name, {option: brief(options[option]) for option in shown}, {})
 
 
 def _is_list(value: Any) -> bool:

@@ -63,8 +63,8 @@ def _read_made(identity: str, options: Mapping[str, Any], given: Mapping[str, An
     for key in ("state", "action", "successor", "probability", "reward", "terminated"):
         if getattr(source.moves, key).tobytes() != getattr(again.moves, key).tobytes():
             raise InputError(
-                f"{names.label_with_options(identity, options, {})} has another table each time it is made; fix it with an "
-                "option such as desc, or make the environment yourself and pass that"
+                f"{names.label_with_options(identity, options, {})} has another table each time it is made; "
+                "fix it with an option such as desc, or make the environment yourself and pass that"
             )
     return source
 

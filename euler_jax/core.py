@@ -330,7 +330,7 @@ def _play(tile: Tile, runs: Runs, episode: Array, options: Options) -> tuple[Run
 
 def _plan(tile: Tile, runs: Runs, episode: Array, options: Options) -> tuple[Runs, Plan]:
     scored = plan_and_score(tile, runs, episode, options, keep_all=True)
-    bounds, policy, _, recommended, _ = scored.steps
+    bounds, policy, recommended = scored.steps.bounds, scored.steps.policy, scored.steps.recommended
     assert bounds is not None
     simple_regret = at_start(scored.score.simple_regret, tile.tables)
     recommendation = policy if recommended is None else recommended

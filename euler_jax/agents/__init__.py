@@ -4,8 +4,7 @@ from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
 from euler_jax.agents.bpi_ucbvi import BPIUCBVI
 from euler_jax.agents.bpi_ucrl import BPIUCRL
 from euler_jax.agents.catalogue import make, names
-from euler_jax.agents.euler import Euler, StrongEuler
-from euler_jax.agents.greedy import EulerGP, GreedyUCBVI
+from euler_jax.agents.euler import Euler, EulerGP, StrongEuler
 from euler_jax.agents.intervals import (
     Bernstein,
     BernsteinReward,
@@ -17,7 +16,6 @@ from euler_jax.agents.intervals import (
     StrictBernstein,
 )
 from euler_jax.agents.kl_ucrl import KLUCRL
-from euler_jax.agents.mvp import MVP
 from euler_jax.agents.posterior import OPSRL, PSRL, RLSVI
 from euler_jax.agents.protocols import (
     Agent,
@@ -35,7 +33,7 @@ from euler_jax.agents.protocols import (
 from euler_jax.agents.q_learning import UCBMQ, QLearning, RandQL, UCBAdvantage
 from euler_jax.agents.rf_express import RFExpress
 from euler_jax.agents.ubev import ORLC, UBEV, UBEVS
-from euler_jax.agents.ucbvi import EQO, UCBVI, MonotoneUCBVI
+from euler_jax.agents.ucbvi import EQO, MVP, UCBVI, GreedyUCBVI, MonotoneUCBVI
 from euler_jax.agents.ucrl2 import UCRL2
 from euler_jax.agents.visits import Visit, VisitAgent
 

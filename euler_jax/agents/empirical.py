@@ -38,12 +38,6 @@ class KahanSum(NamedTuple):
         """Update the sum as a running mean. `count` includes the sample."""
         return self.add((sample - self.value) / count)
 
-    def get(self, where: Any) -> "KahanSum":
-        return KahanSum(self.value[where], self.error[where])
-
-    def set(self, where: Any, entries: "KahanSum") -> "KahanSum":
-        return KahanSum(self.value.at[where].set(entries.value), self.error.at[where].set(entries.error))
-
 
 class RunningVariance(NamedTuple):
     """Running means, and the sums of squared deviations from them (Welford's method)."""
@@ -71,24 +65,6 @@ class RunningVariance(NamedTuple):
         return jnp.maximum(self.squares.value, 0) / jnp.maximum(count, 1)
 
 
-class Transitions(NamedTuple):
-    """A distribution of successors for each pair, or zeros for a pair that has none."""
-
-    probability: Float[Array, "*horizon states actions states+1"]
-
-    @classmethod
-    def counted(cls, moves: Int[Array, "*horizon states actions states+1"]) -> "Transitions":
-        return cls(moves / jnp.maximum(moves.sum(axis=-1, keepdims=True), 1))
-
-    def dot(self, values: Float[Array, " states+1"]) -> Float[Array, "states actions"]:
-        return jnp.matmul(self.probability, values, precision="highest")
-
-    def moments(self, values: Float[Array, " states+1"]) -> tuple[Array, Array]:
-        """Return the mean and the variance of the next step's values."""
-        mean = self.dot(values)
-        return mean, (self.probability * (values - mean[..., None]) ** 2).sum(axis=-1)
-
-
 class Empirical(NamedTuple):
     """Counts and rewards of every pair, pooled or with a leading axis of steps."""
 
@@ -98,9 +74,9 @@ class Empirical(NamedTuple):
     idle_reward: Float[Array, ""]
 
     @classmethod
-    def empty(cls, setting: Setting, *, per_step: bool = False) -> "Empirical":
-        """Return a model with no data. It is kept by step if asked, and always on a stage-dependent model."""
-        shape = table_shape(setting, per_step=per_step)
+    def empty(cls, setting: Setting) -> "Empirical":
+        """Return a model with no data. It is kept by step on a stage-dependent model."""
+        shape = table_shape(setting)
         moves = jnp.zeros((*shape, setting.states + 1), jnp.int32)
         return cls(moves, jnp.zeros(shape, jnp.int32), RunningVariance.zeros(shape), jnp.zeros(()))
 
@@ -109,20 +85,12 @@ class Empirical(NamedTuple):
         mean, variance = self.rewards.mean.value, self.rewards.variance(self.visits)
         return Pair(visits=self.visits.astype(mean.dtype), mean_reward=mean, reward_variance=variance)
 
-    @property
-    def transitions(self) -> Transitions:
-        return Transitions(self.moves / jnp.maximum(self.visits, 1)[..., None])
-
-    def successors(self, episode: Episode) -> Int[Array, " horizon"]:
-        return successors(episode, self.moves.shape[-1] - 1)
-
     def add(self, episode: Episode) -> "Empirical":
         where, taken = visited(episode)[-self.visits.ndim :], episode.taken.astype(jnp.int32)
         visits = self.visits.at[where].add(taken)
         rewards = self.rewards.add(where, episode.rewards, episode.taken, visits)
-        return Empirical(
-            self.moves.at[*where, self.successors(episode)].add(taken), visits, rewards, episode.idle_reward
-        )
+        moves = self.moves.at[*where, successors(episode, self.moves.shape[-1] - 1)].add(taken)
+        return Empirical(moves, visits, rewards, episode.idle_reward)
 
 
 def table_shape(setting: Setting, *, per_step: bool = False) -> tuple[int, ...]:

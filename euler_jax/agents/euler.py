@@ -7,8 +7,8 @@ from jaxtyping import Array
 
 from euler_jax import checks
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, BernsteinReward, Interval, RewardBonus
-from euler_jax.agents.options import NO_GUARANTEE, OptimisticPlanner
-from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
+from euler_jax.agents.options import NO_GUARANTEE, Optimist, OptimisticPlanner
+from euler_jax.agents.protocols import Bracket, CountAgent, Moments, Pair, Setting
 
 
 class _Estimate(NamedTuple):
@@ -174,3 +174,53 @@ class StrongEuler(OptimisticPlanner):
         transition = jnp.minimum(setting.value_range, leading + lower_order)
         bonus = fixed + self.bonus_scale * (transition + setting.states**0.5 * root * following.distance)
         return Bracket(reward + following.lower_mean - bonus, reward + following.upper_mean + bonus)
+
+
+class EulerGP(Optimist, CountAgent):
+    """EULER with greedy policies: one step of lookahead on bounds that are updated only at the states visited.
+
+    Efroni, Merlis, Ghavamzadeh and Mannor, "Tight regret bounds for model-based reinforcement learning with greedy
+    policies", NeurIPS 2019.
+
+    With L = ln(4 S A T / (delta / 9)), and |D| the root mean square of U - W under p_hat:
+
+        b(V) = sqrt(2 var_r L / n) + 14 L / 3n + sqrt(2 Var(V) L / n) + 2 H L / 3n
+               + (8 H L / 3 + H sqrt(2 L)) / n + |D| sqrt(2 L / n)
+        U_t(s) = min(U_t(s), r_hat + p_hat . U + b(U))          at the action that maximises it
+        W_t(s) = max(W_t(s), r_hat + p_hat . W - b(W))          at the same action
+
+    Step t reads only the bounds of step t + 1, which the episode has not changed yet. So the whole policy is known
+    before the episode, and can be scored exactly.
+
+    Args:
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantee.
+        known_rewards: Whether it is given the true mean rewards, which drops the first two terms of b.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.EulerGP().stores
+        'state_values'
+    """
+
+    stores = "state_values"
+
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array, Array, Array]:
+        value_range, visits = setting.value_range, jnp.maximum(pair.visits, 1)
+        log = self._log(4 * 9 * setting.pairs * setting.horizon, setting.planned_episodes)
+        reward_deviation = jnp.sqrt(pair.reward_variance * visits / jnp.maximum(visits - 1, 1))
+        for_rewards = 0 if self.known_rewards else 14
+        lower_order = ((for_rewards + 10 * value_range) * log / 3 + value_range * jnp.sqrt(2 * log)) / visits
+        return pair, reward_deviation, jnp.sqrt(2 * log / visits), lower_order
+
+    def backup(self, prepared: tuple[Pair, Array, Array, Array], following: Moments) -> Bracket:
+        pair, reward_deviation, root, lower_order = prepared
+
+        def bonus(variance: Array) -> Array:
+            leading = root * (reward_deviation + jnp.sqrt(variance) + following.distance)
+            return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (leading + lower_order))
+
+        return Bracket(
+            lower=pair.mean_reward + following.lower_mean - bonus(following.lower_variance),
+            upper=pair.mean_reward + following.upper_mean + bonus(following.upper_variance),
+        )

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from euler_jax import checks
 from euler_jax.agents.empirical import (
     Empirical,
-    Transitions,
     backward,
     mask_unavailable,
     successors,
@@ -59,12 +58,12 @@ class PSRL(GeneralAgent):
         prior = jnp.append(jnp.full(setting.states, each), 0)  # none on terminating
         # One call serves the Dirichlet weights and, in a last column, the precision of the rewards.
         gammas = log_gamma(for_gammas, jnp.concatenate([memory.moves + prior, precision[..., None]], -1))
-        moves = Transitions(jax.nn.softmax(gammas[..., :-1]))
+        moves = jax.nn.softmax(gammas[..., :-1])
         reward = self._reward(pair, jax.random.normal(for_means, pair.visits.shape), jnp.exp(gammas[..., -1]))
 
         def backup(following: Array, step: Array, steps_left: Array, drawn: Any) -> tuple[Array, Proposal]:
             moves, reward = drawn
-            q = mask_unavailable(reward + moves.dot(following), setting, step)
+            q = mask_unavailable(reward + jnp.matmul(moves, following, precision="highest"), setting, step)
             return q.max(axis=-1), Proposal(q.argmax(axis=-1))
 
         return backward(backup, setting, (moves, reward), memory.idle_reward)

@@ -291,6 +291,12 @@ class CountAgent(Agent):
         has_upper: Whether the upper values are bounds on V*. Otherwise results hold NaN.
         tracks_visits: Whether it needs `Extras.fewest_visits`.
         perturbs: Whether it needs `Extras.noise`.
+        refresh_on_doubling: Whether a pair's estimates change only when its count reaches a power of two. Its rewards
+            are then estimated from the visits since the refresh before.
+        stores: Which bounds are kept from one episode to the next, so that they only ever tighten. With
+            "action_values", no upper bound of a pair rises above that of the episode before. With "state_values" there
+            is no backward pass: each step looks one step ahead to the stored bounds, and a state's bounds change only
+            when an episode visits it.
 
     Example:
         >>> import jax.numpy as jnp
@@ -317,15 +323,25 @@ class CountAgent(Agent):
     has_upper = True
     tracks_visits = False
     perturbs = False
+    refresh_on_doubling = False
+    stores = cast(str | None, None)
 
     def _validate(self) -> None:
         self._set(known_rewards=checks.flag("known_rewards", self.known_rewards))
+        if self.stores is not None:
+            checks.choice(f"{self.name}'s stores", self.stores, ("action_values", "state_values"))
+        if self.stores == "action_values" and self.exploration is not None:
+            raise checks.InputError(f"{self.name} stores action values, so it cannot have an exploration rate too")
+        if self.refresh_on_doubling and self.per_step and self.pools_steps:
+            raise checks.InputError(f"{self.name} refreshes on doubling, so it cannot count per step and pool them too")
 
     def limits(self, steps_left: Array, setting: Setting) -> tuple[Array | float, Array | float]:
         """Return the floor and the cap of a state's values."""
         return 0, steps_left
 
     def why_not_leap(self) -> str | None:
+        if self.stores is not None:
+            return "its bounds are the tightest of those of all earlier episodes, which the counts do not tell"
         if self.tie_break == "random":
             return "with random ties it draws its plan, and short leaps would be tied to the draws that explore"
         if self.perturbs:

@@ -1,41 +1,68 @@
 """UCBVI and its descendants, which add a bonus to value iteration on the empirical model."""
 
-from typing import Any, NamedTuple
-
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array
 
 from euler_jax import checks
-from euler_jax.agents.empirical import Empirical, backward, mask_unavailable, value_caps
-from euler_jax.agents.model_based import ModelAgent, dense_moments
-from euler_jax.agents.options import CAPS, ChosenBonus, OptimisticPlanner, cap_of, simplified_bonus
-from euler_jax.agents.protocols import Bracket, Episode, Moments, Pair, Proposal, Setting
+from euler_jax.agents.options import (
+    CAPS,
+    NO_GUARANTEE,
+    ChosenBonus,
+    Optimist,
+    OptimisticPlanner,
+    cap_of,
+    check_scale,
+    simplified_bonus,
+)
+from euler_jax.agents.protocols import Bracket, CountAgent, Moments, Pair, Setting
 
 
-class _Bonuses(ChosenBonus):
-    """The paper's two bonuses, each with Hoeffding's width for the reward, which the paper takes as known."""
+class _Capped(Optimist, CountAgent):
+    """An optimistic agent with upper bounds alone, whose cap is an option."""
 
     cap: str = "steps_left"
+
+    has_lower = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("cap", self.cap, CAPS)
 
-    def _confidence(self, setting: Setting) -> Array:
-        return self._log(5 * setting.pairs * setting.horizon, setting.planned_episodes)
+    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array]:
+        return 0, cap_of(self.cap, steps_left, setting)
 
-    def _fixed_bonus(self, pair: Pair, setting: Setting) -> Array:
-        """The terms that do not depend on the next step."""
+
+class _UCBVI(_Capped, ChosenBonus):
+    """The paper's two bonuses, each with Hoeffding's width for the reward, which the paper takes as known."""
+
+    pools_steps = True
+
+    @property
+    def per_step(self) -> bool:  # type: ignore[override]
+        return self.bonus == "bernstein"
+
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array, Setting]:
         log, visits = self._confidence(setting), jnp.maximum(pair.visits, 1)
-        for_rewards = 0.0 if getattr(self, "known_rewards", False) else jnp.sqrt(log / (2 * visits))
+        for_rewards = 0.0 if self.known_rewards else jnp.sqrt(log / (2 * visits))
         if self.bonus == "hoeffding":
             for_transitions = 7 * setting.value_range * log / jnp.sqrt(visits)
         else:
             for_transitions = 14 * setting.value_range * log / (3 * visits)
-        return jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (for_rewards + for_transitions))
+        return pair, jnp.where(pair.visits == 0, jnp.inf, self.bonus_scale * (for_rewards + for_transitions)), setting
+
+    def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
+        pair, bonus, setting = prepared
+        if self.bonus == "simplified":
+            return _simplified_backup(pair, following, self.bonus_scale)
+        if self.bonus == "bernstein":
+            bonus += self._variance_bonus(pair, following, setting)
+        return Bracket.up_to(pair.mean_reward + following.upper_mean + bonus)
+
+    def _confidence(self, setting: Setting) -> Array:
+        return self._log(5 * setting.pairs * setting.horizon, setting.planned_episodes)
 
     def _variance_bonus(self, pair: Pair, following: Moments, setting: Setting) -> Array:
-        """The rest of Algorithm 4."""
+        """Return the terms of the paper's Algorithm 4 that depend on the next step."""
         log, squared_range = self._confidence(setting), 1.0 * setting.value_range**2
         burn_in = 100.0**2 * setting.horizon * setting.states * setting.pairs * squared_range * log**2
         error = following.extras.mean_over_arrivals(lambda arrivals: jnp.minimum(burn_in / arrivals, squared_range))
@@ -43,7 +70,13 @@ class _Bonuses(ChosenBonus):
         return self.bonus_scale * jnp.sqrt(8 / jnp.maximum(pair.visits, 1)) * deviations
 
 
-class UCBVI(_Bonuses, OptimisticPlanner):
+def _simplified_backup(pair: Pair, following: Moments, scale: float) -> Bracket:
+    bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), following.steps_left)
+    unseen = pair.mean_reward + following.steps_left + following.extras.average()
+    return Bracket.up_to(jnp.where(pair.visits == 0, unseen, pair.mean_reward + following.upper_mean + bonus))
+
+
+class UCBVI(_UCBVI, OptimisticPlanner):
     """Value iteration on the empirical model, with a bonus on each value.
 
     Azar, Osband and Munos, "Minimax regret bounds for reinforcement learning", ICML 2017.
@@ -76,8 +109,6 @@ class UCBVI(_Bonuses, OptimisticPlanner):
 
     stage_dependent: bool = False
 
-    has_lower = False
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_bonus(("hoeffding", "bernstein", "simplified"))
@@ -85,90 +116,121 @@ class UCBVI(_Bonuses, OptimisticPlanner):
 
     @property
     def per_step(self) -> bool:  # type: ignore[override]
-        return self.stage_dependent or self.bonus == "bernstein"
+        return self.stage_dependent or super().per_step
 
     @property
     def pools_steps(self) -> bool:  # type: ignore[override]
         return not self.stage_dependent
 
-    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array]:
-        return 0, cap_of(self.cap, steps_left, setting)
 
-    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array, Setting]:
-        return pair, self._fixed_bonus(pair, setting), setting
-
-    def backup(self, prepared: tuple[Pair, Array, Setting], following: Moments) -> Bracket:
-        pair, bonus, setting = prepared
-        if self.bonus == "simplified":
-            return simplified_backup(pair, following, self.bonus_scale)
-        if self.bonus == "bernstein":
-            bonus += self._variance_bonus(pair, following, setting)
-        return Bracket.up_to(pair.mean_reward + following.upper_mean + bonus)
-
-
-def simplified_backup(pair: Pair, following: Moments, scale: float) -> Bracket:
-    bonus = scale * simplified_bonus(jnp.maximum(pair.visits, 1), following.steps_left)
-    unseen = pair.mean_reward + following.steps_left + following.extras.average()
-    return Bracket.up_to(jnp.where(pair.visits == 0, unseen, pair.mean_reward + following.upper_mean + bonus))
-
-
-class _Memory(NamedTuple):
-    model: Empirical
-    arrivals: Int[Array, "horizon states+1"]
-    q: Float[Array, "horizon states actions"]  # -inf where an action is unavailable
-    policy: Int[Array, "horizon states"]
-
-
-class MonotoneUCBVI(_Bonuses, ModelAgent):
+class MonotoneUCBVI(_UCBVI):
     """UCBVI with its paper's minimum: no Q may rise above that of the previous episode.
 
     Ties go to the highest Q before the minimum, and then to the lowest index.
 
     Args:
-        delta, bonus_scale, cap: As for `UCBVI`.
+        delta: As for `UCBVI`.
+        bonus_scale: As for `UCBVI`.
         bonus: "hoeffding" or "bernstein".
+        cap: As for `UCBVI`.
+        known_rewards: As for `UCBVI`.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.MonotoneUCBVI(bonus="bernstein").label
+        'monotone_ucbvi(bonus=bernstein)'
     """
+
+    stores = "action_values"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_bonus(("hoeffding", "bernstein"))
 
-    def why_not_leap(self) -> str:
-        return "its values are the least of those of all earlier episodes, which the counts do not tell"
 
-    def prepare(self, pair: Pair, setting: Setting) -> tuple[Pair, Array]:
-        return pair, self._fixed_bonus(pair, setting)
+class GreedyUCBVI(CountAgent):
+    """UCBVI's simplified bonus with the greedy planning of `EulerGP`, as in the UCBMQ paper's experiments.
 
-    def backup(self, prepared: tuple[Pair, Array], following: Moments, setting: Setting) -> Bracket:
-        pair, fixed = prepared
-        raw = pair.mean_reward + following.upper_mean + fixed
-        return Bracket.up_to(raw + self._variance_bonus(pair, following, setting) if self.bonus == "bernstein" else raw)
+    It has no guarantee.
 
-    def start(self, setting: Setting) -> _Memory:
-        table = setting.horizon, setting.states
-        q = jnp.full((*table, setting.actions), cap_of(self.cap, value_caps(setting), setting)[:, None, None])
-        arrivals = jnp.zeros((setting.horizon, setting.states + 1), jnp.int32)
-        q = mask_unavailable(q, setting)
-        return _Memory(Empirical.empty(setting), arrivals, q, q.argmax(axis=-1))
+    Args:
+        bonus_scale: A factor on the bonus.
+        stage_dependent: Whether each step has estimates of its own, as in those experiments. On a stage-dependent
+            model it always has.
+        known_rewards: Whether it is given the true mean rewards. Its bonus has no term for rewards to drop.
 
-    def plan(self, memory: _Memory, setting: Setting, key: PRNGKeyArray) -> Proposal:
-        return Proposal(memory.policy, upper=memory.q.max(axis=-1))
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.GreedyUCBVI().caveat()
+        'no guarantee'
+    """
 
-    def update(self, memory: _Memory, episode: Episode, setting: Setting) -> _Memory:
-        model = memory.model.add(episode)
-        arrivals = memory.arrivals.at[jnp.arange(setting.horizon), model.successors(episode)].add(1 * episode.taken)
+    bonus_scale: float = 1.0
+    stage_dependent: bool = True
 
-        def one_step(upper: Array, step: Array, steps_left: Array, estimates: Any) -> tuple[Array, Any]:
-            (moves, prepared), arrived = estimates, arrivals[step].astype(upper.dtype)
-            raw = self.backup(prepared, dense_moments(moves, Bracket.up_to(upper), steps_left, arrived), setting).upper
-            q = jnp.minimum(raw, memory.q[step])
-            return q.max(axis=-1), (q, raw)
+    has_lower = False
+    knows_discount = True
+    stores = "state_values"
 
-        q, raw = backward(one_step, setting, (model.transitions, self.prepare(model.pair, setting)), model.idle_reward)
-        return _Memory(model, arrivals, q, jnp.where(q == q.max(axis=-1, keepdims=True), raw, -jnp.inf).argmax(axis=-1))
+    def __post_init__(self) -> None:
+        check_scale(self.bonus_scale)
+        self._set(stage_dependent=checks.flag("stage_dependent", self.stage_dependent))
+
+    @property
+    def per_step(self) -> bool:  # type: ignore[override]
+        return self.stage_dependent
+
+    def caveat(self) -> str:
+        return NO_GUARANTEE
+
+    def prepare(self, pair: Pair, setting: Setting) -> Pair:
+        return pair
+
+    def backup(self, prepared: Pair, following: Moments) -> Bracket:
+        return _simplified_backup(prepared, following, self.bonus_scale)
 
 
-class EQO(OptimisticPlanner):
+class MVP(_Capped):
+    """Monotonic value propagation: a pair's estimates are refreshed only when its count reaches a power of two.
+
+    Zhang, Ji and Du, "Is reinforcement learning more difficult than bandits?", COLT 2021.
+
+    The paper bounds an episode's total reward by 1. Rescaled to a total of H:
+
+        Q = r_hat + p_hat . U + (460 / 9) sqrt(Var(U) iota / n) + sqrt(8 H r_hat iota / n) + (544 / 9) H iota / n
+
+    Here iota = ln(200 S A H^2 K^2 / delta), as in Zhang, Chen, Lee and Du (2023). The 2021 paper has ln(2 / delta), for
+    one event. p_hat is from all samples up to the refresh, and r_hat from those since the one before. Under the root,
+    an r_hat that Gaussian noise has made negative counts as 0. Ties go to the highest Q before the clip.
+
+    Args:
+        delta: The probability with which the guarantee may fail.
+        bonus_scale: A factor on the bonus. Below 1 it gives up the guarantee.
+        cap: Values are at most the "steps_left", or the "horizon" as in the paper.
+        known_rewards: Whether it is given the true mean rewards, which drops the term with r_hat under the root.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.agents.MVP(cap="horizon").label
+        'mvp(cap=horizon)'
+    """
+
+    refresh_on_doubling = True
+
+    def prepare(self, pair: Pair, setting: Setting) -> tuple[Array, Array, Array]:
+        value_range, episodes, reward = setting.value_range, setting.planned_episodes, pair.mean_reward
+        rate = self._log(200 * setting.pairs * setting.horizon**2, episodes, episodes) / jnp.maximum(pair.visits, 1)
+        for_rewards = 0.0 if self.known_rewards else jnp.sqrt(8 * value_range * jnp.maximum(reward, 0) * rate)
+        fixed = self.bonus_scale * (for_rewards + 544 / 9 * value_range * rate)
+        return reward, jnp.where(pair.visits == 0, jnp.inf, fixed), rate
+
+    def backup(self, prepared: tuple[Array, Array, Array], following: Moments) -> Bracket:
+        reward, fixed, rate = prepared
+        leading = self.bonus_scale * 460 / 9 * jnp.sqrt(following.upper_variance * rate)
+        return Bracket.up_to(reward + following.upper_mean + fixed + leading)
+
+
+class EQO(_Capped, OptimisticPlanner):
     """Exploration via quasi-optimism: a bonus of c / n, with no variance and no root.
 
     Lee and Oh, "Minimax optimal reinforcement learning with quasi-optimism", ICLR 2025.
@@ -194,15 +256,6 @@ class EQO(OptimisticPlanner):
     """
 
     cap: str = "horizon"
-
-    has_lower = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("cap", self.cap, CAPS)
-
-    def limits(self, steps_left: Array, setting: Setting) -> tuple[float, Array]:
-        return 0, cap_of(self.cap, steps_left, setting)
 
     def prepare(self, pair: Pair, setting: Setting) -> Array:
         horizon, each = setting.horizon, setting.planned_episodes / float(setting.pairs)

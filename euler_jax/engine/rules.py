@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from euler_jax.agents import Agent, Backup, Bracket, CountAgent, Moments
@@ -127,3 +128,17 @@ def growth(expected: Array, visits: Array) -> Array:
 def leap_length(fastest_growth: Array, tolerance: Array, left: Array) -> Array:
     """The most of the episodes left in which no count is expected to grow by more than the tolerance; or else one."""
     return jnp.minimum(jnp.maximum(jnp.floor(tolerance / fastest_growth), 1), left)
+
+
+def round_down_to_power_of_two(count: Array) -> Array:
+    """Return the largest power of two that is at most a count, or 0 for 0."""
+    if not jnp.issubdtype(count.dtype, jnp.floating):
+        return count  # exact runs freeze their counts at a power of two
+    bits, digits = lax.bitcast_convert_type(count, f"i{count.dtype.itemsize}"), int(jnp.finfo(count.dtype).nmant)
+    return lax.bitcast_convert_type(bits >> digits << digits, count.dtype)
+
+
+def has_doubled(visits: Array, frozen_visits: Array) -> Array:
+    """Tell whether a count has reached a further power of two since it was frozen. A leap may carry it past one."""
+    power = round_down_to_power_of_two(frozen_visits)
+    return (visits > frozen_visits) & (visits - power >= power)

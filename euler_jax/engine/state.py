@@ -189,11 +189,27 @@ class RecordFlags(NamedTuple):
     stops: bool = False
 
 
+class Stored(NamedTuple):
+    """What a count-based agent keeps beside its counts. A part that it does not ask for is None.
+
+    Attributes:
+        frozen: Each pair's counts when their total last reached a power of two.
+        recent: The part of `frozen` that was added after the power of two before.
+        action_values: The least upper bound that each pair has had at each step.
+        state_values: The tightest bounds that a visit has given each step and state.
+    """
+
+    frozen: Counts | None = None
+    recent: Counts | None = None
+    action_values: Float[Array, "horizon states actions lanes"] | None = None
+    state_values: Bracket | None = None
+
+
 class Runs(NamedTuple):
     """The state of a tile of runs.
 
     Attributes:
-        memory: What the agent keeps beside the counts.
+        memory: A general agent's own memory.
         first: The last plan's bounds at the first step.
         plan: The last plan's bounds and policy at every step, if they are recorded.
     """
@@ -205,6 +221,7 @@ class Runs(NamedTuple):
     plan: tuple[Bracket, Array] | None
     failure: Failure
     records: Records
+    stored: Stored | None = None
 
 
 class State(NamedTuple):
@@ -244,6 +261,20 @@ def counts_per_step(agent: Agent, shape: Shape) -> bool:
     return shape.stage_dependent or (isinstance(agent, CountAgent) and agent.per_step)
 
 
+def stores_anything(agent: Agent) -> bool:
+    """Tell whether the agent's runs have a `Stored`."""
+    return isinstance(agent, CountAgent) and bool(agent.refresh_on_doubling or agent.stores)
+
+
+def stored_bytes(agent: Agent, shape: Shape) -> int:
+    """Return about the size, in 32 bits, of one run's `Stored` and of a working copy."""
+    if not isinstance(agent, CountAgent):
+        return 0
+    counts = 6 * shape.entries * (shape.horizon if counts_per_step(agent, shape) else 1)
+    bounds = shape.horizon * shape.states * max(shape.actions, 2)
+    return 8 * ((counts if agent.refresh_on_doubling else 0) + (bounds if agent.stores else 0))
+
+
 def blank_state(
     batch: Batch,
     shape: Shape,
@@ -279,14 +310,24 @@ def blank_state(
         simple_regret=floats() if wanted.simple_regret else None,
         stopped_in=whole() if wanted.stops else None,
     )
+    agent, stored = batch.constants.agent, Stored()
+    steps = [shape.horizon] if per_step or counts_per_step(agent, shape) else []
+    if isinstance(agent, CountAgent):
+        if agent.refresh_on_doubling:
+            stored = stored._replace(frozen=counts(*steps), recent=counts(*steps))
+        if agent.stores == "action_values":
+            stored = stored._replace(action_values=floats(*table, shape.actions) + np.inf)
+        if agent.stores == "state_values":
+            stored = stored._replace(state_values=Bracket(floats(*table) - np.inf, floats(*table) + np.inf))
     runs = Runs(
-        counts=counts(shape.horizon) if per_step or counts_per_step(batch.constants.agent, shape) else counts(),
+        counts=counts(*steps),
         memory=None,
         totals=RegretTotals(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),
         plan=(Bracket(floats(*table), floats(*table)), policy()) if wanted.plan else None,
         failure=Failure(batch.zeros(np.int32), whole()),
         records=records,
+        stored=stored if stores_anything(agent) else None,
     )
     return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)
 

@@ -22,6 +22,7 @@ from euler_jax.engine.scan import general, planner, trial
 from euler_jax.engine.scan.estimates import Estimates
 from euler_jax.engine.scan.planner import Knowledge, Planner, Step, Termination
 from euler_jax.engine.state import frozen, thawed
+from euler_jax.learner.sequential import Evidence, migrated, told_in_advance
 from euler_jax.learner.task import Task
 
 Key = UInt32[np.ndarray, "2"]
@@ -120,6 +121,40 @@ class Tally:
         return Estimates(lists[0], lists[1], Pair(**statistics))
 
 
+class SequentialTally:
+    """The evidence of a count-based agent that stores estimates or bounds. It takes in its episodes one by one."""
+
+    def __init__(self, agent: CountAgent, setting: Setting, task: Task) -> None:
+        self._agent = agent
+        self._task = task
+        self._signature = trial.signature(agent, setting)
+        self._evidence = Evidence.empty(agent, setting)
+
+    def observe(self, episodes: Episode, setting: Setting, planned: np.ndarray, key: Key) -> None:
+        """Add episodes, stacked on a first axis. The first has number `setting.episode`, and each is told its K."""
+        given = self._evidence, told_in_advance(self._task), episodes, planned, key
+        evidence, causes = _compiled(_add_in_order, self._signature)(self._agent, setting, *given)
+        _refuse_faults(self._agent, setting, causes)
+        self._evidence = evidence
+
+    def plan(self, setting: Setting, key: Key) -> tuple[Step, Array]:
+        """Return the plan at every step, and its certificate."""
+        given = self._evidence, told_in_advance(self._task), self._task.start, key
+        return _compiled(_plan_from_evidence, self._signature)(self._agent, setting, *given)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays to be saved."""
+        return {name: np.asarray(table) for name, table in self._evidence._asdict().items() if table is not None}
+
+    def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        """Replace the evidence by saved arrays."""
+        if "memory_0" in arrays:
+            arrays = migrated(arrays, self._evidence)
+        own = self.arrays()
+        _check_form([arrays[name] for name in own if name in arrays], list(own.values()), self._agent)
+        self._evidence = Evidence(**{name: arrays[name] for name in own})  # type: ignore[arg-type]
+
+
 class Memory:
     """A general agent's own memory, in the precision that it has in `simulate`."""
 
@@ -135,9 +170,7 @@ class Memory:
     def observe(self, episodes: Episode, setting: Setting, planned: np.ndarray, key: Key) -> None:
         """Add episodes, stacked on a first axis. The first has number `setting.episode`, and each is told its K."""
         memory, causes = _compiled(_update, self._signature)(self._agent, setting, self._memory, episodes, planned, key)
-        if causes is not None and (causes := np.asarray(causes)).any():
-            when = f"in episode {int(setting.episode) + causes.argmax():,}"
-            raise faults.refusal(self._agent.label, when, causes.max(), setting.actions)
+        _refuse_faults(self._agent, setting, causes)
         self._memory = memory
 
     def plan(self, setting: Setting, key: Key) -> tuple[Step, Array]:
@@ -168,6 +201,38 @@ def _plan_from_counts(
 
     (steps, certificate), wrapped = general.watched(agent, plan)
     return steps if wrapped is None else steps._replace(fault=jnp.maximum(steps.fault, wrapped)), certificate
+
+
+def _plan_from_evidence(
+    agent: CountAgent, setting: Setting, evidence: Evidence, told: Any, start: Array | None, key: Array
+) -> tuple[Step, Array]:
+    return _plan_from_counts(agent, setting, evidence.knowledge(*told), start, key)
+
+
+def _add_in_order(
+    agent: CountAgent, setting: Setting, evidence: Evidence, told: Any, episodes: Episode, planned: Array, key: Array
+) -> tuple[Evidence, Array | None]:
+    """Count each episode. An agent that stores bounds first makes the plan that it would have played."""
+
+    def one(evidence: Evidence, row: tuple[Array, Array, Episode]) -> tuple[Evidence, Array | None]:
+        number, planned, episode = row
+        if agent.stores is None:
+            return evidence.with_counts(episode), None
+        now = dataclasses.replace(setting, episode=number, planned_episodes=planned)
+        steps, _ = _plan_from_evidence(agent, now, evidence, told, None, key)
+        assert steps.stored is not None and steps.fault is not None
+        return evidence.with_bounds(steps.stored, episode).with_counts(episode), steps.fault.max()
+
+    return lax.scan(one, evidence, (setting.episode + jnp.arange(len(planned)), planned, episodes))
+
+
+def _refuse_faults(agent: Agent, setting: Setting, causes: Any) -> None:
+    """Raise for the first of the episodes from `setting.episode` on that has a `Cause`."""
+    if causes is not None and (causes := np.asarray(causes)).any():
+        first = np.flatnonzero(causes)[0]
+        raise faults.refusal(
+            agent.label, f"in episode {int(setting.episode) + first:,}", causes[first], setting.actions
+        )
 
 
 def _plan_from_memory(

@@ -111,7 +111,7 @@ def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path)
 def test_only_agents_whose_plan_follows_from_the_counts_offer_to_leap():
     leaping = {name for name in NAMES if agents.make(name).why_not_leap() is None}
     regret = {"euler", "ucbvi", "ucrl2", "kl_ucrl", "ubev", "ubev_s", "orlc", "strong_euler", "eqo", "epsilon_greedy"}
-    assert leaping == regret | {"bpi_ucbvi", "bpi_ucrl", "rf_express"}
+    assert leaping == regret | {"mvp", "bpi_ucbvi", "bpi_ucrl", "rf_express"}
 
 
 @pytest.mark.parametrize("name", NAMES)

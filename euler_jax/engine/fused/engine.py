@@ -14,7 +14,7 @@ from euler_jax.engine.fused import exact, general, leaping
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Layout, RunCost, Workload
-from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe
+from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe, stored_bytes
 
 _LANES, _LEAPING_LANES = 16, 8
 _FEW_LANES = 1, 4, 8
@@ -46,7 +46,8 @@ class KernelBackend:
         self.kernel = leaping.advance if self.mode.leaps else exact.advance
         self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
         numbers = self.formulas.scratch + 2 * sum(math.prod(table.shape) for table in self.formulas.memory)
-        self.cost = RunCost(self.formulas.per_step, np.dtype(self.mode.floats).itemsize * numbers, self.formulas.effort)
+        own = np.dtype(self.mode.floats).itemsize * numbers + stored_bytes(program.agent, self.shape)
+        self.cost = RunCost(self.formulas.per_step, own, self.formulas.effort)
 
     def blank(self, batch: Batch) -> State:
         """Make the state before the first episode."""

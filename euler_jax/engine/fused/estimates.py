@@ -8,6 +8,7 @@ import jax
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, Operand, Value, maximum, where
+from euler_jax.engine import rules
 from euler_jax.engine.fused.formulas import PAIR, Formulas
 from euler_jax.engine.fused.lists import Lists, Pair
 from euler_jax.engine.state import Counts, Runs
@@ -70,7 +71,7 @@ class Estimates:
         return self._lists.indexed_counts(counts, tallies_by_outcome=self._tables.law.by_outcome)
 
     def read_from(self, *, moves: Counts, rewards: Counts) -> None:
-        """Estimate from counts that the caller keeps. The caller must then say when a pair's have `changed`."""
+        """Estimate from counts that the caller freezes at powers of two. It must say when a pair's have `changed`."""
         self._moves, self._rewards = moves, rewards
 
     def layer(self, step: Index) -> Index:
@@ -132,6 +133,8 @@ class Estimates:
     def estimate(self, pair: LayerPair) -> tuple[Value, Value, Value]:
         """Set a pair's frequencies, and return its visits and the mean and variance of its rewards."""
         self.visits[pair], frequency = self._frequencies(self._moves, pair)
+        if self._moves is not self._used:
+            self.visits[pair] = inline(rules.round_down_to_power_of_two, self.visits[pair])
         for slot in self._code.each(self._lists.slots(pair[1:])):
             self.frequency[*pair, slot] = frequency(slot)
         if self._known_rewards:
@@ -161,13 +164,14 @@ class Estimates:
             destinations.append((self._by_step, step))
         return destinations
 
-    def _total(self, counts: Counts, pair: LayerPair) -> Value:
+    def total(self, counts: Counts, pair: LayerPair) -> Value:
+        """Return a pair's visits in these counts."""
         outcomes = counts.outcomes
         return self._code.total(self._lists.slots(pair[1:]), lambda j: self.seen(outcomes, pair, j), outcomes.dtype)
 
     def _frequencies(self, counts: Counts, pair: LayerPair) -> tuple[Value, Callable[[Index], Value]]:
         floats = self.frequency.dtype
-        visits = self._total(counts, pair).astype(floats)
+        visits = self.total(counts, pair).astype(floats)
         divisor = maximum(visits, 1)
         return visits, lambda slot: self.seen(counts.outcomes, pair, slot).astype(floats) / divisor
 
@@ -191,7 +195,7 @@ class Estimates:
         """Take the same sums as the JAX backend. Those that the reward's law does not use are not compiled."""
         code, tables, floats = self._code, self._tables.at_step(pair[0], Buffer.row), self.frequency.dtype
         slots, (counts, tallies), law = self._lists.slots(pair[1:]), self._rewards, tables.law
-        whole_visits = self._total(self._rewards, pair)
+        whole_visits = self.total(self._rewards, pair)
         visits = whole_visits.astype(floats)
         base, shift, offset = self._reward_offsets(pair, frequency)
 

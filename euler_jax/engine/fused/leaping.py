@@ -38,6 +38,7 @@ def advance(code: Code, formulas: Formulas, tile: Tile, limits: Limits, outputs:
         key = subkey(key_of(tile, Stream.LEAPS), plans.value, plans.value >> 32)
         starts = flows.draw_starts(key, episodes)
         flows.count_episodes(key, starts)
+        planner.learn(first)
         mistakes = functools.partial(_mistakes, planner.regret, starts)
         record_episodes(
             planner, runs, Played(first, episodes, dot(planner.regret, starts), mistakes), violation, playing

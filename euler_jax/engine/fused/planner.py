@@ -160,7 +160,7 @@ class Planner:
         if self._runs.plan is None and not records.reports:
             return False
         # A plan that ends a run is read too, and a plan that remembers must have been made in every episode.
-        return True if records.stopped_in or self._formulas.memory else at_checkpoint
+        return True if records.stopped_in or self._formulas.memory or self._runs.stored else at_checkpoint
 
     def _step_variants(self, lowers: Value) -> Iterator[bool]:
         """Write a step twice: in full, and for the long first phase of a run, in which all lower bounds are 0.

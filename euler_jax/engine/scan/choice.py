@@ -22,9 +22,16 @@ class Choice(NamedTuple):
 
 
 def best_action(
-    score: Float[Array, "states actions lanes"], values: Arrays, mask: Array | None, draws: Array | None = None
+    score: Float[Array, "states actions lanes"],
+    values: Arrays,
+    mask: Array | None,
+    draws: Array | None = None,
+    second_score: Array | None = None,
 ) -> Choice:
-    """Choose the available action with the highest score. `draws` break ties, and otherwise the first action wins."""
+    """Choose the available action with the highest score.
+
+    Ties go to the highest `second_score`, or are broken by `draws`. Otherwise the first action wins.
+    """
     actions = score.shape[1]
     rank = lax.broadcasted_iota(jnp.int32, score.shape, 1)
     if draws is not None:
@@ -35,11 +42,15 @@ def best_action(
 
     def better(one: Arrays, other: Arrays) -> Arrays:
         wins = rules.beats(other[0], one[0], other[1], one[1])
+        if second_score is not None:
+            by_second = rules.beats(other[-1], one[-1], other[1], one[1])
+            wins = jnp.where(other[0] == one[0], by_second, wins)
         # `max` keeps a NaN. A test for one would make the loop over 4 to 6 actions too long for LLVM to vectorise.
         return lax.max(one[0], other[0]), *(lax.select(wins, b, a) for a, b in zip(one[1:], other[1:], strict=True))
 
-    score, rank, *chosen = fold(better, (-jnp.inf, _WORST_RANK, *[0] * len(values)), (score, rank, *values))
-    return Choice(rank if draws is None else rank % actions, score, tuple(chosen))
+    rest = values if second_score is None else (*values, second_score)
+    score, rank, *chosen = fold(better, (-jnp.inf, _WORST_RANK, *[0] * len(rest)), (score, rank, *rest))
+    return Choice(rank if draws is None else rank % actions, score, tuple(chosen[: len(values)]))
 
 
 def share_ties(score: Float[Array, "states actions lanes"], values: Arrays, mask: Array | None) -> Choice:

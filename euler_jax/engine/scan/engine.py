@@ -15,7 +15,7 @@ from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Layout, RunCost, Workload, memory_bytes, share_out
 from euler_jax.engine.scan import episode, general, leaping, trial
 from euler_jax.engine.scan.episode import Options
-from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step
+from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step, stored_bytes
 
 COMPILER_OPTIONS = {
     # From jax 0.12 this pass would compile the whole simulation as one scalar loop, 2 to 8 times slower.
@@ -38,7 +38,7 @@ class JaxBackend:
         self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
         own = memory_bytes(agent, general.presented(agent, setting)) if isinstance(agent, GeneralAgent) else 0
         self.has_certificate = trial.has_certificate(agent, setting)
-        self.cost = RunCost(counts_per_step(agent, shape), own)
+        self.cost = RunCost(counts_per_step(agent, shape), own + stored_bytes(agent, shape))
 
     def width(self, workload: Workload) -> int:
         # Leaping runs wait for each other's rejected draws and last leaps, so on a CPU their tiles are narrow.

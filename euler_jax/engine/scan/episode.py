@@ -11,14 +11,15 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from euler_jax.agents import Bracket, CountAgent, GeneralAgent, Setting
+from euler_jax.engine import rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import general, planner
-from euler_jax.engine.scan.estimates import count_arrivals, estimate
+from euler_jax.engine.scan.estimates import count_arrivals, count_visits, estimate, estimate_at_doubling, freeze_doubled
 from euler_jax.engine.scan.planner import Knowledge, Planner, Step
-from euler_jax.engine.scan.rollout import Path, count, rollout
+from euler_jax.engine.scan.rollout import Path, count, rollout, trajectory
 from euler_jax.engine.scan.scoring import ExactScorer, Score
 from euler_jax.engine.scan.vector_ops import gather, over_tiles, total
-from euler_jax.engine.state import Reading, Runs, State, Tile, observe
+from euler_jax.engine.state import Counts, Reading, Runs, State, Stored, Tile, observe
 from euler_jax.engine.tables import Shape, Tables
 
 
@@ -101,11 +102,8 @@ def plan_and_score(tile: Tile, runs: Runs, episode: Array, options: Options, *, 
     simple_regret = keep_all or records.simple_regret is not None
     scorer = ExactScorer(tables, tile.lanes, keep_bounds=keep_bounds, simple_regret=simple_regret)
     if isinstance(agent, CountAgent):
-        arrivals = count_arrivals(runs.counts, tables) if runs.counts.per_step else None
-        estimates = estimate(agent, runs.counts, tables)
-        knowledge = Knowledge(estimates, arrivals, tables.end_value, tables.value_range, tables.terminal_value)
-        key = tile.keys[Stream.AGENT]
-        parts = Planner(agent, knowledge, setting, key, reports=bool(records.reports))
+        knowledge = _knowledge(agent, runs, tables)
+        parts = Planner(agent, knowledge, setting, tile.keys[Stream.AGENT], reports=bool(records.reports))
         values, steps, score = planner.plan(parts, scorer, options.unroll)
         first, setting, fault = parts.claimed(values.bounds), parts.setting, score.fault
     else:
@@ -114,6 +112,17 @@ def plan_and_score(tile: Tile, runs: Runs, episode: Array, options: Options, *, 
     certificate = agent.certificate(at_start(first, tables), at_start(values.carried, tables), setting)
     certificate = jnp.broadcast_to(certificate, (tile.lanes,)).astype(tables.start.dtype)
     return ScoredPlan(steps, first, certificate, score, fault)
+
+
+def _knowledge(agent: CountAgent, runs: Runs, tables: Tables) -> Knowledge:
+    frozen, recent, action_values, state_values = runs.stored or Stored()
+    if frozen is None or recent is None:
+        estimates = estimate(agent, runs.counts, tables)
+    else:
+        estimates = estimate_at_doubling(agent, frozen, recent, tables)
+    arrivals = count_arrivals(runs.counts, tables) if runs.counts.per_step else None
+    stored = Stored(action_values=action_values, state_values=state_values)
+    return Knowledge(estimates, arrivals, tables.end_value, tables.value_range, tables.terminal_value, stored=stored)
 
 
 def at_start(values: Any, tables: Tables) -> Any:
@@ -132,6 +141,9 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, options: Options) -> tu
     played = played._replace(
         counts=count(runs.counts, tile.tables, path), records=played.records._replace(by_step=by_step)
     )
+    if runs.stored is not None and plan.steps.stored is not None:
+        stored = _store_counts(runs.stored, runs.counts, played.counts, tile.tables, path)
+        played = played._replace(stored=_store_bounds(stored, plan.steps.stored, tile.tables, path))
     if isinstance(tile.agent, GeneralAgent):
         played = general.learn(tile, setting_of(tile, episode, options), played, path)
     if (stopped_in := planned.records.stopped_in) is not None:
@@ -143,6 +155,29 @@ def play_episode(tile: Tile, runs: Runs, episode: Array, options: Options) -> tu
             reports = jax.tree.map(functools.partial(jnp.where, is_live), reports, runs.records.reports)
         played = played._replace(records=played.records._replace(reports=reports))
     return played, plan, path
+
+
+def _store_counts(stored: Stored, before: Counts, after: Counts, tables: Tables, path: Path) -> Stored:
+    """Freeze each pair's counts at the very visit at which they reach a power of two."""
+    if stored.frozen is None or before.per_step:  # counts of one step gain at most one visit in an episode
+        return freeze_doubled(stored, after, tables)
+
+    def add_step(carry: tuple[Stored, Counts], step: Any) -> tuple[tuple[Stored, Counts], None]:
+        counts = count(carry[1], tables, Path(path.start, *jax.tree.map(lambda part: part[None], step)))
+        return (freeze_doubled(carry[0], counts, tables), counts), None
+
+    is_due = rules.has_doubled(count_visits(after, tables), count_visits(stored.frozen, tables))
+    return lax.cond(is_due.any(), lambda: lax.scan(add_step, (stored, before), path[1:])[0][0], lambda: stored)
+
+
+def _store_bounds(stored: Stored, planned: Stored, tables: Tables, path: Path) -> Stored:
+    """Store the bounds that a plan gave: every action value, but state values only where the episode went."""
+    if stored.state_values is None:
+        return stored._replace(action_values=planned.action_values)
+    states, _, _ = trajectory(tables, path)
+    is_visited = states[:-1, None] == jnp.arange(len(tables.start), dtype=jnp.int32)[:, None]
+    tightened = jax.tree.map(functools.partial(jnp.where, is_visited), planned.state_values, stored.state_values)
+    return stored._replace(state_values=tightened)
 
 
 def record_plan(tile: Tile, runs: Runs, plan: ScoredPlan, episode: Array) -> Runs:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from euler_jax.agents import Bracket, CountAgent, Extras, Moments, Pair
 from euler_jax.engine import rules
 from euler_jax.engine.scan.vector_ops import Arrays, ListIndex, gather, is_shared, maximum, minimum, scatter_add, total
-from euler_jax.engine.state import Counts
+from euler_jax.engine.state import Counts, Stored
 from euler_jax.engine.tables import FAN_IN, Tables
 
 _MOST_INLINED = 8  # outcomes of one state, over all its actions, for which LLVM still vectorises a single loop
@@ -74,6 +74,25 @@ def estimate(agent: CountAgent, counts: Counts, tables: Tables) -> Estimates:
         mean, variance = law.moments(jnp.where(visits > 0, base + shift, 0), variance, visits, divisor, *tallies)
     pair = Pair(visits=visits.astype(dtype), mean_reward=mean, reward_variance=variance)
     return Estimates(tables.successor, frequency, pair, index)
+
+
+def estimate_at_doubling(agent: CountAgent, frozen: Counts, recent: Counts, tables: Tables) -> Estimates:
+    """Compute the estimates of an agent that refreshes them on doubling. Its rewards are the recent ones."""
+    moves, rewards = estimate(agent, frozen, tables), estimate(agent, recent, tables).pair
+    return moves._replace(pair=dataclasses.replace(rewards, visits=rules.round_down_to_power_of_two(moves.pair.visits)))
+
+
+def freeze_doubled(stored: Stored, counts: Counts, tables: Tables) -> Stored:
+    """Freeze the counts of each pair whose visits have reached a further power of two."""
+    if stored.frozen is None:
+        return stored
+    by_pair = rules.has_doubled(count_visits(counts, tables), count_visits(stored.frozen, tables))
+    by_outcome = ListIndex.of(tables).spread(by_pair)
+    is_due = Counts(by_outcome, (by_outcome if tables.law.by_outcome else by_pair,) * len(counts.tallies))
+    return stored._replace(
+        frozen=jax.tree.map(jnp.where, is_due, counts, stored.frozen),
+        recent=jax.tree.map(jnp.where, is_due, jax.tree.map(jnp.subtract, counts, stored.frozen), stored.recent),
+    )
 
 
 def count_arrivals(counts: Counts, tables: Tables) -> Float[Array, "horizon states lanes"]:

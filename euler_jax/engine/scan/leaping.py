@@ -11,7 +11,7 @@ from euler_jax.engine import rules
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.scan import flows
 from euler_jax.engine.scan.episode import Options, plan_and_score, read, record_plan, record_play, select
-from euler_jax.engine.scan.estimates import count_visits
+from euler_jax.engine.scan.estimates import count_visits, freeze_doubled
 from euler_jax.engine.scan.vector_ops import maximum, over_tiles, total
 from euler_jax.engine.state import Reading, State, Tile
 
@@ -50,6 +50,8 @@ def leap(tile: Tile, state: State, stop: Float[Array, " lanes"], options: Option
     played = record_play(tile, planned, plan, episode, regret, episodes, mistakes)
     counts, by_step = jax.tree.map(jnp.add, (runs.counts, recorded), (added, by_step))
     played = played._replace(counts=counts, records=played.records._replace(by_step=by_step))
+    if runs.stored is not None:
+        played = played._replace(stored=freeze_doubled(runs.stored, counts, tables))
     if runs.records.stopped_in is not None:
         runs = select(is_planning, planned, runs)
     reached = jnp.where(is_playing, played_so_far + episodes, jnp.maximum(played_so_far, stop))

@@ -19,6 +19,7 @@ from euler_jax.engine.faults import Cause
 from euler_jax.engine.scan.choice import action_probabilities, best_action, share_ties
 from euler_jax.engine.scan.estimates import Estimates, StepExtras, successor_moments
 from euler_jax.engine.scan.vector_ops import in_one_loop, maximum, minimum
+from euler_jax.engine.state import Stored
 
 
 class Values(NamedTuple):
@@ -37,6 +38,7 @@ class Step(NamedTuple):
         policy: Actions [states, lanes], or their probabilities [states, actions, lanes].
         fault: For each state, a `Cause` if the plan is unsound there, and otherwise 0.
         recommended: The actions that the agent recommends, or None if it recommends its policy.
+        stored: The bounds to be stored for the next episode. State values are stored only where this episode goes.
     """
 
     bounds: Bracket | None
@@ -44,6 +46,7 @@ class Step(NamedTuple):
     fault: Int[Array, "states lanes"] | None
     recommended: Int[Array, "states lanes"] | None = None
     reports: dict[str, Array] | None = None
+    stored: Stored | None = None
 
 
 class Scorer(Protocol):
@@ -115,6 +118,7 @@ class Knowledge(NamedTuple):
     Attributes:
         arrivals: For an agent that counts per step, the episodes that were in each state after each step.
         end_value, value_range, terminal_value: As in `Tables`.
+        stored: The bounds that the agent has kept from earlier episodes.
     """
 
     estimates: Estimates
@@ -123,6 +127,7 @@ class Knowledge(NamedTuple):
     value_range: Float[Array, "horizon #lanes"] | None = None
     terminal_value: Float[Array, "states #lanes"] | None = None
     termination: Termination | None = None
+    stored: Stored = Stored()
 
 
 class StepInputs(NamedTuple):
@@ -133,6 +138,7 @@ class StepInputs(NamedTuple):
     arrivals: Float[Array, "successors lanes"] | None
     end_value: Float[Array, "states #lanes"] | None
     value_range: Float[Array, " #lanes"] | None
+    stored: Stored
     normal: Float[Array, "states actions lanes"] | None
 
 
@@ -186,7 +192,7 @@ class Planner:
         """Fetch the inputs of step t."""
         knowledge = self._knowledge
         mask = self.setting.mask if self._mask_per_step else None
-        tables = mask, knowledge.arrivals, knowledge.end_value, knowledge.value_range
+        tables = mask, knowledge.arrivals, knowledge.end_value, knowledge.value_range, knowledge.stored
         return StepInputs(
             knowledge.estimates.at_step(t) if knowledge.estimates.per_step else None,
             *jax.tree.map(lambda table: table[t], tables),
@@ -227,31 +233,39 @@ class Planner:
         agent, mask = self.agent, self._mask(inputs)
         (lower, upper), carried, preference = self._by_pair((backup.bounds, backup.carried, backup.preference))
         floor, cap = agent.limits(self._steps_left(inputs, t), self.setting)
+        stored, second_score = inputs.stored, None
+        if stored.action_values is not None:
+            second_score = upper if agent.tie_break == "unclipped" else None
+            upper = jnp.minimum(jnp.minimum(stored.action_values, cap), upper)
+            stored = stored._replace(action_values=upper)
         if agent.tie_break == "shared":
             lower = rules.clip(lower, floor, cap)
             policy, upper, chosen = share_ties(rules.clip(upper, floor, cap), (lower, *carried.values()), mask)
         else:
             draws = self._tie_draws(t) if agent.tie_break == "random" else None
             score = rules.score(upper, cap, agent.tie_break)
-            policy, upper, chosen = best_action(score, (lower, *carried.values()), mask, draws)
+            policy, upper, chosen = best_action(score, (lower, *carried.values()), mask, draws, second_score)
         lower = maximum(lower if mask is None else jnp.where(mask, lower, -jnp.inf)) if backup.best_lower else chosen[0]
         upper = jnp.where(rules.any_nan(floor, cap), jnp.nan, rules.clip(upper, floor, cap))
         bounds = Bracket(rules.clip(lower, floor, cap), upper)
         carried = dict(zip(carried, chosen[1:], strict=True))
+        checked = [bounds.upper, bounds.lower] if agent.has_lower else [bounds.upper]
+        if stored.state_values is not None:  # the backup takes effect only once an episode has come here
+            backed_up, bounds = bounds, Bracket(*(rules.clip(bound, floor, cap) for bound in stored.state_values))
+            tightened = Bracket(jnp.maximum(bounds.lower, backed_up.lower), jnp.minimum(bounds.upper, backed_up.upper))
+            stored = stored._replace(state_values=tightened)
         if inputs.end_value is not None:
             bounds = Bracket(*(rules.apply_end_value(bound, inputs.end_value) for bound in bounds))
             carried = {name: jnp.where(jnp.isnan(inputs.end_value), value, 0) for name, value in carried.items()}
 
-        checked = [bounds.upper, *carried.values()]
-        if agent.has_lower:
-            checked.append(bounds.lower)
+        checked += carried.values()
         recommended = None
         if preference is not None:
             recommended, best_preference, _ = best_action(preference, (), mask)
             checked.append(best_preference)
         fault = jnp.where(rules.any_nan(*checked), Cause.NAN, 0)
         values = Values(bounds, carried, self._fewest_visits(following, policy, inputs))
-        return values, Step(self.claimed(bounds), self._explore(policy, mask), fault, recommended)
+        return values, Step(self.claimed(bounds), self._explore(policy, mask), fault, recommended, stored=stored)
 
     def report(self, prepared: Any, moments: Moments) -> dict[str, Array] | None:
         """Return the agent's report for every pair, if reports are kept."""

@@ -70,7 +70,7 @@ class ExactScorer:
             miss = tables.weight[t] * rules.violation(jnp.zeros_like(regret), *given)
             worst = jnp.where(miss > score.worst, miss, score.worst)
         worst = jnp.where(score.worst < 0, score.worst, jnp.where(step.fault > 0, -step.fault, worst))
-        kept = Step(step.bounds, step.policy, None, step.recommended, step.reports)
+        kept = step._replace(fault=None)
         if not self._keep_bounds:
             kept = kept._replace(bounds=None, recommended=None)
         return Score(regret, simple_regret, worst, self._tables_at(t - 1)), kept

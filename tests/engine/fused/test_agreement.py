@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.agents.greedy import Greedy
 from euler_jax.engine.layout import Workload
 from tests.models import Dithering, Simple
 
@@ -69,12 +68,8 @@ def scores_on_jax(agent, mdp, seed, episode, planned):
         def prepare(self, pair, setting):
             return super().prepare(pair, setting), setting
 
-        def backup(self, prepared, following, *setting):
-            values = super().backup(prepared[0], following, *setting)
-            if setting:  # a general agent, of one run. If it is greedy, it plans at the end of the episode before.
-                now = prepared[1].episode + isinstance(self, Greedy)
-                jax.debug.callback(note, now, following.steps_left, values.upper[..., None])
-                return values
+        def backup(self, prepared, following):
+            values = super().backup(prepared[0], following)
             _, cap = self.limits(following.steps_left, prepared[1])
             score = values.upper if self.tie_break == "unclipped" else values.upper.clip(max=cap)
             jax.debug.callback(note, prepared[1].episode, following.steps_left, score)

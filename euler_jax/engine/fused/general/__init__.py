@@ -2,25 +2,22 @@
 
 base            what they share: known ends, the episode's path, and a memory's first values
 visits          agents that learn at each visit
-persistent      backups that remember: at doublings, as a minimum, or at the states visited
 posterior       agents that draw their models
 """
 
 from typing import cast
 
-from euler_jax.agents import MVP, OPSRL, PSRL, Agent, CountAgent, MonotoneUCBVI, VisitAgent
-from euler_jax.agents.greedy import Greedy
+from euler_jax.agents import OPSRL, PSRL, Agent, CountAgent, VisitAgent
 from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.engine.fused.formulas import Formulas
-from euler_jax.engine.fused.general import persistent, posterior, visits
+from euler_jax.engine.fused.general import posterior, visits
 from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.stored import StoringPlanner
 from euler_jax.engine.interface import Program
+from euler_jax.engine.state import stores_anything
 
 _PLANNERS: dict[type[Agent], type[General]] = {
     VisitAgent: visits.Visits,
-    MVP: persistent.Doubling,
-    MonotoneUCBVI: persistent.Monotone,
-    Greedy: persistent.Tightening,
     PSRL: posterior.Posterior,
     OPSRL: posterior.OptimisticPosterior,
 }
@@ -33,6 +30,7 @@ def formulas_for(program: Program) -> Formulas:
     try:
         if planner is None:
             formulas = Formulas.of(cast(CountAgent, agent), shape, mode, reports=flags.reports)
+            formulas = formulas._replace(planner=StoringPlanner if stores_anything(agent) else None)
         else:
             formulas = planner.formulas(agent, shape)
         is_certified = flags.epsilons or flags.certificate or flags.stops

@@ -96,6 +96,9 @@ def run(
     status = folder_status(folder, grid.manifest)
     if queue.failures:
         raise _failure(queue.failures, grid.manifest, status)
+    if status.complete:
+        for kind, name in schedule.states:
+            folder.remove(kind, name)
     if status.complete and status.damaged:
         folder.set_damaged_aside()
         return folder_status(folder, grid.manifest)

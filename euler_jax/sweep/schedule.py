@@ -114,7 +114,7 @@ class Schedule:
 
     Attributes:
         runs: The number of runs in this part, finished or not.
-        spent: The kind and name of each saved state whose runs have since been finished.
+        states: The kind and name of each saved state that is of no more use once the sweep is complete.
     """
 
     def __init__(self, grid: Grid, folder: Folder | None, part: Part, platform: str, workers: int = 1) -> None:
@@ -141,7 +141,7 @@ class Schedule:
         reused = [each for each in finished if folder and own.overlap(each.runs) and folder.read(SHARDS, each.name)]
         _warn_of_other_versions(reused)
         covered = Coverage(footer.runs for footer in reused)
-        self.spent = [(kind, footer.name) for kind, footer in states if not covered.missing(footer.runs)]
+        self.states = [(kind, each.name) for kind, each in states if manifest.intersection(each.runs) == each.runs]
         self.todo: list[Todo] = []
         for kind, footer in states:
             if not own.missing(footer.runs) and not covered.overlap(footer.runs):

@@ -125,8 +125,6 @@ class WorkQueue:
         self._total_cost = self._waiting_cost = sum(todo.cost for todo in schedule.todo)
         self._share_done = 0.0
         self._lock = threading.RLock()
-        for kind, name in schedule.spent:
-            folder.remove(kind, name)
 
     def take(self) -> Todo | None:
         """Open the next shard, passing over any that another process has finished meanwhile."""

@@ -58,12 +58,14 @@ def test_a_lengthened_sweep_plays_only_the_episodes_that_are_left(tmp_path):
     assert not list(tmp_path.glob("final_states/*"))
 
 
-@pytest.mark.parametrize("obstacle", ["no final states", "a new early checkpoint"])
+@pytest.mark.parametrize("obstacle", ["no final states", "a new early checkpoint", "another cut"])
 def test_runs_that_cannot_go_on_are_played_from_the_start(tmp_path, obstacle):
     run(SHORT | {"checkpoints": [10] if "checkpoint" in obstacle else [5, 10]}, tmp_path)
     if obstacle == "no final states":
         shutil.rmtree(tmp_path / "final_states")
-    run(LONG | {"checkpoints": [5, 100]}, tmp_path)
+    for part in ("0/2", "1/2"):
+        run(LONG | {"checkpoints": [5, 100], "runs_per_shard": 3 if "cut" in obstacle else 4}, tmp_path, shard=part)
+    assert obstacle == "a new early checkpoint" or not list(tmp_path.glob("final_states/*"))
     assert_holds(tmp_path, simulated(100, checkpoints=[5, 100]))
 
 

@@ -252,12 +252,6 @@ class Outcomes:
             totals[entries] = table.cumsum(axis=1)[filled]
         return totals
 
-    def padded(self, values: NDArray[Any], width: int) -> NDArray[Any]:
-        """Arrange a quantity per outcome as a table [*shape, width], filled up with zeros."""
-        table = np.zeros((math.prod(self.shape), width), values.dtype)
-        table[np.arange(width) < np.diff(self.offsets)[:, None]] = values
-        return table.reshape(*self.shape, width)
-
 
 def tabled(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike) -> Outcomes:
     """Gather outcomes from three arrays that broadcast to [states, actions, outcomes], after any axis of steps."""

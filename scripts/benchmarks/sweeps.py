@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 import euler_jax as ej
-from benchmarks.measure import alone, euler, header, river_swim, row
+from benchmarks.measure import alone, euler, header, river_swim, row, scaled
 
-RUNS = 10**6
 REPEATS = 2
 
 
@@ -30,26 +29,26 @@ def _estimate(episodes: int, runs: int) -> float:
 
 def sweeps(duration: float) -> None:
     """Time each job in a new process, as the better of two. At the default duration a run has 300 episodes."""
-    episodes = max(1, round(100 * duration))
+    runs, episodes = scaled(10**6, duration), max(1, round(100 * duration))
     euler(river_swim(), 1)  # so that both find the kernel compiled
     direct, swept = [], []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "sweep")
         for _ in range(REPEATS):
             shutil.rmtree(folder, ignore_errors=True)
-            direct.append(alone(euler, river_swim(), episodes, RUNS))
-            swept.append(alone(_sweep, episodes, RUNS, folder))
+            direct.append(alone(euler, river_swim(), episodes, runs))
+            swept.append(alone(_sweep, episodes, runs, folder))
         rows = {
             "`simulate`": min(direct),
             "sweep": min(swept),
-            "the sweep again, which checks every shard": alone(_sweep, episodes, RUNS, folder),
+            "the sweep again, which checks every shard": alone(_sweep, episodes, runs, folder),
             "`summary`": alone(_summary, folder),
             "`load`": alone(ej.load, folder),
         }
         sizes = [path.stat().st_size for path in folder.glob("shards/*")]
-    header(f"{RUNS:,} RiverSwim runs of {episodes:,} episodes", "time", "time / `simulate`'s", "peak memory")
+    header(f"{runs:,} RiverSwim runs of {episodes:,} episodes", "time", "time / `simulate`'s", "peak memory")
     for name, (taken, peak) in rows.items():
         row(name, f"{taken:.1f} s", f"{taken / min(direct)[0]:.2f}", f"{peak:.2f} GB")
-    foreseen = _estimate(episodes, RUNS) / min(swept)[0]
+    foreseen = _estimate(episodes, runs) / min(swept)[0]
     print(f"\n{len(sizes):,} shards took {sum(sizes) / 1e9:.2f} GB.")
     print(f"A dry run foresaw {foreseen:.2f} times the sweep's time.")

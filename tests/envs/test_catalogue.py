@@ -63,6 +63,12 @@ def test_each_option_refuses_nonsense_and_absurd_sizes(name, option):
             envs.make(name, **base | {option: nonsense})
 
 
+def padded(outcomes, values, width):
+    """Arrange a quantity per outcome as a table, independently of the engine's layout."""
+    lists = np.split(values, outcomes.offsets[1:-1])
+    return np.array([[*each, *[0] * (width - len(each))] for each in lists]).reshape(*outcomes.shape, width)
+
+
 def assert_binomial(hits, trials, chance):
     """Exact tests, which together fail by luck once in a million."""
     tails = np.minimum(scipy.stats.binom.cdf(hits, trials, chance), scipy.stats.binom.sf(hits - 1, trials, chance))
@@ -85,13 +91,13 @@ def test_sampled_frequencies_match_the_tables_that_regret_comes_from(name):
 
         counts = np.bincount(path.outcome.ravel(), minlength=tables.successor.size).reshape(tables.successor.shape)
         assert_binomial(
-            counts, counts.sum(axis=-1, keepdims=True), outcomes.padded(outcomes.probability, width).clip(0, 1)
+            counts, counts.sum(axis=-1, keepdims=True), padded(outcomes, outcomes.probability, width).clip(0, 1)
         )
-        successors = outcomes.padded(outcomes.successor, width).ravel()[path.outcome]
+        successors = padded(outcomes, outcomes.successor, width).ravel()[path.outcome]
         np.testing.assert_array_equal(
             path.outcome // (mdp.actions * width) % mdp.states, [path.start, *successors[:-1]]
         )
-        pays = outcomes.padded(mdp.reward_range.rescale(outcomes.reward), width)
+        pays = padded(outcomes, mdp.reward_range.rescale(outcomes.reward), width)
         if not path.tallies:
             np.testing.assert_allclose(tables.reward, pays, atol=1e-7)
         else:

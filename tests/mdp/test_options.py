@@ -76,7 +76,7 @@ def test_step_t_has_its_own_arrays():
     assert mdp.stage_dependent and (mdp.horizon, mdp.states) == (4, 3) and not from_arrays().stage_dependent
     assert ej.solve(mdp).values[0] == close(optimum(STAGED_P, STAGED_R, 4))
     assert mdp.to_arrays()[0] == close(STAGED_P) and mdp.to_arrays()[1] == close(STAGED_R)
-    assert mdp.outcomes.padded(mdp.outcomes.probability, 3)[1, 0, 0] == close([0.1, 0.2, 0.7])
+    assert mdp.outcomes.layer(1)[0].probability[:3] == close([0.1, 0.2, 0.7])
 
 
 @pytest.mark.parametrize(("chance", "pay"), [(0.9, 50), (0, 0), (np.nan, -np.inf), (-1, np.nan)])

@@ -1,17 +1,21 @@
-"""Showing how far a simulation has come."""
+"""Show how far a simulation has come."""
 
 import datetime
-import importlib.util
-import sys
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 
 import rich.progress
 from rich.console import Console
 
 from euler_jax import checks
+
+_SECONDS_A_MARK = 0.5
+_STEADY = 1.5  # the pace has settled once it is within this factor in two stretches in a row
+_MOST_MARKS = 12  # after which an unsteady pace is taken as it is
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,12 @@ class Progress:
 
     Attributes:
         fraction: The share of the work that is done, from 0 to 1.
-        seconds_left: An estimate, or None until there is one.
+        seconds_left: An estimate, or None until the pace has settled.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> print(ej.Progress(0.25, 3725))
+        25% done, 1:02:05 left
     """
 
     fraction: float
@@ -28,7 +37,7 @@ class Progress:
 
     def __str__(self) -> str:
         if self.seconds_left is None:
-            return "starting"
+            return f"{self.fraction:.0%} done" if self.fraction >= 0.01 else "starting"
         return f"{self.fraction:.0%} done, {datetime.timedelta(seconds=round(self.seconds_left))} left"
 
 
@@ -37,19 +46,16 @@ Listener = Callable[[Progress], object]
 
 @contextmanager
 def reporter(progress: bool | Listener) -> Iterator[Callable[[float], None]]:
-    """A function to call with the share done."""
+    """Give a function to call with the share done, which passes a `Progress` to a listener or to a bar."""
     with nullcontext(progress) if callable(progress) else bar(checks.flag("progress", progress)) as listener:
-        yield _timed(listener)
+        clock = _Clock()
+        yield lambda fraction: listener(Progress(fraction, clock.seconds_left(fraction)))
 
 
 @contextmanager
 def bar(wanted: bool = True) -> Iterator[Listener]:
-    """A listener that draws a bar, if standard error is a terminal or a notebook."""
+    """Give a listener that draws a bar, if standard error is a terminal or a notebook."""
     console = Console(stderr=True)
-    if wanted and console.is_jupyter and importlib.util.find_spec("ipywidgets") is None:  # rich's bar needs it there
-        with _line() as listener:
-            yield listener
-        return
     shown = wanted and (console.is_terminal or console.is_jupyter)
     columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
     with rich.progress.Progress(*columns, console=console, transient=True, disable=not shown) as display:
@@ -57,30 +63,26 @@ def bar(wanted: bool = True) -> Iterator[Listener]:
         yield lambda now: display.update(task, completed=now.fraction, description=str(now))
 
 
-@contextmanager
-def _line() -> Iterator[Listener]:
-    """A listener that rewrites one line of plain text, which is wiped at the end."""
+class _Clock:
+    """Estimates the time left once the pace has settled.
 
-    def write(text: object) -> None:
-        print(f"\r{text!s:<40}", end="" if text else "\r", file=sys.stderr, flush=True)
+    The first moments go into compiling and into short trial calls, so their pace can be a hundred times too slow.
+    """
 
-    try:
-        yield write
-    finally:
-        write("")
+    def __init__(self) -> None:
+        self._marks: list[tuple[float, float]] = []  # of time and fraction
+        self._settled: tuple[float, float] | None = None
 
-
-def _timed(listener: Listener) -> Callable[[float], None]:
-    """The clock starts with the first work done, so that compiling is not mistaken for the pace."""
-    origin: tuple[float, float] | None = None
-
-    def report(fraction: float) -> None:
-        nonlocal origin
-        now, left = time.monotonic(), 0.0 if fraction == 1 else None
-        if origin is None and fraction > 0:
-            origin = now, fraction
-        elif origin is not None and fraction > origin[1]:
-            left = (now - origin[0]) * (1 - fraction) / (fraction - origin[1])
-        listener(Progress(fraction, left))
-
-    return report
+    def seconds_left(self, fraction: float) -> float | None:
+        now, marks = time.monotonic(), self._marks
+        if fraction == 1:
+            return 0.0
+        last_time, last_fraction = marks[-1] if marks else (-math.inf, 0.0)
+        if self._settled is None and fraction > last_fraction and now >= last_time + _SECONDS_A_MARK:
+            marks.append((now, fraction))
+            paces = [(end[1] - start[1]) / (end[0] - start[0]) for start, end in pairwise(marks[-3:])]
+            if len(paces) == 2 and (max(paces) <= _STEADY * min(paces) or len(marks) >= _MOST_MARKS):
+                self._settled = marks[-3]
+        if self._settled is None or fraction <= self._settled[1]:
+            return None
+        return (now - self._settled[0]) * (1 - fraction) / (fraction - self._settled[1])

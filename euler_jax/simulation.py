@@ -193,9 +193,7 @@ def _first_job(
         raise no_reports()
     reasons = {group.label: group.why_not_kernel for group in job.groups if group.why_not_kernel}
     for label, reason in reasons.items():
-        warn(
-            f'{label} runs on the slower JAX backend, since the kernel cannot run it: {reason} (backend="jax" hides this)'
-        )
+        warn(f"{label} runs on the slower JAX backend, since the kernel cannot run it: {reason}")
     return job
 
 

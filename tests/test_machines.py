@@ -1,9 +1,7 @@
 """Containers, notebooks, home folders and Windows, each played by a mock."""
 
-import builtins
 import os
 import sys
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +11,6 @@ import pytest
 import euler_jax as ej
 from euler_jax import files, memory
 from euler_jax.engine.devices import Machine
-from euler_jax.progress import reporter
 from tests.support import command as fixtures
 from tests.support.sweeps import garnet, greedy, run, spec, write
 
@@ -79,14 +76,6 @@ def test_a_batch_for_accelerators_fits_in_the_hosts_cgroup(cgroups):
     cgroups(CONTAINER)
     gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 4000})
     assert Machine((gpu, gpu), 1).room == 250  # half of each one's share
-
-
-def test_a_notebook_without_ipywidgets_gets_a_plain_line(monkeypatch, capsys):
-    monkeypatch.setattr(builtins, "get_ipython", type("ZMQInteractiveShell", (), {}), raising=False)
-    monkeypatch.setitem(sys.modules, "ipywidgets", None)
-    with warnings.catch_warnings(action="error"), reporter(True) as report:
-        report(1)
-    assert [part.strip() for part in capsys.readouterr().err.split("\r")] == ["", "100% done, 0:00:00 left", "", ""]
 
 
 def test_a_tilde_means_home(command, monkeypatch, tmp_path_factory):

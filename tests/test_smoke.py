@@ -55,7 +55,7 @@ def test_a_result_is_saved_loaded_summarised_and_drawn(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the emulated card needs NVIDIA's bindings for Linux")
 def test_the_ptx_keeps_its_launch_bounds_and_the_emulated_card_has_the_cpus_bits():
-    from tests.engine.cuda.emulator import cards
+    from tests.support.cards import cards
 
     expected = river("fused")
     with cards() as driver:

@@ -26,7 +26,7 @@ from euler_jax.engine.tables import Shape
 BACKENDS = {
     "jax": "euler_jax.engine.scan.engine:JaxBackend",
     "fused": "euler_jax.engine.fused.engine:FusedBackend",
-    "cuda": "euler_jax.engine.cuda.engine:CudaBackend",
+    "cuda": "euler_jax.engine.cuda:CudaBackend",
 }
 CHOICES = ("auto", *BACKENDS)
 FEWEST_RUNS_ON_A_CARD = 256  # eight blocks of threads. This is a guess: no card has been timed.

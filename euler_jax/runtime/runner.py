@@ -84,7 +84,7 @@ class Task:
         begun = {(segment.group, segment.planned_episodes) for segment in segments}
         self._segments = segments + [
             Segment(number, planned, range(group.workload.runs))
-            for planned in self._lengths
+            for planned in reversed(self._lengths)  # the longest first, so that the threads end together
             for number, group in enumerate(self.job.groups)
             if (number, planned) not in begun
         ]
@@ -273,7 +273,7 @@ class Task:
     # Saving and going on
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """Return all progress as named arrays, which do not depend on how runs lie in tiles. No batch may be running."""
+        """Return all progress as named arrays that do not depend on the layout. No batch may be running."""
         self._join()
         segments = self._segments
         rows = [
@@ -364,7 +364,7 @@ def _paced(budget: int, seconds: float, *, spent: bool) -> int:
 
 @contextmanager
 def _in_background(wanted: bool) -> Iterator[tuple[Callable[..., None], Callable[[], None]]]:
-    """Give a function that queues calls, in order, for another thread if that is wanted; and one that waits for them."""
+    """Give a function that makes calls in order, on another thread if that is wanted, and one that waits for them."""
     queued: deque[Future[None]] = deque()
 
     def wait(left: int = 0) -> None:

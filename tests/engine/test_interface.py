@@ -6,15 +6,15 @@ import chex
 import jax
 import numpy as np
 import pytest
-from euler_jax.engine.backends import BACKENDS
-from euler_jax.runtime.packing import Job, groups
 from numpy.testing import assert_array_equal
 
 from euler_jax.engine.devices import Machine, pinned_settings
+from euler_jax.engine.interface import BACKENDS
 from euler_jax.engine.state import RecordFlags, blank_state
-from tests.engine.cuda.emulator import cards
+from euler_jax.runtime.batching import Instances, Job
+from euler_jax.runtime.options import RunOptions
+from tests.support.cards import EULER, cards
 from tests.models import noisy
-from tests.support.sweeps import greedy
 
 STOPS, SEEDS = np.array([3, 40, 200]), 5
 
@@ -23,17 +23,26 @@ class Loaded:
     """One batch on one backend."""
 
     def __init__(self, backend, leap):
-        machine = Machine.local(1)
-        job = Job([greedy()], [noisy()], np.arange(SEEDS), STOPS, STOPS[-1], leap, backend)
-        (self.group,) = groups(job, machine.platform)
-        self.engine = self.group.backend.on(machine, self.group.demand)
-        self.batch = next(self.group.batches(self.engine.layout)).batch
+        self._machine = Machine.local(1)
+        options = RunOptions.checked(STOPS[-1], STOPS, leap=leap, backend=backend)
+        job = Job({"euler": EULER}, Instances.of(noisy()), np.arange(SEEDS), options, self._machine.platform)
+        (self.group,) = job.groups
+        self.engine = self.group.backend.on(self._machine, self.group.workload)
+        self.batch = self.group.pack(range(SEEDS), self.engine.layout, STOPS[-1]).batch
 
     def runner(self, state=None):
+        self._machine.free_cards.put(self._machine.devices[0])  # these tests hold two runners at once
         return self.engine.load(self.batch, state or self.engine.blank(self.batch))
 
 
-@pytest.fixture(params=[(name, leap) for name in BACKENDS for leap in (None, 0.2)], ids=str)
+CASES = [
+    pytest.param((name, leap), marks=() if (name, leap) == ("fused", None) else pytest.mark.slow)
+    for name in BACKENDS
+    for leap in (None, 0.2)
+]
+
+
+@pytest.fixture(params=CASES, ids=str)
 def loaded(request):
     backend, leap = request.param
     with cards() if backend == "cuda" else contextlib.nullcontext(), pinned_settings(x64=leap is not None):
@@ -49,7 +58,6 @@ def finish(runner, budget):
     return calls
 
 
-@pytest.mark.slow
 def test_the_budget_bounds_a_call_and_changes_no_bit(loaded):
     at_once, by_sevens = loaded.runner(), loaded.runner()
     assert finish(at_once, 1000) == 1
@@ -70,9 +78,9 @@ def test_a_saved_state_goes_on_and_is_a_copy(loaded):
 
 
 def test_the_state_keeps_the_form_that_all_backends_share(loaded):
-    runner, demand = loaded.runner(), loaded.group.demand
+    runner, workload = loaded.runner(), loaded.group.workload
     runner.advance(STOPS, 2)
-    blank = blank_state(loaded.batch, demand.shape, demand.mode, RecordFlags(), {}, is_random=False)
+    blank = blank_state(loaded.batch, workload.shape, workload.mode, RecordFlags(), {}, is_random=False)
     chex.assert_trees_all_equal_shapes_and_dtypes(runner.state(), blank)
 
 

@@ -11,7 +11,7 @@ import euler_jax as ej
 from euler_jax import agents
 from euler_jax.engine.scan.flows import normal_tallies
 from euler_jax.engine.scan.general import blank_episode
-from tests.engine.cuda.test_cuda import assert_has_the_cpus_bits
+from tests.support.cards import assert_has_the_cpus_bits
 from tests.engine.fused.test_agreement import AGENTS, Sharing, assert_agree
 from tests.models import Accountant, Dithering, H, Simple, one_run
 

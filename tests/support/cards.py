@@ -1,4 +1,4 @@
-"""Cards for a machine that has none.
+"""Emulated cards, for a machine that has none.
 
 NVIDIA's own bindings load a stand-in for libcuda, so the launcher's calls arrive as a driver would get them. The
 functions here have the signatures and the limits of cuda.h. A launch runs the kernel's own LLVM source on the CPU, one
@@ -24,10 +24,12 @@ import jax
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+import xarray as xr
 
+import euler_jax as ej
 from euler_jax.compiler.targets import building, cpu, ptx, team
+from euler_jax.engine import cuda as backend
 from euler_jax.engine import devices
-from euler_jax.engine.cuda import proof
 
 H100_SHARED_BYTES = 227 * 1024
 OUT_OF_MEMORY, LAUNCH_FAILED = 2, 719
@@ -43,6 +45,8 @@ def exported(*types):
         def call(*arguments):
             try:
                 with _ONE_CALL_AT_A_TIME:
+                    if Driver.current.has_failed and method.__name__.startswith(("cuLaunch", "cuMem")):
+                        return LAUNCH_FAILED
                     return method(Driver.current, *arguments) or 0
             except Exception as error:
                 Driver.current.errors.append(error)
@@ -68,7 +72,10 @@ class Memory:
 
 
 class Driver:
-    """Attributes: `launches` holds each one's card and sizes, and `copied` the bytes each way."""
+    """Attributes: `launches` holds each one's card and sizes, and `copied` the bytes each way.
+
+    From launch number `fails_at` on, every call that uses a card fails, as after a real fault.
+    """
 
     current = None
     memory = {}  # noqa: RUF012 (arrays may be freed after their driver's test has ended)
@@ -76,8 +83,13 @@ class Driver:
     def __init__(self, room, backwards, edit, capability, free):
         self.attributes = {97: room, 75: capability[0], 76: capability[1]}
         self.backwards, self.edit, self.free = backwards, edit, free
+        self.fails_at = None
         self.errors, self.launches, self.modules, self.copied = [], [], [], {"to": 0, "from": 0}
         self._threads = threading.local()
+
+    @property
+    def has_failed(self):
+        return self.fails_at is not None and len(self.launches) >= self.fails_at
 
     @property
     def _contexts(self):
@@ -248,10 +260,44 @@ def cards(count=1, *, room=H100_SHARED_BYTES, backwards=False, edit=str, capabil
     with (
         mock.patch.object(devices, "default_devices", default_devices),
         mock.patch.object(ptx.Kernel, "ptx", property(noted)),
-        mock.patch.object(proof, "require", proof.require if proved else lambda *_: None),
+        mock.patch.object(backend, "check_kernel", backend.check_kernel if proved else lambda *_: None),
     ):
         try:
             yield Driver.current
         finally:
             for error in Driver.current.errors:
                 raise error
+
+
+def uneven(seed=0, states=5, actions=3, **options):
+    """Outcome lists of every length from 1, rewards that depend on the successor, and a start distribution."""
+    rng = np.random.default_rng(seed)
+    P = np.zeros((states, actions, states))
+    for index, pair in enumerate(np.ndindex(states, actions)):
+        length = 1 + (index + seed) % states
+        P[pair][rng.permutation(states)[:length]] = rng.dirichlet(np.full(length, 3))
+    options = {"start": rng.dirichlet(np.ones(states))} | options
+    return ej.MDP.from_arrays(P, rng.random(P.shape), horizon=4, **options)
+
+
+EULER = ej.agents.Euler(bonus_scale=0.01)  # its bounds soon leave their caps, so that every bit matters
+
+
+def run(agent=EULER, mdps=None, episodes=40, seeds=3, *, backend="cuda", **options):
+    options = {"checkpoints": [episodes // 4, episodes]} | options
+    return ej.simulate(agent, mdps or uneven(), episodes, seeds, backend=backend, **options)
+
+
+def numbers(result):
+    """Drop what says where a result was computed."""
+    return result.reset_coords(drop=True).drop_attrs()
+
+
+def assert_has_the_cpus_bits(*arguments, machine=None, **options):
+    """Run on an emulated card, with its threads in either order, and return the last launch."""
+    expected = run(*arguments, backend="fused", **options)
+    assert len(np.unique(expected["regret"][..., -1])) > 1
+    for backwards in (False, True):
+        with cards(backwards=backwards, **machine or {}) as driver:
+            xr.testing.assert_equal(numbers(run(*arguments, **options)), numbers(expected))
+    return driver.launches[-1]

@@ -39,12 +39,14 @@ def test_a_seed_gives_the_same_bits_alone_among_seeds_and_among_instances(simula
     assert_same_runs(among_seeds, among_instances.isel(instance=[2]))
 
 
+@pytest.mark.slow
 def test_checkpoints_and_recording_change_no_number(simulate):
     mdp, some = FAMILIES["sparse"](0), [1, 33, 34, 99, 100]
     every = simulate(GREEDY, mdp, 100, 8, checkpoints=range(1, 101))
     assert_same_runs(every.sel(episode=some), simulate(GREEDY, mdp, 100, 8, checkpoints=some, record="all"))
 
 
+@pytest.mark.slow
 def test_agents_meet_the_same_noise():
     mdp = ej.MDP.from_arrays([[[0.5, 0.5]]] * 2, [[0.2], [0.6]], 5, start=[0.5, 0.5], reward_noise="bernoulli")
     result = ej.simulate([Euler(), Accountant()], mdp, 20, 6, record=["reward", "visits"])
@@ -72,6 +74,7 @@ ej.save(ej.simulate(agent, mdp, 120, 131, workers={workers}, backend="{backend}"
 
 
 @pytest.mark.parametrize(("instances", "seeds"), [(2, 200), (100, 3)])
+@pytest.mark.slow
 def test_the_accelerators_layout_of_many_vmapped_tiles_gives_the_same_runs(monkeypatch, instances, seeds):
     arguments = Euler(bonus_scale=0.05), [small(seed) for seed in range(instances)], 40, seeds
     simulate = functools.partial(ej.simulate, *arguments, record="all", backend="jax")
@@ -80,6 +83,7 @@ def test_the_accelerators_layout_of_many_vmapped_tiles_gives_the_same_runs(monke
     xr.testing.assert_allclose(simulate().drop_vars("width"), expected.drop_vars("width"))
 
 
+@pytest.mark.slow
 def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
     compiled = []
 

@@ -1,4 +1,8 @@
+"""`simulate`: its arguments, labels, units and refusals."""
+
 import json
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,9 +10,11 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
+from euler_jax import memory, progress
 from euler_jax.agents import Euler
+from euler_jax.compiler.targets import cpu
 from tests import oracle
-from tests.models import H, small, stochastic
+from tests.models import Accountant, H, small, stochastic
 
 
 def test_all_four_dimensions_are_always_there():
@@ -83,15 +89,66 @@ def test_checkpoints_are_sorted():
 
 def test_progress_rises_to_one():
     seen = []
-    ej.simulate(Euler(), small(), 20_000, 300, progress=seen.append)
-    fractions = [progress.fraction for progress in seen]
+    ej.simulate(Euler(), small(), 2000, 300, progress=seen.append)
+    fractions = [now.fraction for now in seen]
     assert fractions == sorted(fractions) and seen[-1] == ej.Progress(1, 0)
     assert str(ej.Progress(0.25, 3725)) == "25% done, 1:02:05 left"
 
 
+def test_no_estimate_of_the_time_left_is_made_from_the_pace_of_compiling(monkeypatch):
+    """Two programs compile, with a trial call after each. The rest then takes 50 s at a steady pace."""
+    moments = [(0, 0), (1, 1e-5), (1.2, 1e-5), (2, 2e-4)] + [(2 + t, 2e-4 + t / 50) for t in np.arange(0.2, 10, 0.2)]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now)
+    seen = []
+    with progress.reporter(lambda each: seen.append((now, each.seconds_left))) as report:
+        for now, fraction in moments:  # noqa: B007
+            report(fraction)
+    estimates = np.array([each for each in seen if each[1] is not None])
+    assert estimates[0, 0] < 4
+    assert_allclose(estimates.sum(axis=1), 52, rtol=0.01)
+
+
+def test_a_batch_a_list_and_both_together_give_the_runs_of_their_members():
+    batch = ej.MDPBatch.from_models([small(seed) for seed in range(20)])
+    agent = Euler(bonus_scale=0.01)
+    together = ej.simulate(agent, [batch[:12], ej.envs.chain(4, horizon=6), batch[12], batch[13:]], 60, 1)
+    assert together["instance"].values.tolist() == [*batch.labels[:12], "chain(states=4, horizon=6)", *batch.labels[12:]]
+    xr.testing.assert_equal(together.drop_isel(instance=12), ej.simulate(agent, batch, 60, 1))
+    assert_array_equal(together["regret"][:, 14], ej.simulate(agent, batch[13], 60, 1)["regret"][:, 0])
+    assert json.loads(together.attrs["settings"])["instances"][batch.labels[13]]["fingerprint"] == batch[13].fingerprint
+
+
+def test_any_window_gives_the_same_readings_from_one_compiled_kernel(monkeypatch):
+    options = {"checkpoints": range(1, 41), "record": "all"}
+    expected = ej.simulate(Euler(), small(), 40, 3, **options)
+    compiled = cpu._kernel.cache_info().misses
+    for window in (1, 7):
+        monkeypatch.setattr("euler_jax.engine.fused.engine._LONGEST_WINDOW", window)
+        xr.testing.assert_identical(ej.simulate(Euler(), small(), 40, 3, **options), expected)
+    assert cpu._kernel.cache_info().misses == compiled
+
+
+@pytest.mark.slow
+def test_why_an_agent_cannot_use_the_kernel_is_said_once():
+    agents, mdps = [Accountant(), Accountant(weight=2.0), Euler()], [small(), ej.envs.chain(2)]
+    with pytest.warns(ej.BackendWarning, match="accountant runs on the slower JAX backend, since .* count-based") as told:
+        simulation = ej.Simulation(agents, mdps, 1, planned_episodes=9)
+        simulation.run(2), simulation.run(4)
+    assert [warning.filename for warning in told] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        ej.simulate(agents[0], small(), 2, 1, backend="jax")
+
+
+def test_states_that_would_not_fit_are_refused_where_they_must_be_kept(monkeypatch):
+    """A run's counts take 4 * 40 * 2 * 40 bytes, and its result under 100."""
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**8, total=10**8))
+    with pytest.raises(ej.InputError, match=r"the state of every run needs 2.\d GB"):
+        ej.Simulation(Euler(), ej.envs.dirichlet(40, 2, 3), 10**5).run(1)
+
+
 def test_an_interrupt_stops_a_job_of_hours():
-    def interrupt(progress):
-        if progress.fraction > 0:
+    def interrupt(now):
+        if now.fraction > 0:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -111,6 +168,7 @@ def test_an_interrupt_stops_a_job_of_hours():
         ({"checkpoints": [5, 11]}, r"checkpoints\[1\] is 11; it must be a whole number from 1 to 10"),
         ({"checkpoints": 5}, "it must list one or more episode counts"),
         ({"planned_episodes": 5}, "planned_episodes is 5"),
+        ({"planned_episodes": "all"}, 'it must be a whole number or "each"'),
         ({"record": "polcy"}, "did you mean 'policy'"),
         ({"backend": "numba"}, "unknown backend 'numba'"),
         ({"workers": 0}, "workers is 0"),

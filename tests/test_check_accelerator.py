@@ -8,7 +8,7 @@ import pytest
 from benchmarks import cards as assembler
 
 import euler_jax as ej
-from tests.engine.cuda.emulator import cards
+from tests.support.cards import cards
 
 
 def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):

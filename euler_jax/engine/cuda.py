@@ -1,4 +1,8 @@
-"""The cuda backend. A batch is loaded on whichever card is free, and stays there between calls."""
+"""The cuda backend: the kernels of `fused`, compiled for NVIDIA's cards.
+
+A batch is loaded on whichever card is free, and stays there between calls. Before a kernel is trusted on a card, it
+plays a short job beside the CPU kernel.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,22 +15,31 @@ import numpy as np
 from euler_jax.checks import InputError
 from euler_jax.compiler.graph import Graph, UnsupportedError
 from euler_jax.compiler.targets import cpu, ptx
-from euler_jax.compiler.targets.functions import FUNCTIONS
+from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.targets.team import Team
-from euler_jax.engine.cuda import proof
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.fused.engine import KernelBackend, stops_first
+from euler_jax.engine.fused.engine import FusedRunner, KernelBackend, stops_first
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
-from euler_jax.engine.interface import CardError, Program, Report
+from euler_jax.engine.interface import CardError, Program, Report, Runner
 from euler_jax.engine.layout import Layout, Workload, share_out
-from euler_jax.engine.state import Batch, State, Tile
+from euler_jax.engine.rewards import LAWS
+from euler_jax.engine.state import Batch, Counts, State, Tile
 from euler_jax.engine.tables import Tables
 
 _LANES = 32
 _MOST_RUNS = 2**17  # on a card at once: many times what fills one, and few enough for the host's copies
 _READING_BYTES = 2**28  # of one call
 _SHARE_OF_ROOM = 3  # JAX takes three quarters of a card at the start, and a batch must fit in half of the rest
-_LIBRARY_CALLS = {*FUNCTIONS, "expm1", "logistic", "rem"}  # the primitives that a card computes in its own way
+_LIBRARY_CALLS = {*GPU_FUNCTIONS, "expm1", "logistic", "rem"}  # the primitives that a card computes in its own way
+
+_TRIAL_TILES = 2
+_MOST_TRIAL_PLANS = 16
+_TRIAL_EFFORT = 10**8  # about a tenth of a second on a CPU
+_MOST_TRIAL_VISITS = 10**6
+# A kernel with library functions may differ in a last bit. That can flip an argmax tie, and the run then diverges.
+_ROUNDING, _MOST_DIVERGED = 1e-4, 1 / 16
+
+_passed: set[tuple[Any, ptx.Kernel]] = set()
 
 
 class Constants(NamedTuple):
@@ -138,7 +151,7 @@ class CudaEngine:
 
                 card = cuda.card(device.local_hardware_id)
                 runner = CudaRunner(self._backend, card, batch, state, self.layout.window)
-                proof.require(card, runner.kernel, self._backend, batch, CudaRunner)
+                check_kernel(card, runner.kernel, self._backend, batch)
         except BaseException:
             self._free_cards.put(device)
             raise
@@ -195,3 +208,55 @@ class CudaRunner:
 
 def _read(arrays: Any) -> Any:
     return jax.tree.map(lambda array: array.read(), arrays)
+
+
+def check_kernel(card: Any, kernel: ptx.Kernel, backend: CudaBackend, batch: Batch) -> None:
+    """Refuse a kernel that does not give the CPU's bits on this card. The trial uses the job's own first tiles."""
+    if (card, kernel) in _passed:
+        return
+    shape, mode = backend.shape, backend.mode
+    batch = batch.part(slice(_TRIAL_TILES))
+    keys = batch.constants.keys + np.arange(batch.constants.lanes, dtype=np.uint32)  # so that no lane is a spare one
+    batch = batch._replace(constants=batch.constants._replace(keys=keys))
+    if shape.rows or not batch.owner.any():  # a CPU cannot mix ragged models, and need not copy one model to each lane
+        batch = batch._replace(owner=batch.owner[:, :1])
+    state = _with_made_up_counts(backend, batch, backend.blank(batch))
+    plans = int(np.clip(_TRIAL_EFFORT // (batch.zeros(bool).size * shape.effort), 2, _MOST_TRIAL_PLANS))
+    stops = np.array([1, mode.most_steps // shape.horizon // 2 if mode.leaps else plans])
+
+    def played(runner: Runner) -> list[np.ndarray]:
+        """Return the final state and the readings that every run has reached, as arrays [tiles, ..., lanes]."""
+        readings = runner.advance(stops, plans).readings
+        readings = jax.tree.map(lambda rows: rows[: 1 if mode.leaps else None].swapaxes(0, 1), readings)
+        return [leaf for leaf in jax.tree.leaves((runner.state(), readings)) if leaf.ndim]
+
+    found = played(CudaRunner(backend, card, batch, state, len(stops)))
+    with cpu.fused_multiply_adds():
+        expected = played(FusedRunner(backend, batch, state))
+    diverged = batch.zeros(bool)
+    rounding = _ROUNDING if kernel.approximates else 0
+    for one, other in zip(found, expected, strict=True):
+        diverged |= ~np.isclose(one, other, rounding, rounding, equal_nan=True).all(axis=tuple(range(1, one.ndim - 1)))
+    if diverged.mean() > (_MOST_DIVERGED if kernel.approximates else 0):
+        raise CardError(
+            f"the cuda backend gave other numbers than the CPU kernel in {diverged.sum()} of {diverged.size} trial "
+            f'runs on the {card.name} with CUDA driver {card.driver}, so it is not used; use backend "fused", and '
+            "please report what scripts/check_accelerator.py prints"
+        )
+    _passed.add((card, kernel))
+
+
+def _with_made_up_counts(backend: CudaBackend, batch: Batch, state: State) -> State:
+    """Give each run few or many visits, since early in a run every bound is at its cap and would hide a fault."""
+    outcomes, tallies = state.runs.counts
+    shape, random = backend.shape, np.random.default_rng(0)
+    most = min(_MOST_TRIAL_VISITS, backend.mode.most_steps / (2 * shape.entries * shape.horizon))
+    scale = most ** random.random((len(outcomes), *[1] * (outcomes.ndim - 2), outcomes.shape[-1]))
+    probability = batch.tiles().tables.probability
+    probability = probability.reshape(len(outcomes), *[1] * (outcomes.ndim - probability.ndim), *probability.shape[1:])
+    outcomes = np.floor(scale * probability * random.uniform(0.5, 1, outcomes.shape)).astype(outcomes.dtype)
+    most_tallied = outcomes
+    if not LAWS[shape.reward_noise].by_outcome:  # a ragged model's counts do not lie by pair, so it tallies nothing
+        most_tallied = 0 if shape.rows else outcomes.sum(axis=-2)
+    tallies = tuple(np.floor(most_tallied * random.random(each.shape)).astype(each.dtype) for each in tallies)
+    return state._replace(runs=state.runs._replace(counts=Counts(outcomes, tallies)))  # type: ignore[arg-type]

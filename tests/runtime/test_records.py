@@ -1,5 +1,7 @@
 """Mistakes, certificates, switches and reports, against the same run recorded at every episode."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,15 +10,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from tests.engine.cuda.test_cuda import assert_has_the_cpus_bits
-from tests.engine.fused.test_agreement import ragged
-from tests.engine.test_faults import bandit
+from tests.support.cards import assert_has_the_cpus_bits, uneven
 from tests.models import Accountant, Dithering, Simple, one_run
 
 NEW = ["episode_regret", "switches", "regret_by_pair", "reports"]
 EPSILONS = [2.5, 0.9, 0.3, 1e-9]
 AGENT, EPISODES = Euler(bonus_scale=0.004), 120
-MDP = ragged(reward_range=(-1, 2))
+MDP = uneven(reward_range=(-1, 2))
+
+
+def bandit(rewards=(0.2, 0.8), **options):
+    return ej.MDP.from_arrays(np.ones((1, len(rewards), 1)), [rewards], 1, name="bandit", **options)
+
+
+@pytest.fixture(params=[pytest.param("jax", marks=pytest.mark.slow), "fused"])
+def simulate(request):
+    return functools.partial(ej.simulate, backend=request.param)
 
 
 def test_each_is_what_the_episodes_one_by_one_say(simulate):
@@ -70,7 +79,7 @@ def test_the_gaps_met_have_the_mean_of_the_regret(leap):
 
 def test_eulers_terms_add_up_to_the_bonus_in_its_upper_bound(simulate):
     record = ["reports", "upper_values", "transitions", "visits", "mean_reward"]
-    run = one_run(simulate(AGENT, ragged(), 401, 1, checkpoints=[400, 401], record=record))
+    run = one_run(simulate(AGENT, uneven(), 401, 1, checkpoints=[400, 401], record=record))
     before, plan = run.isel(episode=0), run.isel(episode=1)
     terms = [name for name in plan if name.startswith("report_")]
     following = np.vstack([plan["upper_values"][1:], np.zeros(5)])
@@ -80,6 +89,7 @@ def test_eulers_terms_add_up_to_the_bonus_in_its_upper_bound(simulate):
     assert len(terms) == 5 and all(plan[name][0].where(np.isfinite).max() > 0 for name in terms)
 
 
+@pytest.mark.slow
 def test_an_agent_that_lacks_a_bound_is_never_certified():
     result = ej.simulate([ej.agents.UCBVI(), ej.agents.EpsilonGreedy(), Accountant()], bandit(), 5, 1, epsilons=9)
     assert_array_equal(result["certified_at"].squeeze(), [np.nan, np.nan, 1])
@@ -97,6 +107,7 @@ class Teller(ej.agents.QLearning):
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_all_of_it_and_pads_reports_of_any_shape(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "teller.py").write_text(TELLER)
@@ -112,6 +123,7 @@ def test_a_sweep_keeps_all_of_it_and_pads_reports_of_any_shape(tmp_path, monkeyp
         ej.sweep.run({"episodes": 9, "seeds": 2, "record": NEW, "agents": agents, "envs": envs}, "out")
 
 
+@pytest.mark.slow
 def test_a_card_keeps_the_same_records():
     assert_has_the_cpus_bits(AGENT, epsilons=EPSILONS, record=NEW)
 
@@ -130,6 +142,12 @@ class Blurting(Simple):
         (AGENT, {"epsilons": [0.1, 0.1]}, "more than once"),
         (AGENT, {"epsilons": "0.1"}, "real numbers"),
         (AGENT, {"record": "reports", "seeds": 10**7}, "the result needs .* GB"),
+        (AGENT, {"record": "switches", "leap": 0.1}, "a leaping run replans only once in each leap"),
+        (AGENT, {"stop_at": 0}, "stop_at is 0; it must be a finite accuracy above 0"),
+        (AGENT, {"stop_at": [0.1, 0.2]}, "stop_at is"),
+        (ej.agents.UCBVI(), {"stop_at": 0.1}, "stop_at needs a certificate, and ucbvi has none"),
+        (ej.agents.QLearning(), {"stop_at": 0.1}, "stop_at needs a certificate, and q_learning has none"),
+        (AGENT, {"check_bounds": "reachible"}, "did you mean 'reachable'"),
         (Simple(), {"record": "reports"}, "no agent here reports"),
         (Blurting(), {"record": "reports"}, "return a dict"),
     ],

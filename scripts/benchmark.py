@@ -7,14 +7,14 @@ import time
 
 import jax
 import joblib
-from benchmarks import exact, features, large, leaps, limit, models, peer, rivals, startup, sweeps
+from benchmarks import exact, features, large, leaps, limit, models, peer, rivals, stand_in, startup, sweeps
 
 _USUAL = (
     *(exact.speed, exact.jax_speed, limit.limit, exact.latency, exact.scaling, exact.memory),
     *(models.instances, exact.large_instances, models.instance_memory, models.reachable, models.ragged),
     *(large.taxi, large.sparse, rivals.agents, rivals.seeds, rivals.stopping, rivals.compiling),
     *(leaps.leaping, leaps.bias, sweeps.sweeps),
-    *(features.readings, features.records, features.stages, features.pure, startup.startup),
+    *(features.readings, features.records, features.stages, features.pure, stand_in.host_overhead, startup.startup),
 )
 PARTS = {part.__name__: part for part in (*_USUAL, peer.rlberry)}
 

@@ -1,7 +1,7 @@
 """Check this machine's GPUs or TPU cores against its CPU, and time them. It prints tables as it goes.
 
 On NVIDIA cards it covers both backends. With no accelerator, eight simulated CPU devices stand in for the JAX backend.
-The exit status is 1 if a check fails.
+Every check runs, however long it takes, and the exit status is 1 if one fails.
 """
 
 import argparse
@@ -21,31 +21,18 @@ from benchmarks.measure import CASES, RUNS, header, river_swim, row, seconds
 from jax.experimental import topologies
 
 import euler_jax as ej
+from euler_jax.compiler.targets import cpu
 
 SIMULATED_DEVICES = 8
 MOST_ERRORS = 5  # standard errors, at any checkpoint of any curve
 ROUNDING = 1e-4
-SECONDS = 260  # after which nothing more is begun
+TIMING_SECONDS = 150  # after which no further timing is begun; every check is always run
 _COUNTED_TILES = 2048
 _SMALL_BATCHES, _LARGE_BATCHES = (RUNS, 2**14, 2**18), (RUNS, 2**14)  # by the size of the model
 
 
-class Clock:
-    """Each part may take what is left until its share of the whole time is over."""
-
-    def __init__(self) -> None:
-        self._began, self.skipped = time.monotonic(), 0
-
-    def within(self, share: float, items: Any) -> Iterator[Any]:
-        for item in items:
-            if time.monotonic() - self._began < share * SECONDS:
-                yield item
-            else:
-                self.skipped += 1
-
-
 def cases(quick: bool, backend: str, leaps: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Numbers of runs that do not fill the last tile or the last device."""
+    """Yield the jobs to check. Their numbers of runs fill neither the last tile nor the last device."""
     euler, river = ej.agents.Euler(bonus_scale=0.02), river_swim()
     few = quick and backend == "cuda"
     yield (
@@ -59,13 +46,19 @@ def cases(quick: bool, backend: str, leaps: bool) -> Iterator[tuple[str, dict[st
         garnets = ej.envs.instances("garnet", 100, states=12, actions=3, branching=4, horizon=8)
         yield "100 Garnets", {"agents": euler, "mdps": garnets, "episodes": 500, "seeds": 3}
         yield "dense S=32", {"agents": euler, "mdps": ej.envs.dirichlet(32, 4, 10), "episodes": 300, "seeds": 300}
-        general = (ej.agents.PSRL(), ej.agents.QLearning())
-        for agent in (ej.agents.UBEV(), *(general if backend == "jax" else (ej.agents.UCRL2(), ej.agents.RLSVI()))):
-            yield agent.label, {"agents": agent, "mdps": river, "episodes": 300, "seeds": 300}
+        short = {"agents": euler, "mdps": river, "episodes": 300, "seeds": 300}
+        names = ["ubev", "psrl", "q_learning"]
+        if backend == "cuda":
+            names += ["ucrl2", "rlsvi", "mvp", "bpi_ucbvi", "kl_ucrl"]
+            discounted = ej.MDP.from_arrays(*river.to_arrays(), river.horizon, discount=0.9)
+            yield "discounted, every record", short | {"mdps": discounted, "record": "all", "checkpoints": [10, 300]}
+            yield "stopping", short | {"stop_at": 19}
+        for name in names:
+            yield name, short | {"agents": ej.agents.make(name)}
 
 
 def errors_apart(one: xr.Dataset, other: xr.Dataset) -> float:
-    """The largest distance between two mean curves, beyond rounding, in standard errors of the paired difference."""
+    """Find the largest distance between two mean curves, beyond rounding, in standard errors of the paired difference."""
     worst = 0.0
     for name in ("regret", "upper", "lower"):
         ours, theirs = (each[name].values.reshape(-1, each.sizes["episode"]) for each in (one, other))
@@ -84,9 +77,10 @@ def on_cpu(run: Callable[..., xr.Dataset], **options: Any) -> xr.Dataset:
 
 
 def check(backend: str, listed: Iterator[tuple[str, dict[str, Any]]]) -> bool:
-    """On the same devices no bit may change. Beside a CPU, exact runs of the cuda backend must have the same bits too.
+    """Compare each job with a CPU's, and tell whether all pass.
 
-    Otherwise rounding may flip a tie and so change a run, but not the mean.
+    The mean curves must agree. The cuda backend must also repeat its own bits, and in exact mode give the CPU's. The
+    JAX backend need not on an accelerator, where rounding may flip an argmax tie, so there its bits are only shown.
     """
     header(
         f"{backend} against a CPU",
@@ -103,25 +97,29 @@ def check(backend: str, listed: Iterator[tuple[str, dict[str, Any]]]) -> bool:
             here = run()
         except (ej.InputError, OSError) as error:
             row(name, f"FAILED: {error}")
-            return False
+            passed = False
+            continue
         there = on_cpu(run, backend="fused") if backend == "cuda" else on_cpu(run, workers=1)
         few = here["seed"].values[-2:]
         same = here.equals(run()), run(seeds=few, workers=1)["upper"].equals(here["upper"].sel(seed=few))
         bits = here.reset_coords(drop=True).equals(there.reset_coords(drop=True))
         agreeing = np.isclose(here["regret"], there["regret"], rtol=ROUNDING).all(axis=-1).mean()
         apart = errors_apart(here, there)
-        passed &= all(same) and apart <= MOST_ERRORS and (bits or backend == "jax" or "leap" in arguments)
+        must_repeat = backend == "cuda" or here.attrs["device"] == "cpu"
+        must_match = backend == "cuda" and "leap" not in arguments and cpu.has_fma()
+        passed &= apart <= MOST_ERRORS and (all(same) or not must_repeat) and (bits or not must_match)
         row(
             name,
             "yes" if bits else "no",
             f"{agreeing:.1%}",
             f"{apart:.1f}",
-            *("yes" if each else "NO" for each in same),
+            *("yes" if each else "NO" if must_repeat else "no" for each in same),
         )
     return passed
 
 
 def count_kernels(device: Any) -> bool:
+    """Count the kernels of one episode of the JAX backend, and tell whether the host never waits within it."""
     launches = kernels.episode(river_swim(), device, 1 if device.platform == "cpu" else _COUNTED_TILES)
     header("a RiverSwim episode of the jax backend, compiled for", "kernels", "waits for the host")
     row(device.device_kind, launches.kernels, launches.waits)
@@ -129,7 +127,7 @@ def count_kernels(device: Any) -> bool:
 
 
 def pace(mdp: ej.MDP, backend: str, runs: int, duration: float) -> tuple[float, int, float]:
-    """Episodes a second over all runs, less the time to set them up; the episodes timed; and their mean regret."""
+    """Return the episodes a second over all runs without their setup, the episodes timed, and their mean regret."""
     regrets = []
 
     def run(episodes: int) -> None:
@@ -145,8 +143,8 @@ def pace(mdp: ej.MDP, backend: str, runs: int, duration: float) -> tuple[float, 
     return runs * (episodes - 1) / taken, episodes, regrets[-1]
 
 
-def benchmark(backends: list[str], quick: bool, peak: float | None, clock: Clock) -> None:
-    """Every case at 1,024 runs first, so that a slow machine loses only the widest batches."""
+def benchmark(backends: list[str], quick: bool, peak: float | None) -> None:
+    """Time each backend. Every case comes at 1,024 runs first, so a slow machine loses only the widest batches."""
     header(
         "episodes a second",
         "runs",
@@ -161,8 +159,12 @@ def benchmark(backends: list[str], quick: bool, peak: float | None, clock: Clock
     sizes = {name: _SMALL_BATCHES if mdp.states <= 16 else _LARGE_BATCHES for name, mdp in mdps.items()}
     trials = [(64, *mdps)] if quick else sorted((runs, name) for name in mdps for runs in sizes[name])
     best_jax, yardsticks = dict.fromkeys(mdps, 0.0), {}
+    deadline = time.monotonic() + TIMING_SECONDS
     with tempfile.TemporaryDirectory() as folder:
-        for runs, name in clock.within(1, trials):
+        for runs, name in trials:
+            if time.monotonic() > deadline:
+                row(name, f"{runs:,}", "not timed, for lack of time")
+                continue
             mdp, cells = mdps[name], [""] * 4
             paces = {backend: pace(mdp, backend, runs, 0.05 if quick else 0.4) for backend in backends}
             best_jax[name] = max(best_jax[name], paces["jax"][0])
@@ -178,6 +180,7 @@ def benchmark(backends: list[str], quick: bool, peak: float | None, clock: Clock
 
 
 def time_a_sweep(runs: int) -> None:
+    """Time a sweep on the cards beside one call of `simulate`."""
     header(f"{runs:,} RiverSwim runs of 1,000 episodes on cuda", "simulate", "sweep", "sweep / simulate")
     shared = {"episodes": 1000, "seeds": runs, "checkpoints": [10, 100, 1000], "backend": "cuda"}
     spec = shared | {"agents": [{"name": "euler"}], "envs": [{"name": "river_swim", "reward_noise": "bernoulli"}]}
@@ -191,15 +194,13 @@ def time_a_sweep(runs: int) -> None:
 
 
 def check_and_time(backends: list[str], quick: bool, peak: float | None) -> bool:
-    clock, device, passed = Clock(), jax.local_devices()[0], {}
-    for backend, share in zip(backends, (0.2, 0.4)[-len(backends) :], strict=True):
-        passed[backend] = check(backend, clock.within(share, cases(quick, backend, leaps=device.platform != "tpu")))
+    """Run every check and then the timings, and tell whether all the checks passed."""
+    device = jax.local_devices()[0]
+    passed = {backend: check(backend, cases(quick, backend, leaps=device.platform != "tpu")) for backend in backends}
+    never_waits = count_kernels(device)
     if passed.get("cuda") and not quick:
         time_a_sweep(10**6)
-    benchmark([backend for backend in backends if passed[backend] or backend == "jax"], quick, peak, clock)
-    never_waits = all(map(count_kernels, clock.within(1, [device])))
-    if clock.skipped:
-        print(f"\n{clock.skipped} rows were left out for want of time.")
+    benchmark([backend for backend in backends if passed[backend] or backend == "jax"], quick, peak)
     return all(passed.values()) and never_waits
 
 
@@ -230,11 +231,13 @@ def main() -> int:
         parser.error("--peak must be above 0")
     jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)
     devices = jax.local_devices()
-    simulated = "(NO ACCELERATOR: simulated)" * (devices[0].platform == "cpu")
+    simulated = "(NO ACCELERATOR: simulated)" if devices[0].platform == "cpu" else ""
     print(f"jax {jax.__version__}, {len(devices)} x {devices[0].device_kind}", simulated, flush=True)
     is_nvidia = "cuda" in devices[0].client.platform_version
-    passed = check_and_time(["cuda"] * is_nvidia + ["jax"], options.quick, options.peak)
-    print("\nAll checks passed." if passed else "\nA check FAILED.")
+    backends = ["cuda", "jax"] if is_nvidia else ["jax"]
+    passed = check_and_time(backends, options.quick, options.peak)
+    which = "The quick checks" if options.quick else "All checks"
+    print(f"\n{which} of {' and '.join(backends)} passed." if passed else "\nA check FAILED.")
     return int(not passed)
 
 

@@ -311,7 +311,7 @@ def test_a_card_that_fails_in_mid_run_loses_nothing(seconds_between_copies, back
     monkeypatch.setattr("euler_jax.engine.fused.engine._BATCH_BYTES", 1)
     with cards() as driver:
         driver.fails_at = 4
-        assert_falls_back("LAUNCH_FAILED", backend)
+        assert_falls_back("CUDA_ERROR_LAUNCH_FAILED", backend)
         assert len(driver.launches) == 4
 
 

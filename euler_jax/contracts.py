@@ -1,7 +1,7 @@
 """Checks that a user can run on an agent or an interval of their own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -11,30 +11,41 @@ import scipy  # which imports its slow `stats` on first use
 import xarray as xr
 
 from euler_jax import checks
-from euler_jax.agents import PSRL, Agent, Constants, CountAgent, Episode, GeneralAgent, Interval, Setting
+from euler_jax.agents import PSRL, Agent, Constants, CountAgent, GeneralAgent, Interval
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan import trial
-from euler_jax.engine.tables import tabulate
-from euler_jax.learner.experience import Memory, Tally
+from euler_jax.learner.experience import no_experience
 from euler_jax.learner.task import Task
 from euler_jax.mdp import MDP
 from euler_jax.simulation import simulate
 
 __all__ = ["check_agent", "check_interval"]
 
-_STATES, _ACTIONS, _HORIZON, _EPISODES, _SEED = 5, 2, 3, 60, 7
+_STATES, _ACTIONS, _HORIZON = 5, 2, 3
+_EPISODES, _SEED, _BATCH = 60, 7, 14  # of the run that is repeated in a batch, and replayed
+_BOUND_EPISODES, _BOUND_SEEDS = 5000, 64  # of the runs whose bounds are counted
 _LEAST_AGREEMENT = 0.97  # of two plans' probabilities: rounding may flip a few ties
 
 
 def check_agent(agent: Agent) -> None:
-    """Try the contract that the package's own agents keep, on a small model. Raises `InputError` at the first breach.
+    """Check that an agent keeps the contract of the built-in ones, on a small model, and print what was found.
 
-    - Shapes: a memory keeps its form, actions exist, probabilities sum to 1, and declared bounds are numbers.
-    - Purity: tracing the agent twice gives the same program, which never calls back into Python.
-    - Batch independence: a seed's run is the same whatever runs beside it.
-    - No sight of the true model: given that run's episodes and no model at all, the agent makes the same plans.
+    The report also says how often the agent's declared bounds held. A broken bound is not an error, since an agent may
+    give up its guarantee on purpose.
+
+    Args:
+        agent: An agent of any kind.
+
+    Raises:
+        InputError: At the first breach of the contract.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.check_agent(ej.agents.Euler())  # doctest: +SKIP
+        euler keeps the contract, on a model with 5 states, 2 actions and 3 steps:
+        ...
     """
     if not isinstance(agent, CountAgent | GeneralAgent):
         raise InputError(f"agent is {agent!r:.60}; it must be a CountAgent or a GeneralAgent, such as agents.Euler()")
@@ -42,70 +53,74 @@ def check_agent(agent: Agent) -> None:
         if isinstance(value, MDP):
             raise InputError(f"{agent.name}'s option {name} is an MDP; an agent must learn from its episodes alone")
     mdp = _model()
+    is_told_rewards = isinstance(agent, CountAgent) and agent.known_rewards
+    task = Task(_STATES, _ACTIONS, _HORIZON, mean_rewards=mdp.to_arrays()[1] if is_told_rewards else None)
     with pinned_settings(x64=False), jax.default_device("cpu"):
-        _check_purity(agent)
-    alone, among = (_run(agent, mdp, seeds) for seeds in ([_SEED], range(2 * _SEED)))
-    if not alone.equals(among):
+        _check_purity(agent, task)
+    alone = _recorded_run(agent, mdp, [_SEED])
+    if not alone.equals(_recorded_run(agent, mdp, range(_BATCH))):
         raise InputError(f"{agent.name}'s run changed with the runs beside it; keep every formula elementwise")
     with pinned_settings(x64=False):
-        _check_replay(agent, mdp, alone)
+        _check_replay(agent, mdp, task, alone)
+
+    noisy = simulate(agent, _model("bernoulli"), _BOUND_EPISODES, _BOUND_SEEDS, progress=False)
+    obstacle = agent.why_not_leap()
+    lines = [
+        f"{agent.label} keeps the contract, on a model with {_STATES} states, {_ACTIONS} actions and {_HORIZON} steps:",
+        "  shapes: its policies are valid, and its declared bounds are numbers",
+        "  purity: two traces give the same program, with no callback into Python",
+        f"  batching: a seed's {_EPISODES} episodes are the same alone and among {_BATCH - 1} others",
+        "  no sight of the model: a replay of those episodes without the model leads to the same plans",
+        f'It runs on the "{noisy.attrs["backend"]}" backend.',
+        f"It cannot leap: {obstacle}." if obstacle else "It can leap.",
+        *_describe_bounds(noisy.isel(agent=0, instance=0)),
+    ]
+    print("\n".join(lines))
 
 
-def _model() -> MDP:
-    """Each state belongs to one step, so that the visits of an episode tell its path."""
-    rng, transitions = np.random.default_rng(0), np.zeros((_STATES, _ACTIONS, _STATES))
-    transitions[0, :, 1:3], transitions[1:3, :, 3:] = rng.dirichlet([2, 2], 2), rng.dirichlet([2, 2], (2, 2))
+def _model(reward_noise: str = "none") -> MDP:
+    """Build a model in which each state belongs to one step, so that an episode's visits tell its path."""
+    rng = np.random.default_rng(0)
+    transitions = np.zeros((_STATES, _ACTIONS, _STATES))
+    transitions[0, :, 1:3] = rng.dirichlet([2, 2], 2)
+    transitions[1:3, :, 3:] = rng.dirichlet([2, 2], (2, 2))
     transitions[3:, :, 0] = 1
-    return MDP.from_arrays(transitions, rng.random((_STATES, _ACTIONS)), horizon=_HORIZON)
+    return MDP.from_arrays(transitions, rng.random((_STATES, _ACTIONS)), horizon=_HORIZON, reward_noise=reward_noise)
 
 
-def _setting(episode: int) -> Setting:
-    planned, number = jnp.float32(_EPISODES), jnp.int32(episode)
-    return Setting(states=_STATES, actions=_ACTIONS, horizon=_HORIZON, planned_episodes=planned, episode=number)
-
-
-def _episode(path: tuple[np.ndarray, ...], rewards: np.ndarray) -> Episode:
-    """From the states and actions of its steps. Every episode ends in state 0."""
-    parts = np.append(path[0], 0), path[1], rewards, np.ones(_HORIZON, bool), False, np.float32(0)
-    return Episode(*map(jnp.asarray, parts))
-
-
-def _run(agent: Agent, mdp: MDP, seeds: Any) -> xr.Dataset:
-    backend = (
-        "jax" if isinstance(agent, PSRL) else "auto"
-    )  # the replay is on JAX, and the kernel's PSRL draws otherwise
-    every = range(1, _EPISODES + 1)
-    result = simulate(agent, mdp, _EPISODES, seeds, checkpoints=every, record="all", backend=backend, progress=False)
+def _recorded_run(agent: Agent, mdp: MDP, seeds: Iterable[int]) -> xr.Dataset:
+    """Run these seeds, and return every plan of one of them."""
+    backend = "jax" if isinstance(agent, PSRL) else "auto"  # the replay is on JAX, whose PSRL draws other numbers
+    record = ["visits", "action_probabilities", "upper_values", "lower_values"]
+    options: dict[str, Any] = {"checkpoints": range(1, _EPISODES + 1), "record": record, "backend": backend}
+    result = simulate(agent, mdp, _EPISODES, list(seeds), progress=False, **options)
     return result.isel(agent=0, instance=0).sel(seed=_SEED)
 
 
-def _check_purity(agent: CountAgent | GeneralAgent) -> None:
-    program = trial.lowered(agent, _setting(1))
-    if "python_cpu_callback" in program or program != trial.lowered(agent, _setting(1)):
-        raise InputError(
-            f"{agent.name} is not pure; it must not use Python's state, NumPy's random numbers or callbacks"
-        )
+def _check_purity(agent: CountAgent | GeneralAgent, task: Task) -> None:
+    setting = task.setting(_EPISODES, 1)
+    trial.refuse_host_randomness(agent, setting)
+    if "python_cpu_callback" in trial.lowered(agent, setting):
+        raise InputError(f"{agent.name} is not pure: it calls back into Python; use jax.numpy alone")
 
 
-def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -> None:
+def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, task: Task, run: xr.Dataset) -> None:
+    """Show a run's episodes to the agent with no model at hand, and compare its plans with the run's."""
     key = noise.run_keys(mdp.instance_key[:, None], np.array([_SEED]))[noise.Stream.AGENT, :, 0]
-    is_counted = isinstance(agent, CountAgent)
-    task = Task(
-        _STATES, _ACTIONS, _HORIZON, mean_rewards=mdp.to_arrays()[1] if is_counted and agent.known_rewards else None
-    )
-    blind = Tally(agent, _setting(1), task) if is_counted else Memory(agent, _setting(1), task)
-    rewards = np.asarray(tabulate(mdp, np.float32)[0].reward)[..., 0]
+    experience = no_experience(agent, task.setting(_EPISODES, 1), task)
+    rewards = mdp.to_arrays()[1].astype(np.float32)
+    visits = run["visits"].sum("step") if "step" in run["visits"].dims else run["visits"]
     agreement, same_bounds = 0.0, True
-    for index, visits in enumerate(np.diff(run["visits"], axis=0, prepend=0)):
-        setting, played = _setting(index + 1), run.isel(episode=index)
-        (bounds, policy, *_), _ = jax.device_get(blind.plan(setting, key))
-        chances = policy if policy.ndim == 3 else np.eye(_ACTIONS)[policy]
-        agreement += np.isclose(chances, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
-        same_bounds &= np.allclose(bounds, [played["lower_values"], played["upper_values"]], 1e-4, 1e-4, equal_nan=True)
-        path = np.nonzero(visits)
-        blind.observe(
-            jax.tree.map(lambda part: part[None], _episode(path, rewards[path])), setting, np.float32([_EPISODES]), key
-        )
+    for index, added in enumerate(np.diff(visits, axis=0, prepend=0)):
+        setting, played = task.setting(_EPISODES, index + 1), run.isel(episode=index)
+        plan, _ = jax.device_get(experience.plan(setting, key))
+        probabilities = plan.policy if plan.policy.ndim == 3 else np.eye(_ACTIONS)[plan.policy]
+        agreement += np.isclose(probabilities, played["action_probabilities"], atol=1e-4).mean() / _EPISODES
+        bounds = [played["lower_values"], played["upper_values"]]
+        same_bounds &= np.allclose(plan.bounds, bounds, rtol=1e-4, atol=1e-4, equal_nan=True)
+        states, actions = np.nonzero(added)
+        episode = task.episodes(np.append(states, 0), actions, rewards[states, actions], None, None)
+        experience.observe(episode, setting, np.float32([_EPISODES]), key)
     if agreement < _LEAST_AGREEMENT or not same_bounds:
         raise InputError(
             f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "
@@ -113,8 +128,32 @@ def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, run: xr.Dataset) -
         )
 
 
+def _describe_bounds(runs: xr.Dataset) -> list[str]:
+    """Say how often the declared bounds held in these runs, and how near to V* they came."""
+    last = runs.isel(episode=-1)
+    declared = [name for name in ("upper", "lower") if last[name].notnull().any()]
+    if not declared:
+        return ["It declares no bounds on V*."]
+    violations = last["violations"].values
+    lines = [
+        f"Its bounds, in {_BOUND_SEEDS} runs of {_BOUND_EPISODES:,} episodes with Bernoulli rewards:",
+        f"  held at every reachable state throughout {(violations == 0).sum()} of {_BOUND_SEEDS} runs",
+    ]
+    if violations.any():
+        share, worst = violations.mean() / _BOUND_EPISODES, float(last["worst_violation"].max())
+        lines.append(f"  failed in {100 * share:.3g}% of all episodes, by at most {worst:.3g}")
+    for name in declared:
+        if (runs[name] == runs[name].isel(episode=0)).all():
+            lines.append(
+                f"  the {name} bound at the start never moved from {float(last[name][0]):.3g}, so this shows little"
+            )
+        else:
+            lines.append(f"  the {name} bound at the start ended at {float(last[name].mean()):.3g} on average")
+    return [*lines, f"  V* at the start is {float(runs['optimal_value']):.3g}"]
+
+
 def check_interval(interval: Interval, *, horizon: int = 10, log: float = 15.0) -> None:
-    """Try equations 41 to 45 of the EULER paper on an interval. Raises `InputError`, naming each one that fails.
+    """Check an interval against equations 41 to 45 of the EULER paper.
 
     The values take two levels, 0 and H, and the probabilities are exact binomial sums for n from 2 to 10,000. Each
     event may have its share of the union bound, delta' / (S A T) = 4 exp(-L). Passing is evidence, and not a proof.
@@ -123,6 +162,13 @@ def check_interval(interval: Interval, *, horizon: int = 10, log: float = 15.0) 
         interval: The interval to try.
         horizon: H.
         log: L = ln(4 S A T / delta').
+
+    Raises:
+        InputError: If any equation fails. The message names each one.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.check_interval(ej.agents.StrictBernstein())
     """
     if not isinstance(interval, Interval):
         raise InputError(f"interval is {interval!r:.60}; it must be an Interval, such as agents.StrictBernstein()")
@@ -141,7 +187,7 @@ def check_interval(interval: Interval, *, horizon: int = 10, log: float = 15.0) 
 def _faults(
     g: Callable[[Any], np.ndarray], rest: Callable[[Any], np.ndarray], constants: Constants, horizon: int, log: float
 ) -> list[str]:
-    """Every test is written so that a NaN fails it."""
+    """Describe each equation that fails. Every test is written so that a NaN fails it."""
     sizes = np.unique(np.geomspace(2, 10_000, 16).astype(int))
     chance, slack, allowed = np.geomspace(1e-5, 0.5, 40)[:, None], 1 + 1e-9, 4 * math.exp(-log)
     shares = np.concatenate([np.arange(size + 1) / size for size in sizes])

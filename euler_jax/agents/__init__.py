@@ -1,5 +1,18 @@
 """The agents, and the parts from which to build another."""
 
+from euler_jax.agents.base import (
+    Agent,
+    Backup,
+    Bracket,
+    CountAgent,
+    Episode,
+    Extras,
+    GeneralAgent,
+    Moments,
+    Pair,
+    Proposal,
+    Setting,
+)
 from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
 from euler_jax.agents.bpi_ucbvi import BPIUCBVI
 from euler_jax.agents.bpi_ucrl import BPIUCRL
@@ -17,19 +30,6 @@ from euler_jax.agents.intervals import (
 )
 from euler_jax.agents.kl_ucrl import KLUCRL
 from euler_jax.agents.posterior import OPSRL, PSRL, RLSVI
-from euler_jax.agents.protocols import (
-    Agent,
-    Backup,
-    Bracket,
-    CountAgent,
-    Episode,
-    Extras,
-    GeneralAgent,
-    Moments,
-    Pair,
-    Proposal,
-    Setting,
-)
 from euler_jax.agents.q_learning import UCBMQ, QLearning, RandQL, UCBAdvantage
 from euler_jax.agents.rf_express import RFExpress
 from euler_jax.agents.ubev import ORLC, UBEV, UBEVS

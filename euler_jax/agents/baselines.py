@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, CountAgent, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
 from euler_jax.agents.empirical import mask_unavailable, reached, visited
-from euler_jax.agents.protocols import Bracket, CountAgent, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
 
 
 class EpsilonGreedy(CountAgent):

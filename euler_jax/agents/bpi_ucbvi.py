@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from euler_jax.agents.base import Backup, Bracket, Moments, Pair, Setting
 from euler_jax.agents.options import OptimisticPlanner
-from euler_jax.agents.protocols import Backup, Bracket, Moments, Pair, Setting
 
 
 class _Estimate(NamedTuple):

@@ -5,8 +5,8 @@ instance-dependent view", ALT 2023.
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from euler_jax.agents.base import Backup, Bracket, Moments, Pair, Setting
 from euler_jax.agents.options import OptimisticPlanner
-from euler_jax.agents.protocols import Backup, Bracket, Moments, Pair, Setting
 
 
 class BPIUCRL(OptimisticPlanner):

@@ -5,6 +5,7 @@ from typing import Any
 
 from euler_jax import checks
 from euler_jax.agents import identity
+from euler_jax.agents.base import Agent, CountAgent
 from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
 from euler_jax.agents.bpi_ucbvi import BPIUCBVI
 from euler_jax.agents.bpi_ucrl import BPIUCRL
@@ -13,7 +14,6 @@ from euler_jax.agents.euler import Euler, EulerGP, StrongEuler
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES
 from euler_jax.agents.kl_ucrl import KLUCRL
 from euler_jax.agents.posterior import OPSRL, PSRL, RLSVI
-from euler_jax.agents.protocols import Agent, CountAgent
 from euler_jax.agents.q_learning import UCBMQ, QLearning, RandQL, UCBAdvantage
 from euler_jax.agents.rf_express import RFExpress
 from euler_jax.agents.ubev import ORLC, UBEV, UBEVS

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from euler_jax.agents.protocols import Episode, Pair, Setting
+from euler_jax.agents.base import Episode, Pair, Setting
 
 Tables = TypeVar("Tables")
 

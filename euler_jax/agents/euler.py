@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES, BernsteinReward, Interval, RewardBonus
 from euler_jax.agents.options import NO_GUARANTEE, Optimist, OptimisticPlanner
-from euler_jax.agents.protocols import Bracket, CountAgent, Moments, Pair, Setting
 
 
 class _Estimate(NamedTuple):

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from euler_jax.agents.base import Bracket, Moments, Pair, Setting
 from euler_jax.agents.options import OptimisticPlanner
-from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
 _ROUNDS = 12  # of bisection, which leave an error of about 10^-5 of the bonus
 _LEAST_MARGIN, _MOST_MARGIN = 1e-7, 1e8  # in units of the steps left; the second serves counts up to 2^53

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
-from euler_jax.agents.protocols import TIE_BREAKS, Agent, CountAgent, Setting
+from euler_jax.agents.base import TIE_BREAKS, Agent, CountAgent, Setting
 
 DELTA = 0.05
 CAPS = ("steps_left", "horizon")

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, CountAgent, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
 from euler_jax.agents.empirical import (
     Empirical,
     backward,
@@ -18,7 +19,6 @@ from euler_jax.agents.empirical import (
     visited,
 )
 from euler_jax.agents.options import MOST_SAMPLES, NO_GUARANTEE, check_scale
-from euler_jax.agents.protocols import Bracket, CountAgent, Episode, GeneralAgent, Moments, Pair, Proposal, Setting
 from euler_jax.compiler import draws
 
 

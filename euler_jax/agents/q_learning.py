@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
+from euler_jax.agents.base import Setting
 from euler_jax.agents.empirical import KahanSum, RunningVariance
 from euler_jax.agents.options import CAPS, MOST_SAMPLES, NO_GUARANTEE, ChosenBonus, Optimist, cap_of, simplified_bonus
-from euler_jax.agents.protocols import Setting
 from euler_jax.agents.visits import Visit, VisitAgent
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, Moments, Pair, Setting
 from euler_jax.agents.options import OptimisticPlanner
-from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 from euler_jax.compiler import elementary
 
 

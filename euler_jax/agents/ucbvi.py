@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, CountAgent, Moments, Pair, Setting
 from euler_jax.agents.options import (
     CAPS,
     NO_GUARANTEE,
@@ -14,7 +15,6 @@ from euler_jax.agents.options import (
     check_scale,
     simplified_bonus,
 )
-from euler_jax.agents.protocols import Bracket, CountAgent, Moments, Pair, Setting
 
 
 class _Capped(Optimist, CountAgent):

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from euler_jax import checks
+from euler_jax.agents.base import Bracket, Moments, Pair, Setting
 from euler_jax.agents.options import NO_GUARANTEE, OptimisticPlanner
-from euler_jax.agents.protocols import Bracket, Moments, Pair, Setting
 
 
 class UCRL2(OptimisticPlanner):

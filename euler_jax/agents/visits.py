@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from euler_jax.agents.base import NO_ACTION, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.agents.empirical import (
     ends,
     mask_unavailable,
@@ -21,7 +22,6 @@ from euler_jax.agents.empirical import (
     value_caps,
     visited,
 )
-from euler_jax.agents.protocols import NO_ACTION, Episode, GeneralAgent, Proposal, Setting
 from euler_jax.checks import InputError
 from euler_jax.compiler import draws
 

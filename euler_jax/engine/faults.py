@@ -12,8 +12,8 @@ from jaxtyping import Array, Int
 
 from euler_jax import checks
 from euler_jax.agents import Agent, CountAgent
+from euler_jax.agents.base import TIE_BREAKS
 from euler_jax.agents.component import Component
-from euler_jax.agents.protocols import TIE_BREAKS
 from euler_jax.checks import InputError
 
 

@@ -21,7 +21,7 @@ from euler_jax.engine.layout import memory_bytes
 from euler_jax.engine.scan import general, planner, trial
 from euler_jax.engine.scan.estimates import Estimates
 from euler_jax.engine.scan.planner import Knowledge, Planner, Step, Termination
-from euler_jax.engine.state import frozen, thawed
+from euler_jax.engine.state import frozen, stores_anything, thawed
 from euler_jax.learner.sequential import Evidence, migrated, told_in_advance
 from euler_jax.learner.task import Task
 
@@ -187,6 +187,13 @@ class Memory:
         leaves = [arrays[f"memory_{index}"] for index in range(sum(name.startswith("memory_") for name in arrays))]
         _check_form(leaves, frozen(self._memory), self._agent)
         self._memory = thawed(leaves, self._memory)
+
+
+def no_experience(agent: CountAgent | GeneralAgent, setting: Setting, task: Task) -> Tally | SequentialTally | Memory:
+    """Return what an agent knows before its first episode, in the form that suits its kind."""
+    if isinstance(agent, GeneralAgent):
+        return Memory(agent, setting, task)
+    return SequentialTally(agent, setting, task) if stores_anything(agent) else Tally(agent, setting, task)
 
 
 def _plan_from_counts(

@@ -24,9 +24,8 @@ from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan import trial
 from euler_jax.engine.scan.rollout import sample_policy
-from euler_jax.engine.state import stores_anything
 from euler_jax.files import PathLike
-from euler_jax.learner.experience import Memory, SequentialTally, Tally
+from euler_jax.learner.experience import no_experience
 from euler_jax.learner.task import Task
 
 # The options of the task that a file holds as settings, and as arrays.
@@ -136,14 +135,10 @@ class Learner:
                 raise InputError(f"stop_at needs a certificate, and {agent.label} has none; use an agent such as Euler")
             if stop_at is not None and start is None:
                 raise InputError("stop_at needs the first state or its distribution; pass it as start=")
-            is_counted = isinstance(agent, CountAgent)
-            if is_counted:
-                self._knowledge = (SequentialTally if stores_anything(agent) else Tally)(agent, setting, task)
-            else:
-                self._knowledge = Memory(agent, setting, task)
+            self._knowledge = no_experience(agent, setting, task)
             # Counts serve any formulas, but a memory serves only the code that made it.
             self._signature = None
-            if not is_counted and not catalogue.is_built_in(agent):
+            if isinstance(agent, GeneralAgent) and not catalogue.is_built_in(agent):
                 self._signature = trial.memory_signature(agent, setting)
 
     @property

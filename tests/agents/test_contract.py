@@ -44,6 +44,7 @@ def test_agent_keeps_the_contract_learns_and_is_optimistic(name):
     [agents.UCBVI(bonus="bernstein", bonus_scale=0.01), agents.Euler(tie_break="shared", bonus_scale=0.01)],
     ids=lambda agent: agent.label,
 )
+@pytest.mark.slow
 def test_variants_with_their_own_path_through_the_engine_keep_the_contract(agent):
     assert contracts.check_agent(agent) is None
 
@@ -174,5 +175,9 @@ def test_matrix_products_ask_for_full_precision(name):
         memory = general.update(agent, setting, agent.start(setting), episode)
         return general.propose(agent, setting, memory, jnp.zeros(2, "u4"))
 
-    text = str(jax.make_jaxpr(one_episode)(contracts._setting(1)))
+    text = str(
+        jax.make_jaxpr(one_episode)(
+            agents.Setting(states=5, actions=2, horizon=3, planned_episodes=jnp.float32(9), episode=1)
+        )
+    )
     assert text.count("dot_general") == text.count("precision=(Precision.HIGHEST, Precision.HIGHEST)")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from euler_jax.agents import Agent, Backup, Bracket, CountAgent, Moments, Pair
-from euler_jax.agents.protocols import Extras
+from euler_jax.agents.base import Extras
 from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.rules import backup_of, plays_at_random, report_of, uncarried, undeclared
 from euler_jax.engine.state import Mode, counts_per_step

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from euler_jax.agents import Agent, Bracket, Episode, GeneralAgent, Proposal, Setting, VisitAgent
+from euler_jax.agents.base import NO_ACTION
 from euler_jax.agents.catalogue import is_built_in
-from euler_jax.agents.protocols import NO_ACTION
 from euler_jax.checks import InputError
 from euler_jax.engine import noise, overflow, rules
 from euler_jax.engine.faults import Cause

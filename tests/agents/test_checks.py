@@ -69,14 +69,37 @@ class Measuring(Simple):
         (Fixed.playing(np.full((3, 5, 2), 0.4)), "probabilities that sum to 1"),
         (Fixed.playing(np.full((3, 5), 2)), "give actions from 0 to 1"),
         (Careless(), "lower bound was NaN"),
-        (Peeking(), "changed with the runs beside it"),
-        (Measuring(), "planned otherwise from the same episodes"),
+        pytest.param(Peeking(), "changed with the runs beside it", marks=pytest.mark.slow),
+        pytest.param(Measuring(), "planned otherwise from the same episodes", marks=pytest.mark.slow),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_a_faulty_agent_is_refused_with_its_fault(agent, message):
     with pytest.raises(ej.InputError, match=message):
         check_agent(agent)
+
+
+def test_the_report_says_what_was_checked_and_that_valid_bounds_held(capsys):
+    check_agent(ej.agents.BPIUCBVI())
+    report = capsys.readouterr().out
+    assert all(word in report for word in ("shapes", "purity", "batching", "no sight of the model", "can leap"))
+    assert "throughout 64 of 64 runs" in report and "failed" not in report
+
+
+class Hopeless(Simple):
+    """Claims that every value is 0, though some rewards are positive."""
+
+    has_lower = False
+
+    def limits(self, steps_left, setting):
+        return 0, 0
+
+
+def test_the_report_says_how_often_a_false_bound_failed(capsys):
+    check_agent(Hopeless())
+    report = capsys.readouterr().out
+    assert "throughout 0 of 64 runs" in report and "failed in 100% of all episodes" in report
+    assert "upper bound at the start never moved from 0" in report and "lower bound" not in report
 
 
 class Altered(StrictBernstein):
@@ -128,8 +151,9 @@ def test_check_interval_uses_its_horizon_and_logarithm():
         check_interval("bernstein")
 
 
-def test_the_tutorials_agent_keeps_the_contract_and_learns():
-    page, names = (Path(__file__).parents[1] / "docs" / "own-agent.md").read_text(), {}
+@pytest.mark.slow
+def test_the_manuals_agent_keeps_the_contract_and_learns():
+    page, names = (Path(__file__).parents[2] / "docs" / "own-agent.md").read_text(), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     regret = names["result"]["regret"].sel(agent="variance_ucb").mean("seed").squeeze()
     assert regret.sel(episode=10_000) < 4 * regret.sel(episode=1000)

@@ -109,3 +109,4 @@ nav:
           - paper/departures.md
           - paper/rivals.md
           - paper/long_runs.md
+          - paper/stopping.md

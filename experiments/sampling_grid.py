@@ -17,7 +17,7 @@ def main() -> None:
     print("| agent | episodes | exact regret | 95% interval | sampled regret | its range | the authors' code |")
     print("| --- " * 7 + "|")
     for name, figures in AUTHORS_RANGES.items():
-        options = {"checkpoints": list(figures), "record": "reward", "backend": "fused"}
+        options = {"checkpoints": list(figures), "record": "reward"}
         result = ej.simulate(ej.agents.make(name), grid, max(figures), seeds=16, **options).squeeze()
         for episodes, (least, most) in figures.items():
             at = result.sel(episode=episodes)

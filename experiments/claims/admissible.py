@@ -31,13 +31,13 @@ class Freedman(ej.agents.Interval):
     slack: float = 1.0
     _FACTOR: ClassVar[float] = 4 * (math.e - 2)
 
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         return self.slack * jnp.sqrt(self._FACTOR * variance * log)
 
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+    def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
         return horizon * log / (visits - 1)
 
-    def constants(self, log: Array, horizon: int) -> ej.agents.Constants:
+    def constants(self, log: Array, horizon: Array | int) -> ej.agents.Constants:
         b_v = self.slack * jnp.sqrt(self._FACTOR * log)
         return ej.agents.Constants(j=horizon * log, b_v=b_v, b_p=2 * horizon * b_v * jnp.sqrt(log))
 
@@ -48,11 +48,11 @@ class Kinked(ej.agents.StrictBernstein):
     It is admissible but is not a multiple of the deviation, so its C* grows with H while the others' stays constant.
     """
 
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         deviation = jnp.sqrt(variance)
         return jnp.sqrt(2 * log) * (deviation + jnp.minimum(3 * deviation, 0.1))
 
-    def constants(self, log: Array, horizon: int) -> ej.agents.Constants:
+    def constants(self, log: Array, horizon: Array | int) -> ej.agents.Constants:
         j, b_v, b_p = super().constants(log, horizon)
         return ej.agents.Constants(j, 4 * b_v, 4 * b_p)
 

@@ -24,7 +24,7 @@ TRAP = ej.envs.contextual_bandit(2, 2, 4, spread=0.25, trap=True, reward_noise="
 class Slow(ej.agents.Bernstein):
     """Bernstein's interval with a further sqrt(L) / (4 n^0.4)."""
 
-    def lower_order(self, visits: Array, log: Array, horizon: int) -> Array:
+    def lower_order(self, visits: Array, log: Array, horizon: Array | int) -> Array:
         return super().lower_order(visits, log, horizon) + jnp.sqrt(log) / 4 * jnp.exp(-0.4 * jnp.log(visits))
 
 

@@ -1,5 +1,7 @@
 """Proposition 4: with probability 1 - delta, lower <= V* <= upper in every episode, step and state."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -14,6 +16,8 @@ from experiments.harness.verdicts import Check, Estimate, Kind, Role, Rule, cont
 RULE = Rule(most=paper.DELTA)
 CLOSED = Rule(most=0.5)  # of H. Bounds that stayed on their clips, 0 and H, could not break.
 SCALES, CONTROL = (1.0, 0.5, 0.3, 0.2, 0.1), 0.2
+# The proposition covers every step and state, including those that no policy can reach.
+EVERYWHERE: dict[str, Any] = {"check_bounds": "everywhere"}
 MODELS = {
     "fork, H = 3": ej.envs.fork(2, 3, keeps_paying=True),
     "Garnet, H = 3": ej.envs.garnet(3, 2, 2, 3, reward_noise="bernoulli"),
@@ -38,7 +42,7 @@ def margin(runs: xr.Dataset, mdp: ej.MDP) -> xr.DataArray:
 def margins(runner: Runner, variant: presets.Variant, mdp: ej.MDP, episodes: int, seeds: range) -> xr.Dataset:
     """Measure violations and margins in exact mode, since leaping would miss a bound that broke between two plans."""
     checkpoints = np.unique(np.geomspace(10, episodes, 24).round().astype(int)).tolist()
-    options = {"checkpoints": checkpoints, "record": ["upper_values", "lower_values"]}
+    options = {"checkpoints": checkpoints, "record": ["upper_values", "lower_values"], **EVERYWHERE}
     runs = runner.simulate({"agent": variant.agent}, [mdp], episodes, seeds, **options).isel(agent=0, instance=0)
     width = (runs["upper"] - runs["lower"]).isel(episode=-1) / mdp.horizon
     parts = {"first_violation": runs["first_violation"], "margin": margin(runs, mdp), "width": width}
@@ -57,7 +61,9 @@ def run(runner: Runner) -> Data:
         return runs.assign_coords(instance=names).assign_attrs(setting=setting)
 
     def played(agents: dict[str, ej.agents.Agent], episodes: int, setting: str) -> xr.Dataset:
-        result = runner.simulate(agents, mdps, episodes, seeds[: runner.seeds(80, 80)], checkpoints=[episodes])
+        result = runner.simulate(
+            agents, mdps, episodes, seeds[: runner.seeds(80, 80)], checkpoints=[episodes], **EVERYWHERE
+        )
         setting += f": {episodes:,} episodes and {result.sizes['seed']} seeds."
         return result.isel(episode=-1).assign_coords(instance=names).assign_attrs(setting=setting)
 

@@ -22,7 +22,7 @@ HORIZON, LEAST_RETURN = 64, 2**-7
 def walk(most: float, duration: float, gap: float) -> ej.MDP:
     """Build a single goal that pays `most` after a random walk of this mean duration."""
     transitions, rewards = ej.envs.single_goal(horizon=HORIZON, gap=gap, duration=duration).to_arrays()
-    return ej.MDP.from_arrays(transitions, most * rewards, HORIZON)
+    return ej.MDP.from_arrays(transitions, most * rewards, HORIZON, start=0, layout="SAS")
 
 
 @functools.cache

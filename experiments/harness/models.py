@@ -14,7 +14,8 @@ def forks(wins: Float[np.ndarray, "forks actions"], horizon: int = 2) -> ej.MDP:
     count, actions = wins.shape
     transitions, rewards = _tables_with_terminal_states(count, actions)
     transitions[:count, :, -2:] = np.stack([wins, 1 - wins], axis=-1)
-    return ej.MDP.from_arrays(transitions, rewards, horizon, start=np.pad(np.full(count, 1 / count), (0, 2)))
+    start = np.pad(np.full(count, 1 / count), (0, 2))
+    return ej.MDP.from_arrays(transitions, rewards, horizon, start=start, layout="SAS")
 
 
 def tree(wins: Float[np.ndarray, " choices"], horizon: int) -> ej.MDP:
@@ -27,7 +28,7 @@ def tree(wins: Float[np.ndarray, " choices"], horizon: int) -> ej.MDP:
     node, action = np.ogrid[:inner, :2]
     transitions[node, action, 2 * node + action + 1] = 1
     transitions[inner:nodes, :, -2:] = np.stack([wins, 1 - wins], axis=-1).reshape(-1, 2, 2)
-    return ej.MDP.from_arrays(transitions, rewards, horizon)
+    return ej.MDP.from_arrays(transitions, rewards, horizon, start=0, layout="SAS")
 
 
 def _tables_with_terminal_states(states: int, actions: int) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ import euler_jax as ej
 class UnitRange(ej.agents.Hoeffding):
     """Hoeffding's inequality for values that are known to lie in [0, 1]: sqrt(L / 2n), with no H."""
 
-    def leading(self, variance: Array, log: Array, horizon: int) -> Array:
+    def leading(self, variance: Array, log: Array, horizon: Array | int) -> Array:
         return jnp.sqrt(log / 2)
 
 

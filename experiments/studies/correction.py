@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 import euler_jax as ej
 from euler_jax.analysis.search import every_table
 from experiments.claims import bracket_holds
+from experiments.claims.bracket_holds import EVERYWHERE
 from experiments.harness import figures, formatting, paper, presets
 from experiments.harness.experiment import Data, Experiment, Tables
 from experiments.harness.runner import Runner
@@ -63,10 +64,19 @@ def searched(runner: Runner, horizon: int) -> xr.Dataset:
     effort = {"generations": runner.size(16, 2), "population": 32, "search_seeds": runner.size(8, 1)}
     weak = dataclasses.replace(agent, bonus_scale=SEARCH_SCALE)
     mdp = runner.search(
-        weak, partial(every_table, **sizes), 24, episodes=SEARCH_EPISODES, leap=None, score=breaks, **effort
+        weak,
+        partial(every_table, **sizes),
+        24,
+        episodes=SEARCH_EPISODES,
+        leap=None,
+        score=breaks,
+        **effort,
+        **EVERYWHERE,
     )
     seeds = range(runner.seeds(2048, 64))
-    runs = runner.simulate({"weak": weak, "whole": agent}, [mdp], SEARCH_EPISODES, seeds, checkpoints=[SEARCH_EPISODES])
+    runs = runner.simulate(
+        {"weak": weak, "whole": agent}, [mdp], SEARCH_EPISODES, seeds, checkpoints=[SEARCH_EPISODES], **EVERYWHERE
+    )
     setting = (
         f"A search over all tables with S = 3, A = 2 and H = {horizon}, for the most runs of {SEARCH_EPISODES:,} "
         f"episodes that break at a bonus scale of {SEARCH_SCALE:g}: {effort['generations']} generations of 32 models. "
@@ -79,7 +89,7 @@ def run(runner: Runner) -> Data:
     exact = xr.concat([floors(runner, variant.agent) for variant in VARIANTS], "agent")
     chance, seeds = float(exact["chance"][0, 0]), range(runner.seeds(2**16, 2**10))
     agents = {variant.label: variant.agent for variant in VARIANTS}
-    runs = runner.simulate(agents, [rare_prize(chance)], EPISODES, seeds, checkpoints=[EPISODES])
+    runs = runner.simulate(agents, [rare_prize(chance)], EPISODES, seeds, checkpoints=[EPISODES], **EVERYWHERE)
     setting = (
         f"The rare prize: one action, H = {HORIZON}, and a chance of {chance:.3g} of reaching a state that pays at "
         f"every step. Five episodes in six start in the state that pays nothing. {EPISODES:,} episodes and "

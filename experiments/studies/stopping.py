@@ -151,7 +151,8 @@ def share_that_miss(errors: xr.DataArray) -> Estimate:
 
 def worst_errors(data: Data, label: str) -> xr.DataArray:
     """Return each random model's largest error, over every accuracy and horizon."""
-    return np.maximum(*(data[name]["error"].sel(agent=label).max("x") for name in ("accuracy", "horizon")))
+    errors = [data[name]["error"].sel(agent=label) for name in ("accuracy", "horizon")]
+    return xr.concat(errors, "x").max("x", skipna=False)
 
 
 def stopping_slope(runs: xr.Dataset, label: str) -> Estimate:

@@ -8,6 +8,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import euler_jax as ej
+
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
@@ -55,3 +57,14 @@ def test_every_file_of_the_package_that_a_page_names_exists():
     ]
     named = {name for text in TEXTS.values() for name in re.findall(r"`(\w+/[\w/]+\.py)`", text)}
     assert named and not [name for name in named if not any(path.endswith(f"/{name}") for path in modules)]
+
+
+def test_the_readmes_abridged_scan_makes_the_planners_own_calls():
+    (scan,) = (block[2] for block in EXAMPLE.finditer(TEXTS["README.md"]) if "lax.scan" in block[2])
+    source = (ROOT / "euler_jax/engine/scan/planner.py").read_text(encoding="utf-8")
+    calls = re.findall(r"(?:planner|rules|lax)\.\w+", scan)
+    assert calls and not [call for call in calls if call not in source]
+
+
+def test_the_readme_counts_the_agents():
+    assert f"[{len(ej.agents.names()) - 1} other agents]" in TEXTS["README.md"]

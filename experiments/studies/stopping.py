@@ -267,15 +267,16 @@ EXPERIMENT = Experiment(
     "optimal, with probability at least 1 - delta. For RF-Express the answer is a model, which must serve any reward.",
     prediction="At most a share delta = 0.05 of runs misses the accuracy, for every agent. The stopping times, their "
     "slopes and the true errors are measured and not judged.",
-    margins="The limit is delta itself. The same agent with no bonus must break it. A leapt mean stopping time may "
+    margins="The limit is delta itself. EULER with no bonus must break it. A leapt mean stopping time may "
     "differ from the exact one by 5%, which is five times the leaping tolerance.",
     limits="The models are small, and have the same tables at every step. BPI-UCBVI, BPI-UCRL and RF-Express count "
     "each step apart, as their papers do, while EULER and ORLC pool the steps; so the slopes in H compare algorithms "
     "that assume different things. BPI-UCBVI and RF-Express know the rewards, and the others learn them. EULER's "
-    "certificate is upper - lower, and its paper states no such stopping rule; its logarithm is that of a run planned "
-    "for 10^14 episodes. ORLC's constants were recalled, and could not be checked against its paper. RF-Express is "
-    "scored on 17 reward functions, which gives only a lower bound on its worst error. Exact runs check leaping only "
-    "at H = 2 and the loosest accuracy.",
+    "certificate is its bracket's width, and its paper states no such stopping rule; its logarithm is that of a run "
+    "planned for 10^14 episodes. ORLC's constants were recalled, and could not be checked against its paper. "
+    "RF-Express is scored on 17 reward functions, which gives only a lower bound on its worst error. Exact runs check "
+    "leaping only at H = 2 and the loosest accuracy. The models, rules and numbers of seeds were fixed in commit "
+    "64c0427, before any run. One quick run on pilot seeds then checked the code, and changed none of them.",
     run=run,
     judge=judge,
     draw=draw,

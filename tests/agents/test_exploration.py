@@ -100,20 +100,29 @@ def random_cases(count):
 def test_the_kl_step_has_its_known_value_and_is_the_optimum_that_scipy_finds():
     assert kl_step(np.array([0.5, 0.5, 0]), np.array([0, 1, 2.0]), 0.1) == pytest.approx(0.7203666517, abs=2e-6)
     (p, values), radii = random_cases(12), np.geomspace(0.003, 1, 12)
-    for q, V, radius, found in zip(p, values, radii, kl_step(p.T, values.T, radii), strict=True):
-        within = {"type": "ineq", "fun": lambda x, q=q, c=radius: c - q[q > 0] @ np.log(q[q > 0] / x[q > 0])}
-        total = {"type": "eq", "fun": lambda x: x.sum() - 1}
-        best = optimize.minimize(
-            lambda x, V=V: -x @ V, 0.999 * q + 0.00025, bounds=[(1e-12, 1)] * 4, constraints=[within, total], tol=1e-10
-        )
-        assert best.success and found == pytest.approx(-best.fun, abs=1e-5)
+    expected = [scipys_optimum(*case) for case in zip(p, values, radii, strict=True)]
+    assert np.array(kl_step(p.T, values.T, radii)) == pytest.approx(expected, abs=1e-5)
+
+
+def scipys_optimum(q, V, radius):
+    """Maximise over the logarithms y of the probabilities, in which the KL constraint is linear."""
+    entropy = -q[q > 0] @ np.log(q[q > 0])
+    within = {"type": "ineq", "fun": lambda y: radius + entropy + q @ y, "jac": lambda y: q}
+    total = {"type": "eq", "fun": lambda y: np.exp(y).sum() - 1, "jac": np.exp}
+    start = np.log(0.9 * q + 0.025)
+    best = optimize.minimize(
+        lambda y: -np.exp(y) @ V, start, jac=lambda y: -np.exp(y) * V, constraints=[within, total], tol=1e-12
+    )
+    assert best.success
+    return -best.fun
 
 
 def test_the_kl_step_is_optimistic_and_tight_in_float32_for_every_radius():
+    """Rounding is at most 3 eps ln(10^7), or 6 x 10^-6: the exponential of a logarithm of up to 10^7."""
     (p, values), radii = random_cases(400), np.geomspace(1e-9, 100, 400)
     expected = np.array([references.best_in_kl_ball(*case) for case in zip(p, values, radii, strict=True)])
     excess = kl_step(p.T, values.T, radii) - expected
-    assert (excess > -1e-6).all() and (excess < 1e-6 + 1e-4 * (expected - (p * values).sum(axis=1))).all()
+    assert (excess > -6e-6).all() and (excess < 6e-6 + 1e-4 * (expected - (p * values).sum(axis=1))).all()
 
 
 def test_the_kl_step_is_the_normal_approximation_at_ten_to_the_fourteen_visits():

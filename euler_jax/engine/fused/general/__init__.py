@@ -1,4 +1,4 @@
-"""The general agents that a kernel can run. Each planner keeps its agents' memory in a form of its own.
+"""Choosing the kernel's planner for an agent, and the planners of those general agents that a kernel can run.
 
 base            what they share: known ends, the episode's path, and a memory's first values
 visits          agents that learn at each visit
@@ -40,7 +40,7 @@ def formulas_for(program: Program) -> Formulas:
 
 
 def _planner_for(agent: Agent, *, reports: bool) -> type[General]:
-    """A planner stands in for its kind's `start`, `plan` and `update`, so a subclass must have left those alone."""
+    """Find a general agent's planner. It replaces `start`, `plan` and `update`, so those must not be overridden."""
     kind = next((kind for kind in _PLANNERS if isinstance(agent, kind)), None)
     if kind is None:
         raise UnsupportedError(

@@ -18,10 +18,10 @@ from euler_jax.engine.tables import Shape, Tables
 
 
 class General(Planner, ABC):
-    """An episode stops for a general agent at a known end, which to it is successor number S.
+    """The base of the planners of general agents, which keep their memory in tables of the planner's choosing.
 
-    So the lists that it plans over lead there, and row S holds the value of an end. The ends themselves are to the
-    agent states that it has never seen.
+    A general agent's episode stops at a known end, which to it is successor number S. So the lists that it plans over
+    lead there, and row S holds the value of an end. The agent treats the ends themselves as unvisited states.
     """
 
     def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
@@ -41,7 +41,7 @@ class General(Planner, ABC):
     @classmethod
     @abstractmethod
     def formulas(cls, agent: Any, shape: Shape) -> Formulas:
-        """It raises `UnsupportedError` if the agent's are not elementwise."""
+        """Trace the agent. Raise `UnsupportedError` if its formulas are not elementwise."""
 
     def observe(
         self, step: Value, outcome: tuple[Value, ...], tallies: Sequence[Value], lane: Value, times: Operand
@@ -63,7 +63,7 @@ class General(Planner, ABC):
         return end_value == end_value
 
     def _taken(self, step: Index, state: Index, lane: Index | None = None) -> Value | bool:
-        """Whether the agent sees a step played from a state."""
+        """Tell whether the agent sees a step played from a state."""
         return True if (ended := self._is_past_end(step, state, lane)) is None else ~ended
 
     def _begin_step(self, step: Value) -> None:
@@ -82,7 +82,7 @@ class General(Planner, ABC):
         return noise.words(self._key, episode, self._code.constant(int(use), INT))
 
     def _each_state(self) -> Iterator[tuple[Place, Value]]:
-        """Every step and state, with the steps left there."""
+        """Loop over every step and state, with the largest value possible there."""
         for step in self._code.loop(self._horizon):
             for state in self._code.across(self._states):
                 yield (step, state), self._steps_left(step)
@@ -104,7 +104,7 @@ def _values_of_ending(code: Code, tables: Tables) -> Buffer:
 
 
 def _as_seen(code: Code, tables: Tables) -> Buffer:
-    """The successors, with S for those that end the episode. The last step looks for ends at the last step."""
+    """Return the successors with S in place of each known end. The last step uses its own ends."""
     successor, end_value, (horizon, states) = tables.successor, tables.end_value, tables.end_value.shape
     seen = code.scratch(INT, *successor.shape, width=max(successor.width, end_value.width))
     each = math.prod(successor.shape[-3:])

@@ -1,4 +1,4 @@
-"""Agents that draw models from a posterior before each episode, and plan on those."""
+"""The kernel's planners for agents that draw models from a posterior before each episode, and plan on those."""
 
 import math
 from abc import abstractmethod
@@ -27,7 +27,7 @@ _DRAW_EFFORT = 16  # against one outcome in a backup
 
 
 class _Sampling(General):
-    """Each pair has `samples` models: a reward, and chances on `columns` successors.
+    """A planner that draws several models for each pair: a reward, and probabilities on `columns` successors.
 
     Draws lie as in `OPSRL.plan`: a row for each pair and sample, and a column for each successor.
     """
@@ -35,7 +35,10 @@ class _Sampling(General):
     def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs, columns: int) -> None:
         super().__init__(code, formulas, tile, runs)
         models = (self._horizon if formulas.per_step else 1, self._states, self._actions, formulas.copies)
-        self._chances, self._reward = code.scratch(self._floats, *models, columns), code.scratch(self._floats, *models)
+        self._probabilities, self._reward = (
+            code.scratch(self._floats, *models, columns),
+            code.scratch(self._floats, *models),
+        )
         self._shapes = code.private(self._floats, columns + 2)  # of a model's successors, and at most two more
 
     @abstractmethod
@@ -53,20 +56,20 @@ class _Sampling(General):
         key, shapes = self._keys[Use.PLAN], self._shapes
         return draws.Gammas(self._code, key, shapes.shape[0], count, lambda i: (row, column(i)), shapes.__getitem__)
 
-    def _dirichlet(self, chances: Buffer, length: Index, gammas: draws.Gammas) -> None:
-        """Of the first `length` shapes."""
+    def _dirichlet(self, probabilities: Buffer, length: Index, gammas: draws.Gammas) -> None:
+        """Normalise the first `length` gamma draws into a Dirichlet draw."""
         code = self._code
         least, total = code.variable(math.inf, self._floats), code.variable(0, self._floats)
         for column in code.loop(length):
             least.value = minimum(least.value, gammas[column].power)
         for column in code.loop(length):
-            chances[column] = inline(draws.Gamma.times_exp, gammas[column], least.value)
-            total.value += chances[column]
+            probabilities[column] = inline(draws.Gamma.times_exp, gammas[column], least.value)
+            total.value += probabilities[column]
         for column in code.loop(length):
-            chances[column] /= total.value
+            probabilities[column] /= total.value
 
     def _counted(self, pair: _Pair, slot: Index) -> tuple[Value, Value]:
-        """An outcome's successor, and how often the agent has seen it."""
+        """Return an outcome's successor, and how often the agent has seen it."""
         successor = self._tables.at_step(pair[0], Buffer.row).successor[*pair[1:], slot]
         return successor, self.estimates.seen(self.estimates.counts.outcomes, pair, slot)
 
@@ -88,7 +91,7 @@ def _sized(shape: Shape, samples: int, columns: int) -> dict[str, Any]:
 
 
 class Posterior(_Sampling):
-    """The prior is on every state, so the models are dense."""
+    """PSRL's planner. Its prior is on every state, so its models are dense."""
 
     reads_all_states = True
 
@@ -116,23 +119,25 @@ class Posterior(_Sampling):
             shapes[successor] += count.astype(self._floats)
         for column in code.loop(states):
             shapes[column] += scope["prior"]
-        columns = self._chances.shape[-1]
+        columns = self._probabilities.shape[-1]
         shapes[columns] = scope["precision"]
         gammas = self._gammas(row, columns + 1, lambda index: index)
-        self._dirichlet(self._chances.part(*pair, 0), columns, gammas)
+        self._dirichlet(self._probabilities.part(*pair, 0), columns, gammas)
         word, _ = draws.threefry(self._keys[Use.UPDATE], row.astype(UINT), code.constant(0, UINT))  # a key to spare
         precision = gammas[columns].factor
         self._reward[*pair, 0] = scope.given(normal=inline(elementary.normal_quantile, word), gamma=precision)["reward"]
 
     def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
         place = self.estimates.layer(step.index), *successors.pair
-        chances, after = self._chances.part(*place, 0), step.following
-        later = self._code.total(chances.shape[0], lambda s: chances[s] * self._rows.load(after, s).upper, self._floats)
+        probabilities, after = self._probabilities.part(*place, 0), step.following
+        later = self._code.total(
+            probabilities.shape[0], lambda s: probabilities[s] * self._rows.load(after, s).upper, self._floats
+        )
         return self._upper_only(self._reward[*place, 0] + later, successors)
 
 
 class OptimisticPosterior(_Sampling):
-    """The prior is on one further state, which has column 0. The others are the pair's outcome list."""
+    """OPSRL's planner. Column 0 is the prior's extra state, and the other columns are the pair's outcome list."""
 
     @classmethod
     def formulas(cls, agent: OPSRL, shape: Shape) -> Formulas:
@@ -159,11 +164,11 @@ class OptimisticPosterior(_Sampling):
             self._columns[length + 1 + half], self._shapes[length + 1 + half] = self._states + 2 + half, odds[half]
         for sample in code.loop(self._samples):
             gammas = self._gammas(self._row(pair, sample), length + 3, self._columns.__getitem__)
-            self._dirichlet(self._chances.part(*pair, sample), length + 1, gammas)
+            self._dirichlet(self._probabilities.part(*pair, sample), length + 1, gammas)
             self._reward[*pair, sample] = inline(draws.beta, gammas[length + 1], gammas[length + 2])
 
     def _merged(self, pair: _Pair, slot: Value, length: Value) -> tuple[Value, Value]:
-        """Outcomes with one successor are one to the agent, and the first of them has all their count."""
+        """Return an outcome's successor and count. Of outcomes that share a successor, the first has all the count."""
         (successor, _), count = self._counted(pair, slot), self._code.variable(0, INT)
         repeats = self._code.variable(False, bool)
         for other in self._code.loop(length):
@@ -178,12 +183,12 @@ class OptimisticPosterior(_Sampling):
         slots, ideal = successors.slots, step.steps_left - 1
         length = self.estimates.length(successors.step, successors.pair)
         for sample in code.loop(self._samples):
-            chances = self._chances.part(*place, sample)
+            probabilities = self._probabilities.part(*place, sample)
 
-            def term(slot: Index, chances: Buffer = chances) -> Value:
-                return where(slot < length, chances[slot + 1], 0) * successors.row(slot).upper
+            def term(slot: Index, probabilities: Buffer = probabilities) -> Value:
+                return where(slot < length, probabilities[slot + 1], 0) * successors.row(slot).upper
 
-            later = chances[0] * ideal + code.total(slots, term, self._floats)
+            later = probabilities[0] * ideal + code.total(slots, term, self._floats)
             best.value = maximum(best.value, self._reward[*place, sample] + later)
         return self._upper_only(best.value, successors)
 

@@ -1,4 +1,4 @@
-"""Agents that learn at each visit. Their plan is read from their entries, and only the pairs played are updated."""
+"""The kernel's planner for a `VisitAgent`. It reads the plan from the entries, and updates only the pairs played."""
 
 import dataclasses
 import itertools
@@ -33,7 +33,7 @@ _BETA_EFFORT = 32  # against one outcome in a backup
 
 
 class _Updates(NamedTuple):
-    """Each number that the agent keeps has one name, as a table and as an input and an output of these graphs.
+    """The graphs that start and update the agent's memory. Each number has one name as table, input and output.
 
     The name begins with its kind: "pair", "successor", "copy" or "state". A pair's `q` is "pair q".
     """
@@ -44,6 +44,8 @@ class _Updates(NamedTuple):
 
 
 class Visits(General):
+    """Plans greedily from the stored action values, and updates them after each episode."""
+
     @classmethod
     def formulas(cls, agent: VisitAgent, shape: Shape) -> Formulas:
         tracer = _Tracer(agent, shape)
@@ -97,7 +99,7 @@ class Visits(General):
         return best._replace(upper=value)
 
     def learn(self, episode: Value) -> None:
-        """All pairs first, since they read what the next step's state kept before this episode."""
+        """Update the pairs played and then their states, since a pair reads what the next state kept before."""
         code, key = self._code, self._fresh_key(episode, Use.UPDATE)
         for_pairs, for_states = (scope.given(episode=episode).hoisted() for scope in self._updates)
         for step in code.across(self._horizon):
@@ -256,7 +258,7 @@ def _stored(dtype: Any) -> np.dtype:
 
 
 class _Tracer:
-    """The agent's formulas on named inputs. Those have JAX's axes, so what is not elementwise is refused."""
+    """Traces the agent's formulas on named inputs. Those have JAX's axes, so a formula must be elementwise."""
 
     def __init__(self, agent: VisitAgent, shape: Shape) -> None:
         self._agent, self._shape = agent, shape

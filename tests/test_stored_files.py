@@ -10,6 +10,8 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import euler_jax as ej
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.spec import read
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # The final regrets that the release itself loaded: [plain, discounted, terminal] by seed, and [agent, seed].
@@ -59,6 +61,7 @@ def test_a_half_finished_sweep_opens_with_the_present_meaning_of_none():
     assert np.isnan(summary["broken"][0]) and summary["violations"][0].isnull().all()
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_keeps_its_runs_its_records_and_where_it_checks_bounds(copy):
     """One of its agents is a user's own, which that release knew by the text of two modules."""
     before = shards(folder := copy("sweep_v1_half"))
@@ -75,6 +78,7 @@ def test_a_half_finished_sweep_keeps_its_runs_its_records_and_where_it_checks_bo
         run(folder)
 
 
+@pytest.mark.slow
 def test_an_own_agent_that_was_edited_since_that_release_is_run_again(copy):
     folder = copy("sweep_v1_half")
     edit(folder / "stored_numbers.py", "0.25", "9.0")
@@ -102,6 +106,15 @@ def test_runs_on_discounted_models_open_whole_and_are_never_mixed_with_new_ones(
     assert not np.isclose(regret[1:, :2], DISCOUNTED[1:]).all(axis=1).any()
     assert_array_equal(final_regret(earlier), DISCOUNTED)
     assert before.items() < shards(folder).items()
+
+
+@pytest.mark.parametrize(("name", "kept"), [("euler", True), ("greedy_ucbvi", False)])
+def test_runs_on_a_model_with_a_known_end_are_kept_unless_their_agent_has_changed(name, kept):
+    mdp = ej.MDP.from_arrays([[[0.5, 0.5]], [[0, 1]]], [1, 0], 2, known_end=True)
+    source = read({"episodes": 1, "seeds": 1, "agents": [{"name": name}], "envs": [mdp]})
+    stored = Grid(source).manifest.model_copy(update={"format_version": 1})
+    stored.instances[0].key = "stored"
+    assert (Grid(source, [stored]).manifest.instances[0].key == "stored") == kept
 
 
 @pytest.mark.slow

@@ -222,8 +222,8 @@ def _what_is_set_aside(before: Manifest, grid: Grid) -> str | None:
     if changed:
         first = changed[0]
         subject = first.label if len(changed) == 1 else f"{first.label} and {len(changed) - 1:,} more"
-        if before.format_version == 1 and first.key in now.instance_index and changed_meaning(grid.model(first.key)):
-            return f"Agents now know a discount and a terminal reward, so the runs on {subject} are done again."
+        if first.key in now.instance_index and changed_meaning(grid.model(first.key), before):
+            return f"Agents now treat discounts and ends differently, so the runs on {subject} are done again."
         return f"The code or content of {subject} has changed: its old runs are not used."
     if before.key != now.key:
         change = "lengthened" if lengthens(now.options, before.options) else "taken back"

@@ -228,7 +228,7 @@ class Grid:
         for number, (shape, indices, batch) in enumerate(by_shape(models)):
             self._room -= len(batch) * (shape.table_bytes + _MODEL_BYTES)
             chunk = _Chunk(batch if self._room > 0 else None, build, number)
-            described = zip(indices.tolist(), batch.labels, batch.fingerprints, _as_json(batch.recipes), strict=True)
+            described = zip(map(int, indices), batch.labels, batch.fingerprints, _as_json(batch.recipes), strict=True)
             sizes = {"states": shape.states, "actions": shape.actions, "horizon": shape.horizon}
             for position, (index, own_label, fingerprint, recipe) in enumerate(described):
                 key = key_of(FORMAT_VERSION, fingerprint, own_label)

@@ -34,6 +34,7 @@ from euler_jax.sweep.manifest import (
 from euler_jax.sweep.spec import Spec
 from euler_jax.sweep.store import log
 
+_KEEP_VALUES = ("mvp", "monotone_ucbvi", "greedy_ucbvi", "euler_gp")
 _ALWAYS_IN_ALL = {*OF_PLAN, *OF_COUNTS}  # the rest has depended on the version, the agents and the models
 
 
@@ -121,21 +122,20 @@ def stored_instance_keys(
 ) -> dict[str, str]:
     """Map the new key of each model that a folder holds under another key to that stored key.
 
-    In format 1 a discount or a terminal reward made a model stage-dependent, so agents learnt each step apart. Those
-    runs mean something else, and are never matched.
+    Runs whose meaning has changed since they were stored are never matched.
     """
     wanted = {member.key for member in members}
     held = {key for manifest in history for key in manifest.instance_index}
-    spare: dict[str, dict[str, int]] = defaultdict(dict)  # by content, each key with its format version
+    spare: dict[str, dict[str, Manifest]] = defaultdict(dict)  # by content, each key with a manifest that has it
     for manifest in history:
         for stored in manifest.instances:
             if stored.key not in wanted:
-                spare[_content(stored)].setdefault(stored.key, manifest.format_version)
+                spare[_content(stored)].setdefault(stored.key, manifest)
     found = {}
     for member in members:
         candidates = {} if member.key in held else spare.get(_content(member), {})
-        for key, version in candidates.items():
-            if version > 1 or not changed_meaning(model(member.key)):
+        for key, manifest in candidates.items():
+            if manifest.format_version > 1 or not changed_meaning(model(member.key), manifest):
                 found[member.key] = key
                 del candidates[key]  # each stored key serves one member
                 break
@@ -148,8 +148,16 @@ def _content(member: InstanceMember) -> str:
     return key_of(recipe["options"]) if recipe.get("name") == "inventory" else recipe["fingerprint"]
 
 
-def changed_meaning(mdp: MDP) -> bool:
-    """Return whether agents play this model otherwise than they did in a sweep of format 1."""
+def changed_meaning(mdp: MDP, stored: Manifest) -> bool:
+    """Return whether agents now play a model otherwise than they did in a stored sweep.
+
+    In format 1 a discount or a terminal reward made a model stage-dependent, so agents learnt each step apart. And the
+    agents that keep values between episodes did not give a known end its exact value.
+    """
+    if stored.format_version > 1:
+        return False
+    if mdp.known_end and any(agent.recipe["name"] in _KEEP_VALUES for agent in stored.agents):
+        return True
     return mdp.discount < 1 or mdp.terminal_reward is not None
 
 

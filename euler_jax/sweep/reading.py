@@ -41,7 +41,7 @@ class Piece(NamedTuple):
     instances: list[int]
     footer: ShardFooter
 
-    def index(self, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
+    def place(self, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the runs' index into an array [agent, instance, seed] of the whole sweep, which has those seeds."""
         return np.ix_(np.array(self.agents), np.array(self.instances), np.searchsorted(seeds, self.runs["seed"].values))
 
@@ -197,7 +197,7 @@ class _WholeSweep:
 
     def add(self, piece: Piece, *, finished: bool) -> None:
         """Store a piece. Runs that are not `finished` are shorter than the sweep, and give only their checkpoints."""
-        runs, where = piece.runs, piece.index(self._seeds)
+        runs, where = piece.runs, piece.place(self._seeds)
         _, here, there = np.intersect1d(self._episodes, runs["episode"].values, return_indices=True)
         if any(str(name).endswith(BY_STEP) for name in runs.data_vars):
             self._declare(self._declared(by_step=True))

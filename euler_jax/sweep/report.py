@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from euler_jax import checks
 from euler_jax.plots.canvas import as_text, draw_curve, frame
-from euler_jax.plots.styles import curve_styles
+from euler_jax.plots.styles import curve_styles, full_labels
 from euler_jax.results.variables import CURVE
 from euler_jax.stats import stopping_time, tables
 from euler_jax.stats.runs import leap_text, noted
@@ -106,7 +106,7 @@ def _last_values(reader: Reader, name: str) -> list[xr.DataArray]:
     checks.memory("a number for each run", 16 * manifest.runs.size, "summary.csv has the means and intervals")
     last = np.full((len(manifest.agents), len(manifest.instances), len(seeds)), np.nan)
     for piece in reader.pieces():
-        last[piece.index(seeds)] = piece.runs[name].isel(episode=-1, missing_dims="ignore").values
+        last[piece.place(seeds)] = piece.runs[name].isel(episode=-1, missing_dims="ignore").values
     environment = Environments.of(manifest).of_instance
     members = np.split(np.argsort(environment, kind="stable"), np.cumsum(np.bincount(environment))[:-1])
     return [xr.DataArray(last[:, own], dims=("agent", "instance", "seed")) for own in members]
@@ -141,6 +141,7 @@ def page_rows(agents: int, environments: int) -> Iterator[list[Row]]:
 
 def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
     """Draw the mean regret and its band, on linear axes at the left and on logarithmic axes at the right."""
+    agent_labels = full_labels(summary, "agent")
     figure = Figure(figsize=(13, 3.7 * len(rows)), layout="constrained")
     for (environment, agents), (left, right) in zip(rows, figure.subplots(len(rows), 2, squeeze=False), strict=True):
         part = summary.isel(environment=environment, agent=agents)
@@ -150,7 +151,7 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
         left.set_ylabel("cumulative regret")
         left.set_ylim(0, None)
         right.set_yscale("log" if (part["regret"].sel(statistic="mean") > 0).any() else "linear")
-        labels = [_label(part.isel(agent=row)) for row in range(part.sizes["agent"])]
+        labels = [_label(label, part.isel(agent=row)) for row, label in enumerate(agent_labels[agents])]
         style = {"fontsize": "small", "title_fontsize": "small", "frameon": False, "alignment": "left"}
         as_text(right.legend(lines, labels, title=_caption(part), loc="upper left", bbox_to_anchor=(1, 1), **style))
     return figure
@@ -164,8 +165,8 @@ def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
     return lines
 
 
-def _label(curve: xr.Dataset) -> str:
-    label = noted(curve["agent"].item(), curve["caveat"].item())
+def _label(agent: str, curve: xr.Dataset) -> str:
+    label = noted(agent, curve["caveat"].item())
     return textwrap.fill(label if curve["runs"] else noted(label, "no finished run"), 45)
 
 

@@ -166,12 +166,12 @@ class WorkQueue:
         self.folder.remove(SNAPSHOTS, name)
         with self._lock:
             todo = self._open.pop(name)
-            agents = todo.footer.runs.agents
-            if len(agents) > 1:
-                self._put_back([todo.with_agents([key]) for key in agents])
-            elif agents[0] not in self.failures:
-                self.failures[agents[0]] = message
-                log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agents[0]).label, message)
+            agent, *others = todo.footer.runs.agents
+            if others:
+                self._put_back([todo.with_agents([key]) for key in (agent, *others)])
+            elif agent not in self.failures:
+                self.failures[agent] = message
+                log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agent).label, message)
 
     def put_back_open_shards(self) -> None:
         with self._lock:

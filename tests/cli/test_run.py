@@ -30,10 +30,12 @@ def test_run_draws_what_it_recorded_for_the_agents_that_have_it(command):
     more = "--agent euler --agent ucbvi --epsilon 0.5 --record reports --record regret_by_pair"
     status, out, _ = command(f"{QUICK} --env chain -e states=3 {more} --out a")
     drawn = {path.name for path in Path("a").glob("*.png")}
-    assert status == 0 and drawn == {"regret.png", "mistakes.png", "regret_by_pair.png", "bonus_terms.png"}
+    assert status == 0
+    assert drawn == {"regret.png", "mistakes.png", "stopping_time.png", "regret_by_pair.png", "bonus_terms.png"}
     assert "a/regret_by_pair.png and a/bonus_terms.png" in out
 
 
+@pytest.mark.slow
 def test_each_run_without_out_gets_a_new_folder(command):
     assert command(QUICK)[0] == command(f"{QUICK} --planned-episodes 1e6 --record visits")[0] == 0
     assert ej.load("results/run-1/result.nc").attrs["planned_episodes"] == 20
@@ -44,6 +46,7 @@ def test_each_run_without_out_gets_a_new_folder(command):
 @pytest.mark.parametrize(
     ("flags", "folders"), [("", ["results/run-1", "results/run-2"]), ("--out a", ["a", "a/run-1"])]
 )
+@pytest.mark.slow
 def test_two_commands_that_choose_one_folder_both_keep_their_results(command, monkeypatch, flags, folders):
     """The second command begins and ends while the first simulates."""
     simulate = ej.simulate
@@ -71,6 +74,7 @@ def test_run_says_how_it_read_the_model(command):
     assert "- 2 of 6 pairs unavailable\n- ends in state home\n" in command(f"{QUICK} --env m.csv -e horizon=3")[1]
 
 
+@pytest.mark.slow
 def test_run_pools_a_sample_of_instances(command):
     sizes = {"states": 3, "actions": 2, "branching": 2, "horizon": 4}
     flags = " ".join(f"-e {name}={size}" for name, size in sizes.items())
@@ -80,6 +84,7 @@ def test_run_pools_a_sample_of_instances(command):
     assert status == 0 and "euler on 30 models" in out and f" {expected['regret'][..., -1].mean().item():.5g} " in out
 
 
+@pytest.mark.slow
 def test_run_shows_when_agents_stop_and_which_never_do(command):
     flags = "-a bonus_scale=0 -a bonus_scale=1 --stop-at 0.5 --record simple_regret --check-bounds everywhere"
     status, out, _ = command(f"run --episodes 20 --seeds 7 {flags} --out .")
@@ -87,17 +92,20 @@ def test_run_shows_when_agents_stop_and_which_never_do(command):
     assert status == 0 and re.search(rf"7 of 7 +{median:.0f} ", out) and re.search(r"0 of 7 +over 20 +over 20 ", out)
 
 
+@pytest.mark.slow
 def test_each_checkpoint_can_be_the_end_of_its_own_run(command):
     assert command(f"{QUICK} --planned-episodes each --checkpoints 5,2e1 --out .")[0] == 0
     assert ej.load("result.nc")["planned_episodes"].values.tolist() == [5, 20]
 
 
+@pytest.mark.slow
 def test_an_option_can_be_for_one_agent(command):
     line = f"{QUICK} --agent euler --agent ucbvi -a delta=0.1 -a euler.delta=0.2 -a ucbvi.bonus_scale=0.5 --out ."
     assert command(line)[0] == 0
     assert ej.load("result.nc")["agent"].values.tolist() == ["euler(delta=0.2)", "ucbvi(delta=0.1, bonus_scale=0.5)"]
 
 
+@pytest.mark.slow
 def test_run_leaps_to_a_trillion_episodes(command):
     status, out, _ = command("run --env fork --leap 0.5 --episodes 1e12 --seeds 2 --out .")
     result = ej.load("result.nc")
@@ -113,6 +121,7 @@ def test_a_run_of_hours_is_told_of_leaping_once(capsys):
         assert capsys.readouterr().err.count("This will take about 2.0 hours. Try leaping.") == times
 
 
+@pytest.mark.slow
 def test_an_existing_result_is_replaced_only_when_asked(command):
     Path("result.nc").write_text("precious")
     status, _, error = command(f"{QUICK} --out .")

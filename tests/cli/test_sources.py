@@ -27,6 +27,7 @@ def files(command):
     Path("wide.txt").write_text("S.G", encoding="utf-16")
 
 
+@pytest.mark.slow
 def test_run_takes_a_file_and_records_where_it_came_from(command):
     assert command("run --env My-Machine.csv -e horizon=2 --episodes 3 --seeds 2 --out .")[0] == 0
     result = ej.load("result.nc")

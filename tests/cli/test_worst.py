@@ -14,6 +14,7 @@ command = fixtures.command
 QUICK = "worst --states 1 --horizon 1 --episodes 1e3 --generations 3 --population 4 --seeds 8"
 
 
+@pytest.mark.slow
 def test_worst_writes_what_worst_mdp_finds(command):
     status, out, _ = command(f"{QUICK} --seed 2 --against euler -a delta=0.1 -a against.bonus_scale=0.5")
     agent, rival = ej.agents.Euler(delta=0.1), ej.agents.Euler(delta=0.1, bonus_scale=0.5)

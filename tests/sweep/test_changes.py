@@ -39,6 +39,7 @@ def own(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"leap": 0.1}, {"planned_episodes": "each", "checkpoints": [3, 10]}], ids=str)
+@pytest.mark.slow
 def test_a_lengthened_sweep_equals_one_long_run(tmp_path, options):
     run(SHORT | options, tmp_path)
     options = options | {"checkpoints": [3, 10, 100]} if "checkpoints" in options else options
@@ -59,6 +60,7 @@ def test_a_lengthened_sweep_plays_only_the_episodes_that_are_left(tmp_path):
 
 
 @pytest.mark.parametrize("obstacle", ["no final states", "a new early checkpoint", "another cut"])
+@pytest.mark.slow
 def test_runs_that_cannot_go_on_are_played_from_the_start(tmp_path, obstacle):
     run(SHORT | {"checkpoints": [10] if "checkpoint" in obstacle else [5, 10]}, tmp_path)
     if obstacle == "no final states":
@@ -92,6 +94,7 @@ def test_an_earlier_form_of_a_sweep_can_only_be_read(tmp_path):
         run(spec(), earlier)
 
 
+@pytest.mark.slow
 def test_an_own_agent_is_run_again_only_if_what_it_computes_has_changed(own, tmp_path, caplog):
     path, out = own(agents=[{"name": "my_agents:Fragile"}, GREEDY]), tmp_path / "out"
     run(path, out)
@@ -110,6 +113,7 @@ def test_an_own_agent_is_run_again_only_if_what_it_computes_has_changed(own, tmp
     assert_holds(out, first)
 
 
+@pytest.mark.slow
 def test_one_agent_that_fails_does_not_stop_the_others(own, tmp_path):
     """The one that fails shares its shards with two that do not."""
     agents = [{"name": "my_agents:Fragile", "limit": [1e9, 10, 1e8]}, GREEDY]

@@ -24,13 +24,21 @@ def simulated(seeds=6, agents=None, mdps=None, **options):
     return ej.simulate(agents or greedy(), mdps or garnet(), 30, seeds, **options)
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    run(spec(), out := tmp_path_factory.mktemp("finished"))
+    return out
+
+
 @pytest.fixture
-def folder(tmp_path):
-    run(spec(), tmp_path)
-    return tmp_path
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize(("size", "count"), [(2, 12), (3, 6), (6, 3), (12, 2), (None, 1)])
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [*(pytest.param(*cut, marks=pytest.mark.slow) for cut in [(2, 12), (3, 6), (6, 3)]), (12, 2), (None, 1)],
+)
 def test_a_sweep_equals_simulate_however_it_is_cut(tmp_path, size, count):
     status = run(GRID | {"runs_per_shard": size}, tmp_path)
     assert (status.complete, status.runs, status.shards, len(shards(tmp_path))) == (True, 18, count, count)
@@ -113,6 +121,7 @@ def test_a_second_run_writes_nothing(folder):
     assert run(spec(), folder).complete and stamps() == before
 
 
+@pytest.mark.slow
 def test_more_seeds_agents_and_instances_run_only_what_is_new(folder):
     before = shards(folder)
     run(GRID | {"seeds": 9, "runs_per_shard": 20}, folder)
@@ -162,6 +171,7 @@ def test_shards_copied_in_from_other_sweeps_are_never_mixed_in(folder, tmp_path_
         ej.load(folder)
 
 
+@pytest.mark.slow
 def test_parts_share_the_work_and_may_be_merged_from_other_folders(tmp_path):
     given = GRID | {"runs_per_shard": 2}
     finished = [run(given, tmp_path / str(index), shard=f"{index}/3").finished for index in range(3)]
@@ -176,6 +186,7 @@ def test_by_default_every_part_gets_a_shard(tmp_path):
     assert done == [128, 256, 384, 512]
 
 
+@pytest.mark.slow
 def test_overlapping_shards_count_each_run_once(folder, tmp_path_factory):
     run(spec(runs_per_shard=5), other := tmp_path_factory.mktemp("other"))
     shutil.copytree(other, folder, dirs_exist_ok=True)
@@ -302,6 +313,7 @@ def test_a_full_disk_is_named_and_leaves_finished_shards_whole(folder, monkeypat
     assert_holds(folder, simulated(20))
 
 
+@pytest.mark.slow
 def test_models_that_are_not_kept_in_memory_must_come_back_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "_KEPT_BYTES", 0)
     for seed in (0, 1):

@@ -49,6 +49,7 @@ def test_a_general_agents_memory_of_any_type_survives_a_stop(tmp_path):
     xr.testing.assert_identical(resumed.drop_vars("regret"), afresh.drop_vars("regret"))
 
 
+@pytest.mark.slow
 def test_a_snapshot_is_used_even_after_the_spec_has_grown(tmp_path):
     """Proof that the work is not done again: a number planted in the snapshot comes out in the result."""
     path = snapshot_once(long_spec(), tmp_path)

@@ -55,6 +55,7 @@ def test_a_summary_is_over_seeds_or_over_sampled_instances(folder):
         assert_allclose(summary["upper"][:, place], expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_summary_holds_one_shard_at_a_time(tmp_path):
     run(spec(episodes=20, seeds=16_000, runs_per_shard=2000, checkpoints=list(range(1, 21))), tmp_path)
     tracemalloc.start()
@@ -66,6 +67,7 @@ def test_a_summary_holds_one_shard_at_a_time(tmp_path):
     assert peak < 16_000 * 20 * 32  # the size of all its curves
 
 
+@pytest.mark.slow
 def test_a_report_is_tidy_and_labels_stay_text(folder, command):
     status, out, _ = command(f"report {folder} --runs --out here")
     assert status == 0 and "Wrote summary.csv, runs.csv, regret.png, table.md, table.tex in here" in out
@@ -118,6 +120,7 @@ def test_curves_with_no_run_or_no_regret_can_be_drawn(tmp_path):
     assert [label.endswith("[no finished run]") for label in labels] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_report_gives_stopping_times_with_runs_that_never_stopped_censored(command):
     """With its bonus EULER certifies nothing in 30 episodes. With almost none, it soon does."""
     run(spec(agents=[GREEDY | {"bonus_scale": [0.001, 1]}], stop_at=1, seeds=7, record=["simple_regret"]), "out")
@@ -132,6 +135,7 @@ def test_a_report_gives_stopping_times_with_runs_that_never_stopped_censored(com
     assert "until a run stops at accuracy 1" in Path("here/table.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_an_agent_with_no_bounds_or_no_finished_run_has_no_record_of_violations(command):
     agents = [{"name": "epsilon_greedy"}, {"name": "euler", "delta": [0.1, 0.2]}]
     for part in ("0/3", "1/3"):

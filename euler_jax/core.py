@@ -20,11 +20,10 @@ from jaxtyping import Array, Float, Int, UInt32
 from euler_jax import checks
 from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.checks import InputError
-from euler_jax.engine import faults, noise
+from euler_jax.engine import faults, noise, probe
 from euler_jax.engine.devices import pinned_settings
-from euler_jax.engine.scan import traced, trial
+from euler_jax.engine.scan import traced
 from euler_jax.engine.scan.episode import Options, at_start, first_memories, plan_and_score, play_episode
-from euler_jax.engine.scan.flows import subkey
 from euler_jax.engine.scan.rollout import trajectory
 from euler_jax.engine.scan.vector_ops import gather
 from euler_jax.engine.state import EXACT, Batch, RecordFlags, Runs, Tile, blank_state
@@ -239,8 +238,8 @@ def init(agent: Agent, model: Model, seed: Int[Array, ""] | int, *, planned_epis
         planned_episodes = float(checks.whole("planned_episodes", planned_episodes, most=10**18))
     words, shape = _seed_words(seed), model._shape
     with pinned_settings(x64=False), faults.tracing(agent):
-        trial.refuse_host_randomness(agent, shape.setting())
-        keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words, subkey))
+        probe.refuse_host_randomness(agent, shape.setting())
+        keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words, noise.subkey))
         planned = jnp.asarray(planned_episodes, EXACT.floats)
         tile = Tile(*_with_a_lane((_as_floats(agent), model._tables, keys)), planned, None)
         runs = blank_state(Batch(tile, np.zeros((1, 1), int)), shape, EXACT, RecordFlags(), {}, is_random=False).runs

@@ -5,8 +5,8 @@ of every array so that the processor's vector lanes hold runs. A batch is the ti
 
     interface, layout, devices              what a backend is, and which one runs
     state, tables                           the plain records that all backends share
-    rules, rewards, noise, binomial         the elementwise rules that all backends share
+    rules, rewards, noise                   the elementwise rules that all backends share
     faults, overflow, probe                 what can be wrong with an agent
-    scan                                    the JAX backend, which is the definition: begin at `scan/exact.py`
+    scan                                    the JAX backend, which is the definition: begin at `scan/planner.py`
     fused, cuda                             the same written as one kernel, for a CPU and for NVIDIA's cards
 """

@@ -1,4 +1,4 @@
-"""What can be wrong with an agent, and what its user is told."""
+"""The ways in which an agent's plan can be unsound, and the errors that name them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,9 +27,9 @@ class Cause(IntEnum):
     OVERFLOW = 5
 
 
-_TOLD = {
+_MESSAGES = {
     Cause.NAN: (
-        "an upper or lower bound was NaN; look for 0 / 0, 0 * infinity, or the root or logarithm of a negative number"
+        "an upper or lower bound, or another value of its backup, was NaN; look for 0 / 0, 0 * infinity, or the root or logarithm of a negative number"
     ),
     Cause.ACTION: "its policy has an action that does not exist; give actions from 0 to {last_action}",
     Cause.PROBABILITIES: "its policy is no distribution; give probabilities that sum to 1, with none negative or NaN",
@@ -48,16 +48,18 @@ class Failure(NamedTuple):
     episode: Int[Array, " lanes"]
 
     def add(self, cause: Array, episode: Array) -> "Failure":
+        """Record this episode's cause, unless the run has failed before."""
         sound = self.cause == 0
         return Failure(jnp.where(sound, cause, self.cause), jnp.where(sound, episode, self.episode))
 
 
 def refusal(label: str, when: str, cause: int, actions: int) -> InputError:
-    return InputError(f"{label} failed {when}: {_TOLD[Cause(cause)].format(last_action=actions - 1)}")
+    """Return the error for an agent whose plan was unsound."""
+    return InputError(f"{label} failed {when}: {_MESSAGES[Cause(cause)].format(last_action=actions - 1)}")
 
 
 def check_settings(agent: Agent, floats: Any) -> None:
-    """Refuse what is wrong before any formula is traced."""
+    """Refuse an agent whose options are invalid, before any formula is traced."""
     _check_numbers(agent, np.finfo(floats))
     if isinstance(agent, CountAgent):
         checks.choice("tie_break", agent.tie_break, TIE_BREAKS)
@@ -66,7 +68,7 @@ def check_settings(agent: Agent, floats: Any) -> None:
 
 
 def _check_numbers(component: Component, kind: np.finfo) -> None:
-    """XLA counts a subnormal number as 0."""
+    """Refuse an option that the float type cannot hold. XLA treats a subnormal number as 0."""
     for name, value in component.options.items():
         checks.readable(f"{component.name}'s {name}", value)
         if isinstance(value, Component):
@@ -80,7 +82,7 @@ def _check_numbers(component: Component, kind: np.finfo) -> None:
 
 @contextmanager
 def tracing(agent: Agent) -> Iterator[None]:
-    """Name the cure for Python that cannot run on traced arrays. The traceback still shows the line."""
+    """Explain errors from Python code that cannot run on traced arrays. The traceback still shows the line."""
     try:
         yield
     except OverflowError as error:

@@ -1,4 +1,4 @@
-"""Noticing that a signed integer has wrapped in a user's formula. Unsigned ones wrap on purpose.
+"""Detecting signed integer overflow in a user's formula. Unsigned integers are taken to wrap on purpose.
 
 A formula's jaxpr is evaluated with a taint beside each value, which marks the entries that rest on a wrapped number.
 The taint follows `where`, so an overflow in a branch that is not taken is no fault.
@@ -29,13 +29,14 @@ _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", 
 
 
 def watched(function: Callable[[], Result]) -> tuple[Result, Array]:
-    """What a function gives, and whether any of that rests on a signed integer that overflowed."""
+    """Call a function, and also tell whether its result depends on a signed integer that overflowed."""
     traced, form = jax.make_jaxpr(lambda: function(), return_shape=True)()  # a new function, so never a kept trace
     outputs, wrapped = _flagged(traced, [])
     return jax.tree.unflatten(jax.tree.structure(form), outputs), wrapped
 
 
 def can_wrap(jaxpr: Jaxpr) -> bool:
+    """Tell whether a program has any operation that could overflow a signed integer."""
     return any(map(_is_risky, jaxpr.eqns))
 
 
@@ -52,7 +53,7 @@ def _is_risky(equation: JaxprEqn) -> bool:
 
 
 def _is_call(equation: JaxprEqn) -> bool:
-    """`jax.random.randint` is not looked into: it wraps on purpose, to span all of a type."""
+    """Tell whether to look inside a call. `jax.random.randint` is skipped, since it wraps on purpose."""
     return equation.primitive.name in _CALLS and equation.params.get("name") != "_randint"
 
 
@@ -123,7 +124,7 @@ def _passed_on(equation: JaxprEqn, inputs: list[Any], taints: list[Taint]) -> Ta
 
 
 def _wrapped(equation: JaxprEqn, inputs: list[Any], output: Array) -> Array:
-    """Wrapping moves a result by the whole span of its type, which no rounding of the same sum in floats can hide."""
+    """Find overflow by repeating an operation in floats: wrapping moves a result far more than rounding can."""
     name, half_span = equation.primitive.name, -float(jnp.iinfo(output.dtype).min)
     if name == "convert_element_type":
         return jnp.isfinite(inputs[0]) & ((inputs[0] >= half_span) | (inputs[0] < -half_span))
@@ -152,11 +153,11 @@ def _anywhere(taints: Iterable[Taint]) -> Taint:
     return _either(taint.any() for taint in taints if taint is not None)
 
 
-# A loop or a branch has one flag for all that it gives.
+# A loop or a branch has one flag for all its outputs.
 
 
 def _scan(inputs: list[Any], equation: JaxprEqn) -> tuple[list[Any], Array]:
-    """What is scanned over, or stacked, has one more axis outside the body. Versions of JAX count those differently."""
+    """Run a scan with a flag in its carry. The carry is found by rank, since versions of JAX describe it differently."""
     options, (body,) = equation.params, _inner(equation)
 
     def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:

@@ -1,9 +1,11 @@
-"""Trying a user's count-based formulas, before any work, on the largest numbers that a job can give them."""
+"""Checking a user's agent before any work, on every backend: for frozen random draws, and for integer overflow."""
 
 import dataclasses
 import functools
 import hashlib
 import itertools
+import random
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -25,10 +27,11 @@ from euler_jax.engine.tables import by_shape
 from euler_jax.mdp import MDP, MDPBatch
 
 _EPISODES_TRIED = 64
+_TRACES = 3  # that are compared to find an agent's random draws
 _compiled: dict[Any, Any] = {}  # by a hash of the program's text, since a sweep asks again for each shard
 
 
-def check_integers(
+def check_agents(
     agents: Mapping[str, Agent], mdps: Iterable[MDP | MDPBatch], mode: Mode, episodes: int, planned: int
 ) -> None:
     """Refuse a user's agent that draws on the host, or a count-based one whose integers can overflow in the job."""
@@ -42,14 +45,43 @@ def check_integers(
         with pinned_settings(x64=mode.leaps):
             first = next(iter(alike.values()))
             if shape == shapes[0]:
-                trial.refuse_host_randomness(first, setting)
+                refuse_host_randomness(first, setting)
             if isinstance(first, CountAgent):
                 told = dataclasses.replace(setting, planned_episodes=mode.floats(planned), mask=np.True_)
-                _check(alike, told, episodes)
+                _check_integers(alike, told, episodes)
 
 
-def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> None:
-    """The agents differ only in their numbers."""
+def refuse_host_randomness(agent: Agent, setting: Setting) -> None:
+    """Refuse an agent that draws from `numpy.random` or `random`. Such a draw is made once, when the agent is traced.
+
+    The draws show as a global generator that moves on, or as a program that differs from one trace to the next.
+    """
+    if is_built_in(agent):
+        return
+    stand_in = jax.tree.map(lambda _: np.ones((), setting.planned_episodes.dtype), agent)
+    programs, moved, began = set(), [], time.perf_counter()
+    for _ in range(_TRACES):
+        before = _global_generators()
+        programs.add(trial.lowered(stand_in, setting))
+        moved.append(_global_generators() != before)
+    if len(programs) == 1 and all(moved):  # the draws may be another thread's, which would go on without the agent
+        before = _global_generators()
+        time.sleep(time.perf_counter() - began)
+        moved.append(_global_generators() == before)
+    if len(programs) > 1 or all(moved):
+        raise checks.InputError(
+            f"{agent.name} is not pure: it draws from numpy.random or random, or reads other state that changes. Its "
+            "code runs only once, so every seed and episode would get the same draw; use jax.random with the key that "
+            'it is given or, in a count-based agent, extras.noise() or tie_break="random"'
+        )
+
+
+def _global_generators() -> tuple[Any, ...]:
+    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
+
+
+def _check_integers(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> None:
+    """Try the formulas on the largest numbers that the job can give them. The agents differ only in their floats."""
     floats = setting.planned_episodes.dtype
     lanes = {label: jax.tree.map(lambda number: np.full(1, number, floats), one) for label, one in alike.items()}
     first = next(iter(lanes.values()))
@@ -78,7 +110,10 @@ def _check(alike: Mapping[str, CountAgent], setting: Setting, episodes: int) -> 
 
 
 def _points(episodes: int, horizon: int, visits_each: int) -> np.ndarray:
-    """Rows of an episode, a count, the steps left and a mean reward. Small ones too: a formula may guard the large."""
+    """Return rows of an episode number, a count, the steps left and a mean reward.
+
+    Small values are tried too, since a formula may guard against only the large ones.
+    """
     tried = {*np.geomspace(1, episodes, _EPISODES_TRIED)[:-1].astype(int).tolist(), episodes}
     rows = (itertools.product([k], {0, min(k - 1, 1), (k - 1) * visits_each}, {1, horizon}, (0, 1)) for k in tried)
     return np.array(sorted(itertools.chain.from_iterable(rows)))
@@ -98,7 +133,7 @@ def _formulas(
 
 @dataclasses.dataclass(frozen=True)
 class _Extras:
-    """Those that count are as large as they can be. One number stands for all the others."""
+    """A stand-in for `Extras`. Its counts are as large as they can be, and one number stands for everything else."""
 
     table: Callable[[Any], Array]
     visits: Array

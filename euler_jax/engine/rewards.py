@@ -1,7 +1,7 @@
-"""The laws by which a reward is paid, given its mean: one draw, many draws, and what is estimated from them.
+"""The distributions of a reward around its mean: drawing one reward or many, and estimating their moments.
 
-A run keeps integer tallies beside its counts, so no sum is ever rounded or depends on its order. All is elementwise.
-What the recorder calls on the host is in plain operators.
+A run keeps integer tallies beside its counts, so no sum is ever rounded or depends on its order. Every formula is
+elementwise. Those that the recorder also calls on the host use plain operators, so that they serve NumPy too.
 """
 
 from typing import Any
@@ -13,7 +13,6 @@ from jaxtyping import Array
 
 from euler_jax.compiler.elementary import log
 from euler_jax.engine import noise
-from euler_jax.engine.binomial import unit
 
 _TICKS = 4096  # in a standard deviation. A sum of 2^31 normal draws then fits in 32 bits, with 8 deviations to spare.
 
@@ -30,32 +29,35 @@ class Law:
 
     @staticmethod
     def parameter(sd: np.ndarray, reward: np.ndarray, dtype: Any) -> np.ndarray | None:
-        """What the other methods need to know of each outcome, from its rescaled mean and Gaussian `sd`."""
+        """Return the number that the other methods need for each outcome, from its rescaled mean and `sd`."""
         return None
 
     @staticmethod
     def draw(coin: Array, key: Any, episode: Array, position: Array) -> Array:
-        """A step's 32 random bits. `coin` came with its move; more can be had at `position`."""
+        """Return 32 random bits for a step's reward. `coin` was drawn with its move; `position` can give more."""
         return coin
 
     @staticmethod
     def tally(drawn: Array, parameter: Array) -> tuple[Array, ...]:
-        """What one step adds to each tally."""
+        """Return what one step adds to each tally."""
         return ()
 
     @staticmethod
     def paid(mean: Any, parameter: Any, *tallies: Any) -> Any:
-        """The sum of the rewards that added these tallies, and whose means add up to `mean`."""
+        """Return the sum of the rewards that added these tallies, and whose means add up to `mean`."""
         return mean
 
     @staticmethod
     def terms(count: Any, deviation: Any, parameter: Any, *tallies: Any) -> tuple[Any, ...]:
-        """With `by_outcome`, what is summed over a pair's outcomes. `deviation` is from the mean of their means."""
+        """Return the terms to sum over a pair's outcomes. `deviation` is an outcome's mean less the pair's."""
         return ()
 
     @staticmethod
     def moments(mean: Any, variance: Any, visits: Any, divisor: Any, *sums: Any) -> tuple[Any, Any]:
-        """Of a pair's rewards, from those of its outcomes' means, and its tallies or the sums of their `terms`."""
+        """Return the mean and variance of a pair's rewards.
+
+        The arguments are those of its outcomes' mean rewards, and its tallies or the sums of its outcomes' `terms`.
+        """
         return mean, variance
 
 
@@ -78,7 +80,7 @@ class Bernoulli(Law):
 
     @staticmethod
     def moments(mean: Any, variance: Any, visits: Any, divisor: Any, *sums: Any) -> tuple[Any, Any]:
-        """Losses are counted, since 1 - mean loses the digits of few."""
+        """Count the losses, since 1 - mean has few correct digits when they are rare."""
         share = sums[0].astype(divisor.dtype) / divisor
         return share, share * ((visits - sums[0]).astype(divisor.dtype) / divisor)
 
@@ -120,7 +122,7 @@ class Gaussian(Law):
 
     @staticmethod
     def chi_square(draws: Array, key: Any, position: Array, attempt: Array) -> Array:
-        """One attempt at the spread of that many z about their mean; negative if it is rejected.
+        """Try once to draw the squared deviations of that many z from their mean. A rejected draw is negative.
 
         It is Marsaglia and Tsang's draw of a gamma variable (2000), which holds from two degrees of freedom.
         """
@@ -129,12 +131,12 @@ class Gaussian(Law):
         step = x / jnp.sqrt(9 * d)
         grown = step * (3 + step * (3 + step))  # (1 + step)^3 - 1, with its digits kept where d is huge
         bound = x * x / 2 + d * (3 * log(jnp.maximum(1 + step, 1e-300), step) - grown)
-        accepted = (step > -1) & (log(unit(*noise.threefry(key, position, attempt + 1))) < bound)
+        accepted = (step > -1) & (log(noise.unit(*noise.threefry(key, position, attempt + 1))) < bound)
         return jnp.where(draws > 2, jnp.where(accepted, 2 * d * (1 + grown), -1), (draws == 2) * x * x)
 
     @staticmethod
     def tally_many(draws: Array, key: Any, position: Array, chi_square: Array) -> tuple[Array, ...]:
-        """What that many steps add. The sum of the z is normal, and independent of their spread about its mean."""
+        """Return what that many steps add. The sum of the z is normal, and independent of `chi_square`."""
         normal = noise.normals(*noise.threefry(key, position, jnp.uint32(0)))[0].astype(draws.dtype)
         excess = (draws > 0) * normal * normal + chi_square - draws
         return jnp.rint(normal * jnp.sqrt(draws) * _TICKS), jnp.rint(excess * _TICKS)
@@ -144,5 +146,5 @@ LAWS: dict[str, type[Law]] = {"none": Law, "bernoulli": Bernoulli, "gaussian": G
 
 
 def law_of(parameter: Any) -> type[Law]:
-    """A table of parameters says by its type whose it is."""
+    """Return the law that a table of parameters belongs to, which its type tells."""
     return Law if parameter is None else Gaussian if parameter.dtype.kind == "f" else Bernoulli

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from euler_jax import checks, results
 from euler_jax.agents import Agent, CountAgent, GeneralAgent, Setting, catalogue, identity
 from euler_jax.checks import InputError
-from euler_jax.engine import faults, noise
+from euler_jax.engine import faults, noise, probe
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.rules import is_random
 from euler_jax.engine.scan import trial
@@ -130,7 +130,7 @@ class Learner:
         self._keys = noise.run_keys(np.zeros((2, 1), np.uint32), np.array([self._seed]))[..., 0]
         _check_known_rewards(agent, task)
         with self._computing() as setting:
-            trial.refuse_host_randomness(agent, setting)
+            probe.refuse_host_randomness(agent, setting)
             if stop_at is not None and not trial.has_certificate(agent, setting):
                 raise InputError(f"stop_at needs a certificate, and {agent.label} has none; use an agent such as Euler")
             if stop_at is not None and start is None:

@@ -115,7 +115,7 @@ class Job:
             faults.check_settings(agent, options.mode.floats)
         check_runs(options, agents, shapes, self.platform)
         samples = [part.batch[:1] for part in instances.parts]
-        probe.check_integers(agents, samples, options.mode, options.checkpoints[-1], max(options.run_lengths))
+        probe.check_agents(agents, samples, options.mode, options.checkpoints[-1], max(options.run_lengths))
         alike = defaultdict(list)
         for index, agent in enumerate(agents.values()):
             alike[jax.tree.structure(agent)].append(index)

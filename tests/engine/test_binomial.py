@@ -4,11 +4,11 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_array_equal
 
-from euler_jax.engine.scan import flows
+from euler_jax.engine.scan import leaping
 
 DRAWS = 2**17
 KEY = np.random.default_rng(0).integers(2**32, size=(2, 64), dtype=np.uint32)
-_binomial = jax.jit(flows.binomial)
+_binomial = jax.jit(leaping.binomial)
 
 
 def draw(n, p):
@@ -48,7 +48,7 @@ def test_multinomial_has_the_right_total_means_and_covariances():
     chances, n = np.array([0.2, 0, 0.5, 0.3 - 1e-9, 1e-9, 0]), 10**11
     with jax.enable_x64(True):
         trials, table = np.full((512, 64), float(n)), np.broadcast_to(chances[:, None], (512, 6, 1))
-        shares = np.moveaxis(np.asarray(jax.jit(flows.multinomial)(KEY, trials, table)), 1, 0).reshape(6, -1)
+        shares = np.moveaxis(np.asarray(jax.jit(leaping.multinomial)(KEY, trials, table)), 1, 0).reshape(6, -1)
     assert_array_equal(shares.sum(axis=0), n)
     covariance = n * (np.diag(chances) - np.outer(chances, chances))
     scale = np.sqrt(np.diag(covariance))

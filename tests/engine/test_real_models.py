@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.engine.scan.flows import normal_tallies
 from euler_jax.engine.scan.general import blank_episode
-from tests.support.cards import assert_has_the_cpus_bits
+from euler_jax.engine.scan.leaping import normal_tallies
 from tests.engine.fused.test_agreement import AGENTS, Sharing, assert_agree
 from tests.models import Accountant, Dithering, H, Simple, one_run
+from tests.support.cards import assert_has_the_cpus_bits
 
 S, A = 4, 3
 ALLOWED = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [1, 1, 1]], bool)

@@ -8,9 +8,8 @@ import numpy as np
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import UINT, Value, minimum, where
-from euler_jax.engine import binomial as formulas
-from euler_jax.engine.binomial import INVERSION_TERMS, LEAST_MEAN, Hat
-from euler_jax.engine.noise import threefry
+from euler_jax.engine import noise
+from euler_jax.engine.noise import INVERSION_TERMS, LEAST_MEAN, Hat, threefry
 from euler_jax.engine.rewards import Gaussian
 
 Key = tuple[Value, Value]
@@ -26,9 +25,9 @@ def binomial(code: Code, key: Key, position: Index, trials: Value, win: Value, l
     """The wins in `trials`, at odds of `win` to `lose`."""
 
     def uniform(attempt: Index) -> Value:
-        return inline(formulas.unit, *subkey(key, position, attempt))
+        return inline(noise.unit, *subkey(key, position, attempt))
 
-    chance = inline(formulas.rarer_chance, win, lose)
+    chance = inline(noise.rarer_chance, win, lose)
     mean = trials * chance
     count = code.variable(where(mean >= LEAST_MEAN, -1, code.constant(0, mean.dtype)))  # -1 is still to be drawn
     with code.when(small := (mean > 0) & (mean < LEAST_MEAN)):
@@ -39,7 +38,7 @@ def binomial(code: Code, key: Key, position: Index, trials: Value, win: Value, l
 
 
 def _inversion(code: Code, draw: Value, n: Value, p: Value) -> Value:
-    mass, odds = code.variable(inline(formulas.chance_of_none, n, p)), p / (1 - p)
+    mass, odds = code.variable(inline(noise.chance_of_none, n, p)), p / (1 - p)
     left, count, terms = code.variable(draw - mass.value), code.variable(0, n.dtype), code.variable(0, n.dtype, width=1)
     with code.repeat_while(lambda: (left.value > 0) & (terms.value < INVERSION_TERMS)):
         count.value += (left.value > 0).astype(n.dtype)

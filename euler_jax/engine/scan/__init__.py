@@ -8,7 +8,6 @@ general      agents that keep a memory of their own
 rollout      playing one episode in the true model, and counting it
 episode      one exact episode: plan, score, play, count
 leaping      one leap, in which a plan is played for many episodes
-flows        drawing where the episodes of a leap go
 vector_ops   lookups and sums in the forms that XLA compiles well
 traced       tabulating a model whose arrays are traced
 trial        tracing an agent before any work

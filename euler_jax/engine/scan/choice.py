@@ -1,5 +1,6 @@
 """From a state's action values to its own values and its policy (Algorithm 1, lines 10 to 13)."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,9 +9,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from euler_jax.engine import rules
-from euler_jax.engine.scan.vector_ops import Arrays, fold, sums
+from euler_jax.engine.scan.vector_ops import Arrays, fold, in_one_loop, sums
 
 _WORST_RANK = 2**31 - 1
+_MOST_IN_ONE_PASS = 6  # actions, for which LLVM vectorises one loop that both computes and compares their values
 
 
 class Choice(NamedTuple):
@@ -49,7 +51,7 @@ def best_action(
         return lax.max(one[0], other[0]), *(lax.select(wins, b, a) for a, b in zip(one[1:], other[1:], strict=True))
 
     rest = values if second_score is None else (*values, second_score)
-    score, rank, *chosen = fold(better, (-jnp.inf, _WORST_RANK, *[0] * len(rest)), (score, rank, *rest))
+    score, rank, *chosen = _fold_actions(better, (-jnp.inf, _WORST_RANK, *[0] * len(rest)), (score, rank, *rest))
     return Choice(rank if draws is None else rank % actions, score, tuple(chosen[: len(values)]))
 
 
@@ -69,10 +71,26 @@ def share_ties(score: Float[Array, "states actions lanes"], values: Arrays, mask
     neutral = -jnp.inf, *[0] * (len(parts) - 1)
     if mask is not None:
         parts = tuple(jnp.where(mask, part, absent) for part, absent in zip(parts, neutral, strict=True))
-    best, count, *rest = fold(pool, neutral, parts)
+    best, count, *rest = _fold_actions(pool, neutral, parts)
     totals, words = rest[: len(values)], rest[len(values) :]
     tied = (jnp.stack(words, axis=1).repeat(32, axis=1)[:, : len(bit)] >> bit[:, None]) & 1
     return Choice(jnp.where(tied == 1, 1 / count[:, None], 0), best, tuple(each / count for each in totals))
+
+
+def _fold_actions(combine: Callable[[Arrays, Arrays], Arrays], neutral: Sequence[Any], arrays: Arrays) -> Arrays:
+    """Reduce over actions in loops that are short enough for LLVM to vectorise.
+
+    XLA fuses the agent's whole backup into the first reduction. So many actions are reduced in small blocks first or,
+    if their number has no small factor, after their values have been stored.
+    """
+    actions = arrays[0].shape[1]
+    if actions <= _MOST_IN_ONE_PASS:
+        return fold(combine, neutral, arrays)
+    block = next((size for size in (4, 3, 2) if actions % size == 0), None)
+    if block is None:
+        return fold(combine, neutral, in_one_loop(arrays))
+    blocks = [array.reshape(*array.shape[:-2], -1, block, array.shape[-1]) for array in arrays]
+    return fold(combine, neutral, fold(combine, neutral, blocks))
 
 
 def action_probabilities(policy: Array, actions: int, dtype: Any) -> Float[Array, "... actions lanes"]:

@@ -1,4 +1,4 @@
-"""The JAX backend on its devices: one core, or `shard_map` over the tiles of a batch."""
+"""Compiling the JAX backend's programs, and running them on one core or by `shard_map` over several devices."""
 
 import functools
 from collections.abc import Callable
@@ -28,6 +28,8 @@ _EXACT = State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
 
 
 class JaxBackend:
+    """The `Backend` that runs any agent, on any device that JAX supports."""
+
     name = "jax"
     memory_lane_axis = 1
 
@@ -49,19 +51,24 @@ class JaxBackend:
         return workload.one_tile(self.width(workload), _SLOWDOWN)
 
     def on(self, machine: Machine, workload: Workload) -> "JaxEngine":
-        """With as many tiles in a batch as the devices hold."""
+        """Return an engine whose batches have as many tiles as the machine's devices can hold."""
         refuse_if_forked()
         tile, mode = self.layout(workload), workload.mode
         devices, each = share_out(workload.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
         options = Options.of(workload.shape, counts=self._program.wanted.counts)
-        placed = _placed(place, machine.devices[:devices], mode, options, self._signature)
-        return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), placed)
+        programs = _compiled_programs(place, machine.devices[:devices], mode, options, self._signature)
+        return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), programs)
 
 
 class JaxEngine:
-    def __init__(self, program: Program, reports: dict[str, Any], layout: Layout, placed: "OnDevice") -> None:
-        self._program, self._reports, self.layout, self._placed = program, reports, layout, placed
+    """The JAX backend's `Engine`."""
+
+    def __init__(self, program: Program, reports: dict[str, Any], layout: Layout, programs: "OnDevice") -> None:
+        self._program = program
+        self._reports = reports
+        self.layout = layout
+        self._programs = programs
 
     def blank(self, batch: Batch) -> State:
         agent, shape, mode, _, wanted = self._program
@@ -73,33 +80,38 @@ class JaxEngine:
             is_random=(wanted.plan or wanted.switches)
             and rules.is_random(general.proposal_form(agent, shape.setting()).policy)
         )
-        return state._replace(runs=state.runs._replace(memory=self._placed.start(self._placed.put(batch.tiles()))))
+        return state._replace(runs=state.runs._replace(memory=self._programs.start(self._programs.put(batch.tiles()))))
 
     def load(self, batch: Batch, state: State) -> "JaxRunner":
-        return JaxRunner(self._placed, self.layout.window, *self._placed.put((batch.tiles(), state)))
+        return JaxRunner(self._programs, self.layout.window, *self._programs.put((batch.tiles(), state)))
 
 
 class JaxRunner:
-    def __init__(self, placed: "OnDevice", window: int, tiles: Tile, state: State) -> None:
+    """The JAX backend's `Runner`: a batch and its state, on the devices."""
+
+    def __init__(self, programs: "OnDevice", window: int, tiles: Tile, state: State) -> None:
         self._window = window
-        self._placed, self._tiles, self._state = placed, tiles, state
+        self._programs = programs
+        self._tiles = tiles
+        self._state = state
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
-        self._state, readings = self._placed.advance(self._tiles, self._state, stops, budget, self._window)
+        self._state, readings = self._programs.advance(self._tiles, self._state, stops, budget, self._window)
         return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings)
 
     def state(self) -> State:
         return jax.device_get(self._state)
 
     def close(self) -> None:
-        """There is nothing to give back: JAX frees the arrays."""
+        """Do nothing, since JAX frees the arrays itself."""
 
 
 class OnDevice:
-    """The programs of one mode, for one tile on one core."""
+    """The compiled programs of one mode, for one tile on one core."""
 
     def __init__(self, devices: tuple[Any, ...], mode: Mode, options: Options) -> None:
-        self._devices, self._mode = devices, mode
+        self._devices = devices
+        self._mode = mode
         self.start = self._compiled(
             jax.vmap(functools.partial(episode.first_memories, options=options)), (_TILES,), _TILES
         )
@@ -123,7 +135,7 @@ class OnDevice:
 
 
 class OnMesh(OnDevice):
-    """Each device has an equal share of the tiles. Runs never communicate, so the devices do not either."""
+    """The same programs with an equal share of the tiles on each device. The devices never communicate."""
 
     def __init__(self, devices: tuple[Any, ...], mode: Mode, options: Options) -> None:
         self.mesh = Mesh(np.array(devices), ("tiles",), axis_types=(AxisType.Auto,))
@@ -158,6 +170,8 @@ class OnMesh(OnDevice):
 
 
 @functools.lru_cache(256)
-def _placed(place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, options: Options, signature: str) -> OnDevice:
-    """Each signature has programs of its own."""
+def _compiled_programs(
+    place: type[OnDevice], devices: tuple[Any, ...], mode: Mode, options: Options, signature: str
+) -> OnDevice:
+    """Return the programs for an agent's signature. Keeping them saves compiling again."""
     return place(devices, mode, options)

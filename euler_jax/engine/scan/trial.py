@@ -1,26 +1,21 @@
-"""Tracing an agent once before any work: to refuse it early, and to identify it by what it computes."""
+"""Tracing an agent once before any work: to learn the form of its results, and to identify it by its code."""
 
 import dataclasses
 import functools
 import hashlib
-import random
-import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from euler_jax.agents import Agent, Bracket, CountAgent, Episode, GeneralAgent, Pair, Setting
 from euler_jax.agents.catalogue import is_built_in
-from euler_jax.checks import InputError
 from euler_jax.engine import faults, rules
 from euler_jax.engine.scan import general, planner
 from euler_jax.engine.scan.estimates import Estimates
 
 _KEY = jax.ShapeDtypeStruct((2,), jnp.uint32)
-_TRACES = 3  # that are compared to find an agent's random draws
 
 
 def signature(agent: Agent, setting: Setting, *, reports: bool = False) -> str:
@@ -62,35 +57,6 @@ def has_certificate(agent: Agent, setting: Setting) -> bool:
     with faults.tracing(agent):
         proposal = general.proposal_form(agent, setting)
     return type(agent).certificate is not Agent.certificate or not (proposal.upper is None or proposal.lower is None)
-
-
-def refuse_host_randomness(agent: Agent, setting: Setting) -> None:
-    """Refuse an agent that draws from `numpy.random` or `random`. Such a draw is made once, when the agent is traced.
-
-    The draws show as a global generator that moves on, or as a program that differs from one trace to the next.
-    """
-    if is_built_in(agent):
-        return
-    stand_in = jax.tree.map(lambda _: np.ones((), setting.planned_episodes.dtype), agent)
-    programs, moved, began = set(), [], time.perf_counter()
-    for _ in range(_TRACES):
-        before = _global_generators()
-        programs.add(lowered(stand_in, setting))
-        moved.append(_global_generators() != before)
-    if len(programs) == 1 and all(moved):  # the draws may be another thread's, which would go on without the agent
-        before = _global_generators()
-        time.sleep(time.perf_counter() - began)
-        moved.append(_global_generators() == before)
-    if len(programs) > 1 or all(moved):
-        raise InputError(
-            f"{agent.name} is not pure: it draws from numpy.random or random, or reads other state that changes. Its "
-            "code runs only once, so every seed and episode would get the same draw; use jax.random with the key that "
-            'it is given or, in a count-based agent, extras.noise() or tie_break="random"'
-        )
-
-
-def _global_generators() -> tuple[Any, ...]:
-    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
 
 
 def _program_text(function: Callable[..., Any], agent: Agent, *inputs: Any) -> str:

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from euler_jax.compiler.targets import cpu
 from euler_jax.engine.fused.binomial import binomial
-from euler_jax.engine.scan import flows as definition
+from euler_jax.engine.scan import leaping as definition
 
 
 def write(code, _, key, trials, chance, wins):

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import euler_jax as ej
 from euler_jax.sweep.store import split_file
+from tests.support.cards import cards
 from tests.support.sweeps import (
     FRAGILE,
     GREEDY,
@@ -139,3 +140,27 @@ def test_shards_from_both_kernels_belong_to_one_sweep(tmp_path):
     result = ej.load(tmp_path)
     assert result["backend"].item() == result.attrs["backend"] == "cuda, fused"
     assert np.array_equal(result["regret"], simulated(30, planned_episodes=30)["regret"])
+
+
+@pytest.mark.slow
+def test_a_sweep_takes_a_card_with_no_flag_and_is_lengthened_without_one(tmp_path):
+    sizes = {"seeds": 512, "runs_per_shard": 256}
+    with cards():
+        run(SHORT | sizes, tmp_path, shard="0/2")
+    with cards(free=100), pytest.warns(ej.BackendWarning, match="GPU cannot be used"):
+        run(SHORT | sizes, tmp_path)
+    assert ej.load(tmp_path).attrs["backend"] == "cuda, fused"
+    run(LONG | sizes, tmp_path)
+    assert_array_equal(ej.load(tmp_path)["regret"], simulated(100, 512)["regret"])
+
+
+@pytest.mark.slow
+def test_leaping_runs_keep_to_the_kernel_that_they_began_on(tmp_path):
+    given = spec(leap=0.5, seeds=2)
+    run(given, tmp_path / "cpu")
+    with cards():
+        run(given | {"seeds": 3}, tmp_path / "cpu")
+        run(given | {"backend": "cuda"}, tmp_path / "card")
+    assert ej.load(tmp_path / "cpu").attrs["backend"] == "fused"
+    with pytest.raises(ej.InputError, match="from the backend cuda, and here they would come from fused"):
+        run(given | {"seeds": 3}, tmp_path / "card")

@@ -35,10 +35,10 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize(
-    ("size", "count"),
-    [*(pytest.param(*cut, marks=pytest.mark.slow) for cut in [(2, 12), (3, 6), (6, 3)]), (12, 2), (None, 1)],
-)
+SLOW_CUTS = [pytest.param(*cut, marks=pytest.mark.slow) for cut in [(2, 12), (3, 6), (6, 3)]]
+
+
+@pytest.mark.parametrize(("size", "count"), [*SLOW_CUTS, (12, 2), (None, 1)])
 def test_a_sweep_equals_simulate_however_it_is_cut(tmp_path, size, count):
     status = run(GRID | {"runs_per_shard": size}, tmp_path)
     assert (status.complete, status.runs, status.shards, len(shards(tmp_path))) == (True, 18, count, count)

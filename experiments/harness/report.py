@@ -45,7 +45,7 @@ def provenance(settings: Mapping[str, Any]) -> str:
         f"The claims are those of Zanette and Brunskill (ICML 2019, arXiv 1901.00210). This is study {study.NUMBER}, "
         f"whose families, ranges, rules and numbers of seeds {rules}. These numbers are from {size}{seeds}, on seeds "
         f"from {settings['first_seed']:,}, {used}: euler-jax {settings['euler-jax']}, jax {settings['jax']}, "
-        f"device {_escape(settings['device'])}."
+        f"device {_escape(settings['device'])}. {_escape(study.ADDED_LATER)}"
     )
 
 

@@ -22,7 +22,8 @@ from experiments.claims import (
 )
 from experiments.harness import models, policies, presets, resampling
 from experiments.harness.runner import Runner
-from experiments.studies import correction, onset, rivals
+from experiments.harness.verdicts import finding
+from experiments.studies import correction, onset, rivals, stopping
 from tests.models import H, small, stochastic
 
 
@@ -140,3 +141,26 @@ def test_a_scale_is_chosen_on_seeds_that_are_not_reported():
 
     found = rivals.compare_forms(Lucky(None), "euler", small(), 10)
     assert found["scale"] == 0.1 and found["regret"].mean("seed").values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value", "verdict"),
+    [
+        ("forks", "error", 1.0, ("supported", None)),
+        ("forks", "error", 1.01, ("contradicted", None)),
+        ("horizon", "error", 1.01, ("contradicted", None)),
+        ("control", "error", 0.0, ("too noisy to say", "control did not fail")),
+        ("accuracy", "stopped_at", np.inf, ("too noisy to say", "premise failed")),
+        ("exact", "leapt", 106.0, ("too noisy to say", "premise failed")),
+    ],
+)
+def test_the_study_of_stopping_rejects_missed_accuracies_and_biased_leaps(part, name, value, verdict):
+    def runs(dim, error):
+        ones = xr.DataArray(np.ones((1, 2, 96)), {"agent": ["a"]}, ("agent", dim, "seed"))
+        return xr.Dataset({"error": error * ones, "stopped_at": 100 * ones})
+
+    times = runs("x", 0)["stopped_at"].isel(x=0)
+    data = {"accuracy": runs("x", 0), "horizon": runs("x", 0), "forks": runs("instance", 0)}
+    data |= {"control": runs("instance", 2).isel(agent=0), "exact": xr.Dataset({"leapt": times, "exact": times})}
+    data[part][name] = xr.full_like(data[part][name], value)
+    assert finding(stopping.judge(data)) == verdict

@@ -210,7 +210,9 @@ def _update_manifest(grid: Grid, folder: Folder) -> None:
         raise InputError(f"another process has just begun a sweep with other settings in {folder.path}; choose another")
     if before is not None and before.model_dump() == manifest.model_dump():
         return
-    if before is not None and (reason := _what_is_set_aside(before, grid)) and folder.footers(SHARDS, before.key):
+    reason = None if before is None else _what_is_set_aside(before, grid)
+    # A shorter sweep is kept even with no finished shard, since its snapshots and its cut into shards are still used.
+    if before is not None and reason and (before.key != manifest.key or folder.footers(SHARDS, before.key)):
         log.warning("%s The sweep as it was still opens as %s", reason, folder.archive(before))
     folder.write_manifest(manifest)
 

@@ -188,6 +188,24 @@ def test_own_agents_plug_ins_and_environments_are_named_by_import_path(own, tmp_
     assert manifest(path).runs == before.runs
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        "def certificate(self, bounds, carried, setting): return {} * bounds.upper",
+        "def limits(self, steps_left, setting): return 0.0, {} * steps_left",
+        "def prepare(self, pair, setting): return super().prepare(replace(pair, visits={} * pair.visits), setting)",
+    ],
+    ids=lambda text: text[4:11],
+)
+def test_an_edit_to_any_method_gives_an_agent_another_key(own, tmp_path, method):
+    keys = []
+    for factor in (2, 3, 2):
+        text = f"from dataclasses import replace\nimport euler_jax as ej\nclass Mine(ej.agents.Euler):\n    {method}"
+        (tmp_path / "edited.py").write_text(text.format(factor))
+        keys.append(manifest(own(agents=[{"name": "edited:Mine"}])).agents[0].key)
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_a_function_may_give_a_batch_which_is_one_sample(own):
     found = manifest(own(envs=[{"name": "my_agents:batch", "count": [1, 2]}])).instances
     assert [each.label for each in found] == ["batch(count=1)[0]", "batch(count=2)[0]", "batch(count=2)[1]"]

@@ -66,8 +66,8 @@ class Measuring(Simple):
         (CallingBack(table=()), "calling_back is not pure"),
         (Growing(table=()), r"turned a memory of float32\(1,\) into float32\(4,\)"),
         (Fixed.playing(np.zeros((3, 4), int)), r"proposed policy of shape \(3, 4\); it must be \(3, 5\)"),
-        (Fixed.playing(np.full((3, 5, 2), 0.4)), "probabilities that sum to 1"),
-        (Fixed.playing(np.full((3, 5), 2)), "give actions from 0 to 1"),
+        pytest.param(Fixed.playing(np.full((3, 5, 2), 0.4)), "probabilities that sum to 1", marks=pytest.mark.slow),
+        pytest.param(Fixed.playing(np.full((3, 5), 2)), "give actions from 0 to 1", marks=pytest.mark.slow),
         (Careless(), "lower bound was NaN"),
         pytest.param(Peeking(), "changed with the runs beside it", marks=pytest.mark.slow),
         pytest.param(Measuring(), "planned otherwise from the same episodes", marks=pytest.mark.slow),
@@ -79,6 +79,7 @@ def test_a_faulty_agent_is_refused_with_its_fault(agent, message):
         check_agent(agent)
 
 
+@pytest.mark.slow
 def test_the_report_says_what_was_checked_and_that_valid_bounds_held(capsys):
     check_agent(ej.agents.BPIUCBVI())
     report = capsys.readouterr().out

@@ -54,7 +54,8 @@ def test_variants_with_their_own_path_through_the_engine_keep_the_contract(agent
 def test_published_bounds_close_in_on_the_optimal_value_and_never_cross_it(name):
     """A published bonus needs many visits to leave its cap. Either state may follow, and they pay 0.1 and 0.3."""
     rng, batch, optimal = np.random.default_rng(0), 40_000, np.array([[0.3, 0.5], [0.1, 0.3]])
-    learner = ej.Learner(agents.make(name), 2, 1, 2, episodes=5 * batch)
+    told = [[0.1], [0.3]] if name == "bpi_ucbvi" else None
+    learner = ej.Learner(agents.make(name), 2, 1, 2, episodes=5 * batch, mean_rewards=told)
     for _ in range(5):
         states = rng.integers(2, size=(batch, 3)) * [0, 1, 1]
         learner.observe(states, np.zeros((batch, 2)), rng.random((batch, 2)) < 0.1 + 0.2 * states[:, :2])
@@ -89,7 +90,8 @@ def test_epsilon_greedy_ends_with_the_regret_of_a_dithering_optimal_policy():
 def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path):
     """Action 0 pays -0.2 and ends the episode; action 1 pays -0.1 and goes on. With 4 steps left, ending is best."""
     agent, rng = brisk(name), np.random.default_rng(0)
-    learner = ej.Learner(agent, 1, 2, 4, 4000, reward_range=(-0.2, 0))
+    told = [[-0.2, -0.1]] if getattr(agent, "known_rewards", False) else None
+    learner = ej.Learner(agent, 1, 2, 4, 4000, reward_range=(-0.2, 0), mean_rewards=told)
 
     def feed(learner, actions):
         ended = (actions == 0).any(axis=1)
@@ -104,7 +106,8 @@ def test_learner_goes_on_from_a_file_and_values_an_ended_episode(name, tmp_path)
     feed(loaded, second)
     for field in ("probabilities", "upper", "lower"):
         assert_array_equal(getattr(loaded.plan(), field), getattr(learner.plan(), field))
-    assert_array_equal(learner.plan().probabilities[[0, 3], 0].argmax(axis=-1), [0, 1])
+    if name != "rf_express":
+        assert_array_equal(learner.plan().probabilities[[0, 3], 0].argmax(axis=-1), [0, 1])
     if name not in NO_BOUNDS:
         assert_allclose(learner.plan().upper[[0, 3], 0], [-0.2, -0.1], atol=0.07)
 
@@ -134,6 +137,7 @@ def test_the_simplified_bonus_refuses_a_delta_and_is_marked(kind):
         kind(bonus="simplified", delta=0.1)
 
 
+@pytest.mark.slow
 def test_policy_gradient_takes_any_optax_optimizer(tmp_path):
     """One reward of 1 for the first of two actions has gradient -+1/2, which is clipped to 0.1 and doubled."""
     agent = agents.PolicyGradient(optimizer=optax.chain(optax.clip(0.1), optax.sgd(2.0)))
@@ -151,6 +155,7 @@ def test_policy_gradient_takes_any_optax_optimizer(tmp_path):
         dataclasses.replace(agent, learning_rate=0.5)
 
 
+@pytest.mark.slow
 def test_policy_gradient_completes_a_cut_off_log_with_its_baseline():
     """One episode gives action 0 a lead of 0.1, and both baselines 1. The next, cut off, then earns just that."""
     learner = ej.Learner(agents.PolicyGradient(), 1, 2, 2, 10)

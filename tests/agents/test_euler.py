@@ -21,7 +21,7 @@ VARIANTS = [
 
 
 def test_one_bonus_worked_by_hand():
-    """S = 2, A = 1, H = 2, K = 1000, so L = ln(4 * 2 * 2000 * 140) = 14.621986.
+    """S = 2, A = 1, H = 2, K = 10,000 and delta = 0.5, so L = ln(4 * 2 * 20,000 * 14) = 14.621986.
 
     State 1 is never left, so its bounds stay 1 and 0. State 0 has n = 10,000: half the rewards are 0 and half are 1,
     and half the successors are state 1. So var_r = 2500 / 9999, and
@@ -33,7 +33,7 @@ def test_one_bonus_worked_by_hand():
         With sqrt(2 L / n) = 0.0540777 and distance = sqrt((0.072816^2 + 1) / 2) = 0.708979, the bonus is
         0.0364080 + 0.0540777 * (0.231796 + 0.708979) = 0.0872829.
     """
-    learner = ej.Learner(Euler(), states=2, actions=1, horizon=2, episodes=1000)
+    learner = ej.Learner(Euler(delta=0.5), states=2, actions=1, horizon=2, episodes=10_000)
     half = np.arange(10_000) % 2
     learner.observe(np.stack([0 * half, half], 1), 0 * half[:, None], half[:, None], terminated=False)
     plan = learner.plan()

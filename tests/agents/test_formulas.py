@@ -33,13 +33,13 @@ def test_model_free_variance_terms_are_those_of_the_formulas(name, options):
 
 @pytest.mark.slow
 def test_bernstein_ucbvi_counts_arrivals_at_the_next_step():
-    """S = A = H = K = 1 and delta = 0.9 give L = ln(5 / 0.9), and m = 100^2 L^2 / N = 0.294 after 100,000 episodes."""
-    n, log = 100_000, math.log(5 / 0.9)
+    """S = A = H = 1 and K = 3 x 10^6 give L = ln(5 K / 0.9), and m = 100^2 L^2 / N = 0.92 after K episodes."""
+    n = 3 * 10**6
+    log = math.log(5 * n / 0.9)
     expected = math.sqrt(log / (2 * n)) + 14 * log / (3 * n) + math.sqrt(8 * (100**2 * log**2 / n) / n)
-    for kind in (agents.UCBVI, agents.MonotoneUCBVI):
-        learner = ej.Learner(kind(bonus="bernstein", delta=0.9), 1, 1, 1, episodes=1)
-        learner.observe(np.zeros((n, 2)), np.zeros((n, 1)), np.zeros((n, 1)))
-        assert learner.plan().upper[0, 0] == pytest.approx(expected, rel=1e-5)
+    mdp, options = ej.MDP.from_arrays([[[1]]], [[0]], 1), {"bonus": "bernstein", "delta": 0.9}
+    result = ej.simulate([agents.UCBVI(**options), agents.MonotoneUCBVI(**options)], mdp, n, 1, checkpoints=[n])
+    assert_allclose(result["upper"], expected, rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -80,18 +80,18 @@ def test_running_means_keep_moving_after_millions_of_visits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("planned", "width"), [(10, 43.21653), (10**6, 935.8726)])
+@pytest.mark.parametrize(("planned", "width"), [(100, 43.21653), (10**6, 935.8726)])
 def test_eqos_constant_is_the_larger_of_its_two_terms(planned, width):
     """S = A = H = 1, so l1 = ln 480 = 6.173786. The terms are 7 l1 and 1.4 sqrt(K l1 / ln(1 + K))."""
-    learner = ej.Learner(agents.EQO(), 1, 1, 1, planned)
-    learner.observe(np.zeros((2000, 2)), np.zeros((2000, 1)), np.full((2000, 1), 0.25))
-    assert learner.plan().upper[0, 0] == pytest.approx(0.25 + width / 2000, rel=1e-5)
+    learner, n = ej.Learner(agents.EQO(), 1, 1, 1, planned), min(planned - 1, 2000)
+    learner.observe(np.zeros((n, 2)), np.zeros((n, 1)), np.full((n, 1), 0.25))
+    assert learner.plan().upper[0, 0] == pytest.approx(0.25 + width / n, rel=1e-5)
 
 
 @pytest.mark.slow
 def test_ucb_advantage_is_its_reference_at_the_papers_scale_and_sets_its_reference_at_the_papers_time():
     """N0 = S A H^6 ln(2 / delta) is 473 here. Only after thousands of visits is the advantage's bonus less."""
-    learner, rng = ej.Learner(agents.UCBAdvantage(), 2, 1, 2, K), np.random.default_rng(0)
+    learner, rng = ej.Learner(agents.UCBAdvantage(), 2, 1, 2, 20_000), np.random.default_rng(0)
     reference, states = references.UCBAdvantage(2, 1, 2, K), rng.integers(2, size=(20_000, 3)) * [0, 1, 1]
     learner.observe(states, 0 * states[:, 1:], 0.3 * states[:, :-1])
     for path in states.tolist():

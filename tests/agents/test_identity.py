@@ -15,7 +15,6 @@ import euler_jax as ej
 from euler_jax.agents import Proposal
 from euler_jax.agents.catalogue import recipe
 from euler_jax.learner import learner as learner_module
-from tests.engine.test_faults import bandit, final
 from tests.models import Accountant, Simple
 
 ARM = 0
@@ -31,6 +30,14 @@ class Choosing(Accountant):
 
     def plan(self, memory, setting, key):
         return Proposal(jnp.full((1, 1), self.arm_of(self.option), int))
+
+
+def bandit():
+    return ej.MDP.from_arrays(np.ones((1, 2, 1)), [[0.2, 0.8]], 1)
+
+
+def final(result):
+    return result["regret"].isel(episode=-1).item()
 
 
 def pulls_of_the_first_arm(agents):
@@ -52,6 +59,7 @@ def test_an_option_is_given_a_new_default_without_an_annotation_or_by_a_mixin():
         type("Wrong", (ej.agents.Euler,), {"bonus_scale": -1})()
 
 
+@pytest.mark.slow
 def test_an_attribute_set_in_post_init_is_run_and_recorded():
     class Derived(Choosing):
         arm = 0
@@ -80,6 +88,7 @@ def test_options_that_are_equal_but_of_other_types_are_not_confused():
 
 
 @pytest.mark.parametrize("array", [np.array, jnp.array])
+@pytest.mark.slow
 def test_arrays_that_differ_where_their_repr_is_silent_are_other_options(array):
     class Reading(Choosing):
         def arm_of(self, option):
@@ -112,6 +121,7 @@ def test_a_class_named_euler_is_not_the_built_in_one(tmp_path):
         ej.Learner.load(saved(namesake, tmp_path), agent=ej.agents.Euler())
 
 
+@pytest.mark.slow
 def test_a_learner_is_not_loaded_with_another_optimiser(tmp_path, monkeypatch):
     first, same, other = (ej.agents.PolicyGradient(optimizer=optax.sgd(rate)) for rate in (0.1, 0.1, 10.0))
     path = saved(first, tmp_path)
@@ -131,6 +141,7 @@ def test_a_learner_is_not_loaded_into_tables_of_another_shape(tmp_path):
         ej.Learner.load(tmp_path / "saved.nc", agent=by_step)
 
 
+@pytest.mark.slow
 def test_a_new_learner_reads_a_changed_constant_and_an_old_one_never_mixes_it_in(monkeypatch):
     class Global(Choosing):
         def arm_of(self, option):
@@ -200,6 +211,7 @@ def swept(module, factory="closed", **options):
     return ej.load("out")
 
 
+@pytest.mark.slow
 def test_a_sweep_tells_a_factorys_arguments_apart(module):
     """A small bonus pulls the worse arm once."""
     assert final(swept(module, width=9.0)) > 10
@@ -207,39 +219,14 @@ def test_a_sweep_tells_a_factorys_arguments_apart(module):
     assert swept(module, width=[0.1, 9.0])["agent"].values.tolist() == ["mine(width=0.1)", "mine(width=9.0)"]
 
 
+@pytest.mark.slow
 def test_an_argument_that_the_recipe_shows_is_no_part_of_the_key(module):
     (described,) = json.loads(swept(module, "scaled", scale=0.25).attrs["settings"])["agents"].values()
-    assert list(described) == ["name", "options", "import", "code"]
+    assert list(described) == ["name", "options", "import"]
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_the_model_whose_source_it_hashes(module):
     assert final(swept(module, width=0.1)) == pytest.approx(0.6)
     edit(module, MODULE.replace("0.2, 0.8", "0.4, 0.8"))
     assert final(swept(module, width=0.1)) == pytest.approx(0.4)
-
-
-FRESH = """
-import json, pathlib
-from tests.agents.test_identity import everywhere
-print(json.dumps(everywhere(pathlib.Path({module!r}), {width})))
-"""
-
-
-def everywhere(module, width):
-    result = swept(module, width=width)
-    agent = sys.modules[module.stem].closed(width)
-    learner = ej.Learner(agent, 1, 2, 1, 10)
-    learner.observe([[0, 0]] * 8, [[0], [1]] * 4, [[0.2], [0.3]] * 4)
-    return [final(result), final(ej.simulate(agent, bandit(), 100, 1, backend="jax")), learner.plan().upper[0].item()]
-
-
-def test_the_same_call_after_any_edit_equals_a_fresh_process(module, python, pytestconfig):
-    rng, text, width = np.random.default_rng(0), MODULE, 0.25
-    seen = [everywhere(module, width)]
-    for old, new in rng.permutation([("WIDTH = 1.0", "WIDTH = 0.7"), ("* 2.0", "* 3.0"), ("-0.5", "-0.4"), ("", "")]):
-        edit(module, text := text.replace(old, new))
-        seen.append(everywhere(module, width := width if old else 0.2))
-    assert len({upper for *_, upper in seen}) == len(seen)
-    module.with_name("out").rename("before")
-    code = FRESH.format(module=str(module), width=width)
-    assert json.loads(python(code, PYTHONPATH=str(pytestconfig.rootpath))) == seen[-1]

@@ -61,16 +61,16 @@ VARIANTS = [
 ]
 
 
-class ShownRandQL(agents.RandQL):
-    """Shows its values, which are no bounds and so are left out of results."""
-
-    has_upper = True
+@pytest.fixture(autouse=True)
+def show_the_values_of_rand_ql(monkeypatch, request):
+    """They are no bounds, so results leave them out. JAX would keep a program compiled with this change."""
+    if "RandQL" in request.node.name and "run" in request.node.name and "jax" not in request.node.name:
+        monkeypatch.setattr(agents.RandQL, "has_upper", True)
 
 
 def assert_run_is_the_references(name, options, world, backend="fused"):
     """Replay a run's episodes from the environment's draws, and show them to the reference."""
-    kind = ShownRandQL if (name, backend) == ("RandQL", "fused") else getattr(agents, name)
-    agent, mdp, every = kind(**options), world.mdp, range(1, EPISODES + 1)
+    agent, mdp, every = getattr(agents, name)(**options), world.mdp, range(1, EPISODES + 1)
     draws = SameDraws(mdp.instance_key)
     reference = world.reference(name, draws=draws, **options)
     record = ["action_probabilities", "upper_values", "lower_values"]
@@ -156,7 +156,7 @@ def test_a_discounted_learner_plans_as_the_reference_does_on_random_play(name):
     ("world", "options", "backend"),
     [
         (PLAIN, {}, "fused"),
-        (DISCOUNTED, {"prior_visits": 9}, "fused"),
+        pytest.param(DISCOUNTED, {"prior_visits": 9}, "fused", marks=pytest.mark.slow),
         pytest.param(DISCOUNTED, {"reward_prior": "normal"}, "fused", marks=pytest.mark.slow),
         pytest.param(DISCOUNTED, {}, "jax", marks=pytest.mark.slow),
     ],

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import euler_jax as ej
-from tests.engine.test_faults import bandit
 from tests.models import Accountant, Simple
+from tests.support.faults import bandit
 
 SPEC = {"episodes": 10, "seeds": 1, "agents": [{"name": "euler"}], "envs": [{"name": "chain", "states": 3}]}
 MASKED = np.ma.array([1, 2], mask=[False, True])

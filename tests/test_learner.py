@@ -1,3 +1,8 @@
+import json
+import math
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -147,6 +152,71 @@ def test_an_ending_needs_zero_in_the_reward_range():
         learner(reward_range=(1, 2)).observe([0, 1], [0], [1.5])
 
 
+def test_an_ending_needs_zero_among_the_terminal_rewards():
+    with pytest.raises(ej.InputError, match="give the terminal state a terminal_reward of 0"):
+        learner(terminal_reward=[1, 2, 3]).observe([0, 1], [0], [0.5])
+
+
+@pytest.mark.parametrize(("observed", "told"), [(10, 10), (11, 40), (20, 40), (21, 240), (100, 3200)])
+def test_past_its_planned_episodes_the_agent_is_told_a_k_that_covers_them(observed, told):
+    """For K = 10, the episodes after j doublings are told j (j + 1) 2^j K."""
+    late, planned = (ej.Learner(Euler(bonus_scale=0.01), 1, 1, 1, episodes) for episodes in (10, told))
+    for each in (late, planned):
+        each.observe(np.zeros((observed, 2)), np.zeros((observed, 1)), np.full((observed, 1), 0.5))
+    assert 0 < late.plan().certificate < 1
+    assert_same_plan(late.plan(), planned.plan())
+
+
+def test_a_general_agent_is_told_the_same_k_whether_episodes_come_singly_or_together():
+    class Adder(Accountant):
+        def update(self, memory, episode, setting):
+            return memory | {"reward": memory["reward"] + setting.planned_episodes}
+
+    together = ej.Learner(Adder(), 3, 2, H, episodes=2)
+    together.observe(*logged(5))
+    assert together.plan().upper[0, 0] == 2 + 2 + 8 + 8 + 48
+
+
+def test_the_certificate_covers_every_first_state_unless_the_start_is_given():
+    for start, weigh in ((None, np.max), ([0.5, 0, 0.5], lambda widths: (widths[0] + widths[2]) / 2)):
+        each = learner(start=start, reward_range=(-1, 2))
+        each.observe(*logged(200))
+        plan = each.plan()
+        assert plan.certificate == pytest.approx(weigh(plan.upper[0] - plan.lower[0]))
+
+
+@pytest.mark.parametrize("agent", [Euler(bonus_scale=0.002), Accountant(), ej.agents.MVP(bonus_scale=1e-4)])
+def test_a_pickled_learner_goes_on_as_the_original_does(agent):
+    original = learner(agent, discount=0.9)
+    original.observe(*logged(30))
+    copy = pickle.loads(pickle.dumps(original))
+    for each in (original, copy):
+        each.observe(*logged(30, seed=1))
+    assert_same_plan(copy.plan(), original.plan())
+
+
+def test_a_file_keeps_the_stopping_time_and_the_known_rewards(tmp_path):
+    """With no bonus, one arm is certified once both have been seen twice."""
+    agent = Euler(bonus_scale=0, known_rewards=True)
+    saved = ej.Learner(agent, 1, 2, 1, 10, start=0, stop_at=0.1, mean_rewards=[[3, 7]], reward_range=(0, 10))
+    for action in (0, 0, 1, 1, 1):
+        assert (saved.stopped_at == math.inf) == (saved.observed < 4)
+        saved.observe([0, 0], [action], [0])
+        saved.plan()
+    saved.save(tmp_path / "learner.nc")
+    loaded = ej.Learner.load(tmp_path / "learner.nc")
+    assert (loaded.plan().upper[0, 0], loaded.stopped_at) == (pytest.approx(7), 4)
+
+
+@pytest.mark.parametrize("name", ["euler_v1", "ucbvi_v2", "own_agent_v2"])
+def test_a_learner_that_an_earlier_release_saved_makes_the_plan_that_it_made(name):
+    folder = Path(__file__).parent / "fixtures" / "learners"
+    loaded = ej.Learner.load(folder / f"{name}.nc", agent=Accountant() if name.startswith("own") else None)
+    assert loaded.observed == 300
+    for field, expected in json.loads((folder / "plans.json").read_text())[name].items():
+        assert_allclose(getattr(loaded.plan(), field), expected, atol=1e-8)
+
+
 ALLOWED = np.array([[0, 1], [1, 1], [1, 0]], bool)
 
 
@@ -189,6 +259,15 @@ def test_an_unavailable_action_is_refused_unless_it_is_padding():
         ({"available": [[1, 1], [0, 0], [1, 1]]}, r"available\[1\] has no action"),
         ({"stage_dependent": "no"}, "stage_dependent is 'no'"),
         ({"reward_noise": "normal"}, 'pass "gaussian"'),
+        ({"discount": 2}, "discount is 2"),
+        ({"terminal_reward": [1, 2]}, r"terminal_reward has shape \(2,\)"),
+        ({"stop_at": 0.1}, "pass it as start="),
+        ({"stop_at": 0, "start": 0}, "stop_at is 0"),
+        ({"agent": ej.agents.UCBVI(), "stop_at": 0.1, "start": 0}, "needs a certificate"),
+        ({"agent": ej.agents.QLearning(), "stop_at": 0.1, "start": 0}, "needs a certificate"),
+        ({"agent": ej.agents.BPIUCBVI()}, "pass them as mean_rewards="),
+        ({"mean_rewards": np.zeros((3, 2))}, "would not use it"),
+        ({"agent": ej.agents.BPIUCBVI(), "mean_rewards": np.full((3, 2), 2)}, r"mean_rewards\[0, 0\] is 2"),
     ],
 )
 def test_a_bad_description_of_the_task_is_refused(options, message):

@@ -29,7 +29,8 @@ class Cause(IntEnum):
 
 _MESSAGES = {
     Cause.NAN: (
-        "an upper or lower bound, or another value of its backup, was NaN; look for 0 / 0, 0 * infinity, or the root or logarithm of a negative number"
+        "an upper or lower bound was NaN, or another value of its backup was; look for 0 / 0, 0 * infinity, or the "
+        "root or logarithm of a negative number"
     ),
     Cause.ACTION: "its policy has an action that does not exist; give actions from 0 to {last_action}",
     Cause.PROBABILITIES: "its policy is no distribution; give probabilities that sum to 1, with none negative or NaN",

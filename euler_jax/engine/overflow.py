@@ -157,7 +157,7 @@ def _anywhere(taints: Iterable[Taint]) -> Taint:
 
 
 def _scan(inputs: list[Any], equation: JaxprEqn) -> tuple[list[Any], Array]:
-    """Run a scan with a flag in its carry. The carry is found by rank, since versions of JAX describe it differently."""
+    """Run a scan with a flag in its carry. The carry is found by rank, as versions of JAX describe it differently."""
     options, (body,) = equation.params, _inner(equation)
 
     def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:

@@ -124,7 +124,7 @@ class Learner:
         )
         self._episodes = checks.whole("episodes", episodes, most=10**18)
         self._seed = checks.whole("seed", seed, least=0, most=2**63 - 1)
-        self._stop_at = None if stop_at is None else checks.real("stop_at", stop_at, least=0)
+        self._stop_at = None if stop_at is None else checks.real("stop_at", stop_at, least=0, strict=True)
         self._observed = 0
         self._stopped_at = math.inf
         self._keys = noise.run_keys(np.zeros((2, 1), np.uint32), np.array([self._seed]))[..., 0]
@@ -271,7 +271,7 @@ class Learner:
         learner = cls(agent, **settings["learner"], **{name: tables.pop(name, None) for name in _ARRAYS})
         if (code := settings.get("code")) and code["signature"] != learner._signature:
             other = f"{path} was saved with a {saved['name']} that learns otherwise"
-            # A signature can include this package's code, which older formats were written by other versions of.
+            # A signature can cover this package's own code, which has changed since the older formats.
             if code["libraries"] == _libraries() and dataset.attrs["format_version"] >= 3:
                 raise InputError(f"{other}: its start, update, optimiser or a constant has changed; pass that agent")
             warnings.warn(

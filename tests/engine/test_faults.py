@@ -1,5 +1,9 @@
 """An unsound plan, a number that does not fit or a setting of JAX's never gives a wrong number quietly."""
 
+import random
+import threading
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,42 +14,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
-from euler_jax.agents import Bracket, Proposal
+from euler_jax import core
+from euler_jax.agents import Proposal
 from tests.models import Accountant, H, Simple, small, stochastic
+from tests.support.faults import Spoilt, bandit, final
 
 WIDTH = 10.0
-
-
-def bandit(rewards=(0.2, 0.8), **options):
-    return ej.MDP.from_arrays(np.ones((1, len(rewards), 1)), [rewards], 1, name="bandit", **options)
-
-
-def final(result, name="regret"):
-    return result[name].isel(episode=-1).item()
-
-
-class Spoilt(Simple):
-    """From episode `since` on, one of its numbers is NaN. Upper bounds are spoilt only where the reward is `paying`."""
-
-    since: float = 7.0
-    paying: float = 0.8
-    part: str = "upper"
-    tie_break: str = "unclipped"
-
-    def prepare(self, pair, setting):
-        return super().prepare(pair, setting), self._spoiler(setting)
-
-    def backup(self, prepared, following):
-        (lower, upper), (reward, _), spoiler = super().backup(prepared[0], following), *prepared
-        if self.part == "upper":
-            return Bracket(lower, upper + jnp.where(abs(reward - self.paying) < 0.01, spoiler, 0))
-        return Bracket(lower + spoiler if self.part == "lower" else lower, upper)
-
-    def limits(self, steps_left, setting):
-        return 0, steps_left + self._spoiler(setting) if self.part == "cap" else steps_left
-
-    def _spoiler(self, setting):
-        return jnp.where(setting.episode >= self.since, jnp.nan, 0)
 
 
 class Unbounded(Spoilt):
@@ -230,8 +204,9 @@ def test_a_memory_that_starts_as_a_python_number_takes_the_type_of_its_update():
 
 def test_an_agent_without_bounds_has_no_record_of_keeping_them(simulate):
     result = simulate([ej.agents.EpsilonGreedy(), ej.agents.UCBVI()], bandit(), 10, 1).isel(instance=0, seed=0)
-    assert result["violations"].values[:, -1].tolist() == result["first_violation"].values.tolist() == [-1, 0]
-    assert_allclose(result["worst_violation"], [np.nan, 0])
+    assert_allclose(
+        [result["violations"][:, -1], result["first_violation"], result["worst_violation"]], [[np.nan, 0]] * 3
+    )
 
 
 def with_bonus(bonus):
@@ -275,6 +250,52 @@ def test_an_ordinary_mistake_is_named(use, agent, cure):
         use(agent)
 
 
+class Dice(Accountant):
+    def plan(self, memory, setting, key):
+        return Proposal(np.random.randint(2, size=(setting.horizon, setting.states)))  # noqa: NPY002
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda agent: ej.simulate(agent, bandit(), 5, 1),
+        lambda agent: ej.simulate(agent, bandit(), 5, 1, backend="jax"),
+        lambda agent: core.init(agent, core.Model.of(bandit()), 0, planned_episodes=5),
+        learn_with,
+    ],
+    ids=["auto", "jax", "core", "learner"],
+)
+@pytest.mark.parametrize(
+    "agent",
+    [
+        Dice(),
+        with_bonus(lambda visits: visits + (random.random() < 1e-9)),
+        with_bonus(lambda visits: visits + np.random.default_rng().random()),
+    ],
+    ids=["numpy", "a rare event", "its own generator"],
+)
+def test_an_agent_that_draws_on_the_host_is_refused(use, agent):
+    with pytest.raises(ej.InputError, match=r"is not pure: it draws from numpy.random or random"):
+        use(agent)
+
+
+def test_a_seeded_constant_is_no_draw_even_while_another_thread_draws():
+    done = threading.Event()
+
+    def draw():
+        while not done.is_set():
+            time.sleep(0.001 * random.random())
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    try:
+        learner = ej.Learner(with_bonus(lambda visits: visits + np.random.default_rng(0).random()), 1, 2, 1, 10)
+    finally:
+        done.set()
+        thread.join()
+    assert learner.plan().upper[0, 0] == np.random.default_rng(0).random()
+
+
 CONFIGURED = """
 import jax, numpy as np, euler_jax as ej
 from tests.engine.test_faults import everything
@@ -292,6 +313,7 @@ def everything():
     return result["regret"].values, result["policy"].values, on_jax["upper"].values, learner.plan().policy
 
 
+@pytest.mark.slow
 def test_jaxs_global_settings_change_no_result_and_are_kept(python, tmp_path, pytestconfig):
     flags = {"DEBUG_NANS": "1", "DEBUG_INFS": "1", "DISABLE_JIT": "1", "ENABLE_X64": "1", "DEFAULT_PRNG_IMPL": "rbg"}
     flags |= {"THREEFRY_PARTITIONABLE": "0", "TRANSFER_GUARD": "disallow_explicit", "NUMPY_RANK_PROMOTION": "raise"}

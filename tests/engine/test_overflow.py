@@ -8,8 +8,8 @@ from jax import lax
 
 import euler_jax as ej
 from euler_jax.engine.overflow import watched
-from tests.engine.test_faults import bandit, final
 from tests.models import Accountant, Simple
+from tests.support.faults import bandit, final
 
 TOP, ROOT = 2**31 - 1, 46_340
 BOTH = jnp.array([0, 1], jnp.int32)

@@ -9,38 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.engine.scan.general import blank_episode
 from euler_jax.engine.scan.leaping import normal_tallies
 from tests.engine.fused.test_agreement import AGENTS, Sharing, assert_agree
 from tests.models import Accountant, Dithering, H, Simple, one_run
 from tests.support.cards import assert_has_the_cpus_bits
-
-S, A = 4, 3
-ALLOWED = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [1, 1, 1]], bool)
-
-
-def arrays(seed=0, deterministic=False):
-    """P [H, S, A, S] and R [H, S, A]. The last state ends the episode."""
-    rng = np.random.default_rng(seed)
-    P = np.eye(S)[rng.integers(S - 1, size=(H, S, A))]
-    if not deterministic:
-        P = 0.5 * P + 0.5 * rng.dirichlet(np.ones(S), (H, S, A)) * (rng.random((H, S, A, 1)) < 0.8)
-    P, R = P / P.sum(axis=-1, keepdims=True), rng.random((H, S, A))
-    P[:, -1], R[:, -1] = np.eye(S)[-1], 0
-    return P, R
-
-
-def staged(seed=0, **options):
-    return ej.MDP.from_arrays(*arrays(seed), layout="HSAS", **options)
-
-
-def everything(seed=0):
-    noise = {"reward_noise": "gaussian", "reward_sd": 0.3, "reward_range": (-1, 1)}
-    return staged(seed, available=ALLOWED, known_end=True, **noise)
-
-
-def stationary(**options):
-    return ej.MDP.from_arrays(*(table[0] for table in arrays()), H, **options)
+from tests.support.real_models import ALLOWED, A, S, Witness, arrays, everything, staged, stationary
 
 
 def value(P, R, policy=None, allowed=True, discount=1, last=0):
@@ -84,7 +57,7 @@ def test_a_users_agent_keeps_its_estimates_by_step_with_no_change(simulate):
     mdp = ej.MDP.from_arrays(P, R, layout="HSAS")
     run = one_run(simulate(Simple(), mdp, 40, 1, checkpoints=range(1, 41), record=["visits", "transitions", "reward"]))
     assert_allclose(run["upper"], expected, rtol=1e-5)
-    assert_array_equal(run["transitions"][-1], (visits[..., None] * P).sum(axis=0))
+    assert_array_equal(run["transitions"][-1], visits[..., None] * P)
     assert run["reward"][-1] == pytest.approx((visits * R).sum())
 
 
@@ -121,23 +94,6 @@ def test_an_end_that_is_known_has_its_value_from_the_first_episode(simulate):
     result = simulate(Simple(), mdps, 1, 1, record=["upper_values", "lower_values"]).isel(state=-1).squeeze()
     assert_array_equal(result["upper_values"], [[0] * H, [4, 3, 2, 1]])
     assert_array_equal(result["lower_values"], [[0] * H, [-4, -3, -2, -1]])
-
-
-class Witness(Accountant):
-    """Plays the last action that each state has, and reports its last episode."""
-
-    def start(self, setting):
-        return jax.tree.map(jnp.zeros_like, blank_episode(setting))
-
-    def plan(self, memory, setting, key):
-        last = A - 1 - setting.available[..., ::-1].argmax(axis=-1)
-        return agents.Proposal(jnp.broadcast_to(last, (H, S)))
-
-    def update(self, memory, episode, setting):
-        return episode
-
-    def report(self, memory, setting):
-        return memory._asdict()
 
 
 def test_a_general_agent_is_told_its_actions_and_where_an_episode_ended():

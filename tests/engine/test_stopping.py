@@ -17,7 +17,7 @@ class Tiring(Accountant):
     """A general agent whose certificate falls as it collects reward."""
 
     def certificate(self, bounds, carried, setting):
-        return 100 - bounds.upper
+        return 200 - bounds.upper
 
     def report(self, memory, setting):
         return {"collected": memory["reward"]}

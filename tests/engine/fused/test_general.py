@@ -6,9 +6,9 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax import agents
-from tests.support.cards import assert_has_the_cpus_bits
 from tests.engine.fused.test_agreement import WIDE, assert_agree, ragged
-from tests.engine.test_real_models import everything, stationary
+from tests.support.cards import assert_has_the_cpus_bits
+from tests.support.real_models import everything, stationary
 
 ONE_OF_EACH = [
     agents.QLearning(bonus="bernstein", bonus_scale=0.002),

@@ -13,7 +13,7 @@ import xarray as xr
 from euler_jax import checks
 from euler_jax.agents import PSRL, Agent, Constants, CountAgent, GeneralAgent, Interval
 from euler_jax.checks import InputError
-from euler_jax.engine import noise
+from euler_jax.engine import noise, probe
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan import trial
 from euler_jax.learner.experience import no_experience
@@ -99,7 +99,7 @@ def _recorded_run(agent: Agent, mdp: MDP, seeds: Iterable[int]) -> xr.Dataset:
 
 def _check_purity(agent: CountAgent | GeneralAgent, task: Task) -> None:
     setting = task.setting(_EPISODES, 1)
-    trial.refuse_host_randomness(agent, setting)
+    probe.refuse_host_randomness(agent, setting)
     if "python_cpu_callback" in trial.lowered(agent, setting):
         raise InputError(f"{agent.name} is not pure: it calls back into Python; use jax.numpy alone")
 

@@ -78,7 +78,7 @@ class Model:
 
         Example:
             >>> import euler_jax as ej
-            >>> models = ej.core.Model.stack(ej.envs.instances("garnet", 3, states=4))
+            >>> models = ej.core.Model.stack(ej.envs.instances("garnet", 3))
         """
         listed = [mdps] if isinstance(mdps, MDPBatch) else list(mdps) if isinstance(mdps, Iterable) else []
         if not listed:

@@ -88,7 +88,7 @@ def test_a_stack_keeps_the_order_and_the_runs_of_models_with_unlike_lists_and_di
 
 
 def test_a_batch_is_the_stack_of_its_members():
-    batch = ej.envs.instances("garnet", 3, states=4)
+    batch = ej.envs.instances("garnet", 3)
     members = (core.Model.of(mdp) for mdp in batch)
     chex.assert_trees_all_equal(core.Model.of(batch), jax.tree.map(lambda *each: np.stack(each), *members))
 
@@ -100,7 +100,7 @@ def test_models_from_traced_arrays_are_played_and_scored_as_numpy_does():
     def play_traced(P, discount):
         options = {"start": planning.START, "reward_range": (-1, 3), "terminal_reward": terminal}
         model = core.Model.from_arrays(P, R, H, discount=discount, **options)
-        agent = ej.agents.EpsilonGreedy(exploration=0.5)
+        agent = ej.agents.EpsilonGreedy(epsilon=0.5)
         return play(agent, model, core.init(agent, model, 0, planned_episodes=4000), 4000)[1]
 
     infos = jax.device_get(jax.jit(jax.vmap(play_traced))(np.stack([P, P, P / 2]), discounts))

@@ -135,7 +135,7 @@ class SequentialTally:
         given = self._evidence, told_in_advance(self._task), episodes, planned, key
         evidence, causes = _compiled(_add_in_order, self._signature)(self._agent, setting, *given)
         _refuse_faults(self._agent, setting, causes)
-        self._evidence = evidence
+        self._evidence = jax.device_get(evidence)  # a JAX array would come out of a pickle as float32
 
     def plan(self, setting: Setting, key: Key) -> tuple[Step, Array]:
         """Return the plan at every step, and its certificate."""

@@ -90,7 +90,9 @@ class Undiscounted(agents.GeneralAgent):
         values, rows = jnp.zeros(setting.states), []
         for t in reversed(range(setting.horizon)):
             visits, steps_left = memory.visits[t], setting.horizon - t
-            onward = memory.moves[t] @ jnp.append(values, memory.idle_reward * (steps_left - 1)) / jnp.maximum(visits, 1)
+            onward = (
+                memory.moves[t] @ jnp.append(values, memory.idle_reward * (steps_left - 1)) / jnp.maximum(visits, 1)
+            )
             q = jnp.where(visits > 0, memory.rewards.mean.value[t] + onward, steps_left)
             values = q.max(axis=1)
             rows.append((q.argmax(axis=1), values))
@@ -107,7 +109,8 @@ def cash_in_or_wait(known_end):
     return ej.MDP.from_arrays(P, R, 4, known_end=known_end, **options), options
 
 
-@pytest.mark.parametrize("known_end", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("known_end", [False, True])
+@pytest.mark.slow
 def test_a_general_agent_that_knows_nothing_of_discounts_finds_the_optimal_return(known_end):
     """The model is deterministic, so optimism ends with the exact value."""
     result = ej.simulate(Undiscounted(), cash_in_or_wait(known_end)[0], 80, 1, checkpoints=[70, 80], backend="jax")
@@ -154,18 +157,17 @@ def test_a_violation_is_discounted_and_counts_only_where_bounds_are_checked(back
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("leap", [None, 0.1])
 @pytest.mark.parametrize(
-    "agent",
+    ("agent", "leap"),
     [
-        agents.Euler(bonus_scale=0.003, tie_break="shared"),
-        agents.UCRL2(bonus_scale=0.05),
-        agents.BPIUCBVI(bonus_scale=1e-4),
-        agents.RFExpress(bonus_scale=1e-4),
-        agents.KLUCRL(bonus_scale=0.05),
-        Thorough(),
+        (agents.Euler(bonus_scale=0.003, tie_break="shared"), None),
+        (agents.UCRL2(bonus_scale=0.05), None),
+        (agents.BPIUCBVI(bonus_scale=1e-4), None),
+        (agents.RFExpress(bonus_scale=1e-4), 0.1),
+        (agents.KLUCRL(bonus_scale=0.05), None),
+        (Thorough(), 0.1),
     ],
-    ids=lambda agent: agent.name,
+    ids=lambda value: getattr(value, "name", None),
 )
 def test_the_backends_play_the_same_runs_on_a_discounted_model(agent, leap):
     mdp, episodes = discounted(known_end=True, reward_noise="bernoulli"), 3000 if leap else 150

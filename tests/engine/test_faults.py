@@ -50,6 +50,7 @@ def test_a_nan_is_refused_when_leaping(simulate):
         simulate(Spoilt(since=1001, tie_break="shared"), bandit(), 10**6, 1, checkpoints=[1000, 10**6], leap=0.1)
 
 
+@pytest.mark.slow
 def test_a_nan_is_refused_in_a_learner_a_sweep_and_a_search(tmp_path, monkeypatch):
     learner = ej.Learner(Spoilt(since=3), 1, 2, 1, 10)
     learner.observe([[0, 0], [0, 0]], [[0], [1]], [[0.2], [0.8]])
@@ -98,6 +99,7 @@ def turning(sound, unsound):
         ((1, 1.0), (1, np.nan), "bound was NaN"),
     ],
 )
+@pytest.mark.slow
 def test_a_proposal_that_is_no_plan_is_refused(sound, unsound, told):
     with pytest.raises(ej.InputError, match=f"turning failed in episode 3 of seed 0 on bandit: .*{told}"):
         ej.simulate(turning(sound, unsound), bandit(), 5, 1)
@@ -150,6 +152,7 @@ def test_ranges_that_lose_nothing_are_taken(mdp, gap):
 
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 99), st.integers(-20, 20), st.integers(-1000, 1000))
+@pytest.mark.slow
 def test_shifting_and_scaling_the_rewards_scales_a_regret_that_is_never_negative(seed, power, shift):
     (P, R), scale = stochastic(seed), 2.0**power
     R, agent = np.round(R * 64) / 64, ej.agents.Euler(bonus_scale=0.01)
@@ -174,6 +177,7 @@ def test_a_changed_constant_or_method_is_read_again(simulate, monkeypatch):
     assert final(simulate(Wide(), bandit(), 100, 1)) == pytest.approx(60)
 
 
+@pytest.mark.slow
 def test_a_general_agents_changed_table_is_read_again():
     table = np.zeros((1, 1), int)
 
@@ -186,6 +190,7 @@ def test_a_general_agents_changed_table_is_read_again():
     assert final(ej.simulate(Reading(), bandit(), 10, 1)) == 0
 
 
+@pytest.mark.slow
 def test_a_memory_that_starts_as_a_python_number_takes_the_type_of_its_update():
     """It plays the first arm until it has earned 1, which takes three pulls of 0.4."""
 
@@ -252,7 +257,7 @@ def test_an_ordinary_mistake_is_named(use, agent, cure):
 
 class Dice(Accountant):
     def plan(self, memory, setting, key):
-        return Proposal(np.random.randint(2, size=(setting.horizon, setting.states)))  # noqa: NPY002
+        return Proposal(np.random.randint(2, size=(setting.horizon, setting.states)))
 
 
 @pytest.mark.parametrize(

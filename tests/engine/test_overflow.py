@@ -123,6 +123,7 @@ class Hoarder(Accountant):
 
 
 @pytest.mark.parametrize(("agent", "episode"), [(Hoarder(), 4), (Hoarder(gain=10_000, squares=True), 6)])
+@pytest.mark.slow
 def test_a_general_agents_overflow_is_refused_in_its_episode(agent, episode):
     assert final(ej.simulate(agent, bandit(), episode - 1, 1)) == pytest.approx(0.6 * (episode - 1))
     with pytest.raises(ej.InputError, match=f"failed in episode {episode} of seed 0 on bandit: .* overflowed"):

@@ -42,7 +42,7 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("agent", "options", "leap"),
     [
-        (Thorough(), {"reward_noise": "bernoulli"}, None),
+        slow(Thorough(), {"reward_noise": "bernoulli"}, None),
         slow(agents.UCRL2(bonus_scale=0.02), {"reward_noise": "gaussian", "reward_sd": 0.2}, None),
         slow(agents.UCBVI(bonus="bernstein", bonus_scale=1e-3), {}, None),
         slow(agents.StrongEuler(bonus_scale=1e-4), {"per_step": True, "reward_noise": "bernoulli"}, None),

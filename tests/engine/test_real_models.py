@@ -96,6 +96,7 @@ def test_an_end_that_is_known_has_its_value_from_the_first_episode(simulate):
     assert_array_equal(result["lower_values"], [[0] * H, [-4, -3, -2, -1]])
 
 
+@pytest.mark.slow
 def test_a_general_agent_is_told_its_actions_and_where_an_episode_ended():
     """State 0 leads to 1 and then to 3, the end. A step there pays 0, which is a quarter of the way up the range."""
     P, R = np.eye(S)[[[0, 1, 0], [3, 0, 0], [2] * A, [3] * A]], [[0, 3, 0], [-1, 0, 0], [1] * A, [0] * A]
@@ -107,6 +108,7 @@ def test_a_general_agent_is_told_its_actions_and_where_an_episode_ended():
     assert untold["report_taken"].all() and untold["report_rewards"].values.tolist() == [1, 0, 0.25, 0.25]
 
 
+@pytest.mark.slow
 def test_each_lane_has_its_own_mask_and_an_action_outside_it_is_refused():
     masks = [np.roll(ALLOWED, shift, axis=1) for shift in range(3)] * 2
     result = ej.simulate(Witness(), [stationary(available=mask) for mask in masks], 1, 1, record="policy").squeeze()

@@ -45,6 +45,7 @@ def test_regret_is_the_loss_of_the_policy_played(simulate, sizes, instances):
     assert_allclose(run["regret"], np.cumsum(losses), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_random_policy_is_scored_as_a_distribution_and_played_with_its_probabilities():
     (P, R), policy = stochastic(0), np.tile([[0.25, 0.75], [1.0, 0.0], [0.0, 1.0]], (H, 1, 1))
     result = ej.simulate(Fixed.playing(policy), small(), episodes=500, seeds=64, record="all").sel(episode=500)
@@ -93,6 +94,7 @@ def test_bounds_on_noisy_rewards_match_the_oracle_given_the_same_counts(simulate
     assert_allclose([run["upper"][1], run["lower"][1]], [upper[0, 0], lower[0, 0]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_general_agent_is_told_what_happened():
     mdp, agents = small(reward_noise="bernoulli"), [Accountant(), Accountant(weight=2)]
     result = ej.simulate(agents, mdp, 31, 8, checkpoints=[30, 31], record="all").squeeze()

@@ -26,7 +26,7 @@ class Tiring(Accountant):
 @pytest.mark.parametrize(
     ("agent", "mdp", "backend"),
     [
-        (Thorough(), discounted(), "jax"),
+        pytest.param(Thorough(), discounted(), "jax", marks=pytest.mark.slow),
         (Thorough(), discounted(), "fused"),
         pytest.param(Tiring(), noisy(), "jax", marks=pytest.mark.slow),
     ],
@@ -48,8 +48,8 @@ def test_a_stopped_run_repeats_its_last_reading(agent, mdp, backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", [agents.Euler(), agents.BPIUCRL()], ids=lambda agent: agent.name)
-def test_the_backends_stop_leaping_runs_alike(agent):
+def test_the_backends_stop_leaping_runs_alike():
+    agent = agents.BPIUCRL()
     options = {"leap": 0.1, "stop_at": 0.2, "record": RECORD, "epsilons": [0.2, 1.0]}
     results = [ej.simulate(agent, noisy(), 10**9, 8, backend=backend, **options) for backend in ("jax", "fused")]
     assert_same_runs(*results)

@@ -49,7 +49,7 @@ def cases(quick: bool, backend: str, leaps: bool) -> Iterator[tuple[str, dict[st
         short = {"agents": euler, "mdps": river, "episodes": 300, "seeds": 300}
         names = ["ubev", "psrl", "q_learning"]
         if backend == "cuda":
-            names += ["ucrl2", "rlsvi", "mvp", "bpi_ucbvi", "kl_ucrl"]
+            names += ["ucrl2", "rlsvi", "mvp", "bpi_ucbvi", "bpi_ucrl"]
             discounted = ej.MDP.from_arrays(*river.to_arrays(), river.horizon, discount=0.9)
             yield "discounted, every record", short | {"mdps": discounted, "record": "all", "checkpoints": [10, 300]}
             yield "stopping", short | {"stop_at": 19}
@@ -58,7 +58,7 @@ def cases(quick: bool, backend: str, leaps: bool) -> Iterator[tuple[str, dict[st
 
 
 def errors_apart(one: xr.Dataset, other: xr.Dataset) -> float:
-    """Find the largest distance between two mean curves, beyond rounding, in standard errors of the paired difference."""
+    """Find the largest distance between two mean curves, beyond rounding, in standard errors of their difference."""
     worst = 0.0
     for name in ("regret", "upper", "lower"):
         ours, theirs = (each[name].values.reshape(-1, each.sizes["episode"]) for each in (one, other))

@@ -30,7 +30,8 @@ def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
     if "no ptxas" in (printed := capsys.readouterr().out):
         pytest.skip("ptxas is not installed")
     assert len(re.findall(r"\| \d+, \d+ B", printed)) == 8 * 3
-    assert len(blocks := re.findall(r"(\d+) x (\d+) \|(.*)", printed)) == 8
+    blocks = re.findall(r"(\d+) x (\d+) \|(.*)", printed)
+    assert len(blocks) == 8
     for runs, members, cells in blocks:
         registers = max(map(int, re.findall(r"(\d+), \d+ B", cells)))
         assert registers * int(runs) * int(members) <= 65_536, "a block would not fit a multiprocessor's registers"

@@ -14,6 +14,7 @@ from euler_jax.engine.tables import Shape
 MOST_TILE_BYTES = 2**28
 _TILE_READING_BYTES = 2**24  # for the readings of one call, where the window is part of the compiled program
 _MEMORY_COPIES = 4  # of a general agent's memory: the old, the new, and what is computed from them
+_POLICY_COPIES = 2
 _TABLE_COPIES = 3  # as tabulated, as copied to a tile, and in the backend's own layout
 _STATE_COPIES = 2  # on the host and in the backend
 _MIXED_SLOWDOWN = 3  # a tile with an instance in each lane, against one whose lanes share an instance
@@ -145,6 +146,11 @@ def memory_bytes(agent: GeneralAgent, setting: Setting) -> int:
     """Estimate the memory that one run of a general agent works in, without allocating any."""
     tables = jax.tree.leaves(jax.eval_shape(type(agent).start, agent, setting))
     return _MEMORY_COPIES * sum(table.size * table.dtype.itemsize for table in tables)
+
+
+def random_policy_bytes(shape: Shape, mode: Mode) -> int:
+    """Estimate what one run needs for a random policy: its probabilities, and the thresholds that draw from them."""
+    return _POLICY_COPIES * np.dtype(mode.floats).itemsize * shape.horizon * shape.states * shape.actions
 
 
 def share_out(tiles: int, devices: int, room: int) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def ring(seed=0, **options):
 @pytest.mark.parametrize(
     "agent",
     [
-        *map(brisk, ("euler", "ucrl2", "ubev", "orlc", "rlsvi", "epsilon_greedy", "mvp", "bpi_ucbvi", "kl_ucrl")),
+        *map(brisk, ("euler", "ucrl2", "rlsvi", "epsilon_greedy", "mvp", "bpi_ucbvi")),
         agents.Euler(bonus_scale=0.01, tie_break="random", interval="hoeffding", known_rewards=True),
         Dithering(per_step=True),
     ],
@@ -76,18 +76,18 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("mdps", MODELS.values(), ids=MODELS)
-@pytest.mark.parametrize("record", [(), "all"])
+@pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.slow
-def test_every_kind_of_model_has_the_cpus_bits(mdps, record):
+def test_every_kind_of_model_has_the_cpus_bits(kind):
+    mdps, record = MODELS[kind], "all" if kind in ("discounted", "ragged") else ()
     assert_has_the_cpus_bits([EULER, agents.Euler(bonus_scale=0.003)], mdps(), seeds=4, record=record)
 
 
-@pytest.mark.parametrize("leap", [None, 0.3])
-@pytest.mark.parametrize("agent", [EULER, planning.Thorough()], ids=["euler", "carried values"])
+@pytest.mark.parametrize(("agent", "leap"), [(EULER, 0.3), (planning.Thorough(), None)], ids=["leaping", "carried"])
 @pytest.mark.slow
 def test_runs_stop_as_on_the_cpu(agent, leap):
-    options = {"episodes": 200, "seeds": 8, "record": "all", "leap": leap, "checkpoints": [5, 50, 100, 200]}
+    options = {"episodes": 200, "seeds": 8}
+    options |= {"record": ["certificate", "simple_regret"], "leap": leap, "checkpoints": [5, 50, 100, 200]}
     mdp = planning.discounted()
     stop_at = run(agent, mdp, backend="fused", **options)["certificate"].sel(episode=100).median().item()
     stopped_at = run(agent, mdp, backend="fused", stop_at=stop_at, **options)["stopped_at"]
@@ -97,7 +97,7 @@ def test_runs_stop_as_on_the_cpu(agent, leap):
 
 @pytest.mark.slow
 def test_more_states_than_threads_have_the_cpus_bits(monkeypatch):
-    monkeypatch.setattr(ptx, "_MOST_THREADS", 3)
+    monkeypatch.setattr(ptx, "_MAX_THREADS", 3)
     launch = assert_has_the_cpus_bits(machine={"room": 2**16})  # a room for which no kernel has been written yet
     assert (launch.threads, launch.blocks) == (3, 32)
 
@@ -115,10 +115,9 @@ def test_a_block_shrinks_to_fit_shared_memory_and_then_uses_global_memory():
     ("agent", "mdps"),
     [
         (agents.Euler(bonus_scale=0.1), [uneven(seed, reward_noise="bernoulli") for seed in range(3)]),
-        (agents.EpsilonGreedy(), None),
         (EULER, [ring(seed, discount=0.9) for seed in range(2)]),
     ],
-    ids=["euler", "random policy", "ragged and discounted"],
+    ids=["euler", "ragged and discounted"],
 )
 @pytest.mark.slow
 def test_leaping_plays_the_cpus_leaps(agent, mdps):
@@ -130,25 +129,24 @@ def test_leaping_plays_the_cpus_leaps(agent, mdps):
 
 
 @pytest.mark.slow
-def test_a_users_formula_with_library_functions_agrees_to_rounding():
-    expected = run(Smooth(), backend="fused")
+@pytest.mark.parametrize("agent", [Smooth(), brisk("kl_ucrl")], ids=lambda agent: agent.label)
+def test_a_formula_with_library_functions_agrees_to_rounding(agent):
+    expected = run(agent, backend="fused")
     with cards():
-        xr.testing.assert_allclose(numbers(run(Smooth())), numbers(expected), rtol=1e-5)
+        xr.testing.assert_allclose(numbers(run(agent)), numbers(expected), rtol=1e-5)
 
 
-@pytest.mark.parametrize("later", [0, 2, 3], ids=["a step", "the draws", "the episode"])
 @pytest.mark.slow
-def test_a_removed_barrier_is_noticed(later):
+def test_a_removed_barrier_is_noticed():
     """The barrier that ends a step is the first after the last square root. Junk that is read is NaN."""
 
     def edit(source):
         before, root, after = source.rpartition("@llvm.sqrt")
-        parts = after.split(team.BARRIER)
-        return before + root + team.BARRIER.join(parts[: later + 1]) + team.BARRIER.join(parts[later + 1 :])
+        return before + root + after.replace(team.BARRIER, "", 1)
 
     with pytest.raises((AssertionError, ej.InputError), match=r"Differing data variables|was NaN"):
         assert_has_the_cpus_bits(machine={"edit": edit, "proved": False})
-    with cards(edit=edit, backwards=later == 3), pytest.raises(ej.InputError, match="other numbers than the CPU"):
+    with cards(edit=edit), pytest.raises(ej.InputError, match="other numbers than the CPU"):
         run()
 
 

@@ -7,12 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import euler_jax as ej
+from euler_jax.compiler.targets import cpu
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.layout import share_out
 from euler_jax.engine.scan.engine import OnMesh
 from euler_jax.runtime.batching import Instances, Job
 from euler_jax.runtime.options import RunOptions
 from tests.support.sweeps import garnet, greedy
+
 
 @given(st.integers(1, 5000), st.integers(1, 16), st.integers(0, 300))
 def test_tiles_fit_their_devices_in_the_fewest_batches_with_no_idle_device(tiles, devices, room):
@@ -74,3 +76,21 @@ print(len(used))
     xr.testing.assert_identical(ej.load(tmp_path / "eight.nc"), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "leap"),
+    [("euler", None), ("euler", 0.1), ("epsilon_greedy", None), ("ubev", None), ("psrl", None), ("mvp", None)],
+)
+def test_the_estimate_of_a_batch_covers_the_kernels_scratch_and_arguments(agent, leap, monkeypatch):
+    allocated, call = [], cpu._Kernel.__call__
+
+    def measured(kernel, arrays):
+        allocated.append(kernel._scratch_bytes + sum(array.nbytes for array in arrays))
+        call(kernel, arrays)
+
+    monkeypatch.setattr(cpu._Kernel, "__call__", measured)
+    agent, mdp = ej.agents.make(agent), ej.envs.garnet(100, 8, 2, 40)
+    options = RunOptions.checked(1, leap=leap)
+    (group,) = Job({"a": agent}, Instances.of(mdp), np.arange(16), options, "cpu").groups
+    ej.simulate(agent, mdp, 1, 16, leap=leap)
+    assert max(allocated) <= group.layout.bytes

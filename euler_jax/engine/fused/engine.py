@@ -6,14 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from euler_jax.agents import Bracket, CountAgent
+from euler_jax.agents import Agent, Bracket
 from euler_jax.compiler.targets import cpu
-from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused import exact, general, leaping
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
 from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Layout, RunCost, Workload
+from euler_jax.engine.layout import Layout, RunCost, Workload, random_policy_bytes
 from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe, stored_bytes
 
 _LANES, _LEAPING_LANES = 16, 8
@@ -39,14 +38,14 @@ class KernelBackend:
         self.mode = program.mode
         self._flags = program.wanted
         self.formulas = general.formulas_for(program)
-        has_bounds = self.formulas.has_lower and self.formulas.has_upper
-        self.has_certificate = (
-            rules.has_certificate(program.agent) if isinstance(program.agent, CountAgent) else has_bounds
-        )
+        has_own = type(program.agent).certificate is not Agent.certificate
+        self.has_certificate = has_own or (self.formulas.has_lower and self.formulas.has_upper)
         self.kernel = leaping.advance if self.mode.leaps else exact.advance
         self.reports = dict.fromkeys(self.formulas.reports, (self.shape.horizon, self.shape.states, self.shape.actions))
         numbers = self.formulas.scratch + 2 * sum(math.prod(table.shape) for table in self.formulas.memory)
         own = np.dtype(self.mode.floats).itemsize * numbers + stored_bytes(program.agent, self.shape)
+        if self.formulas.is_random:
+            own += random_policy_bytes(self.shape, self.mode)
         self.cost = RunCost(self.formulas.per_step, own, self.formulas.effort)
 
     def blank(self, batch: Batch) -> State:

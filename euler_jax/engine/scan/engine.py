@@ -12,7 +12,7 @@ from euler_jax.agents import CountAgent, GeneralAgent
 from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
-from euler_jax.engine.layout import Layout, RunCost, Workload, memory_bytes, share_out
+from euler_jax.engine.layout import Layout, RunCost, Workload, memory_bytes, random_policy_bytes, share_out
 from euler_jax.engine.scan import episode, general, leaping, trial
 from euler_jax.engine.scan.episode import Options
 from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step, stored_bytes
@@ -22,6 +22,7 @@ COMPILER_OPTIONS = {
     "xla_disable_hlo_passes": "small-while-loop-hoisting",
 }
 _SLOWDOWN = 3  # against the fused kernel
+_TEMPORARIES = 16  # arrays as large as a general agent's largest; PSRL's draws by rejection take about that many
 _GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
 _TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()
 _EXACT = State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
@@ -38,7 +39,12 @@ class JaxBackend:
         setting = shape.setting(mode.floats, mode.whole_numbers)
         self._signature = trial.signature(agent, setting, reports=wanted.reports)
         self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
-        own = memory_bytes(agent, general.presented(agent, setting)) if isinstance(agent, GeneralAgent) else 0
+        own = 0
+        if isinstance(agent, GeneralAgent):
+            own = memory_bytes(agent, general.presented(agent, setting))
+            own += _TEMPORARIES * 4 * trial.largest_array(agent, setting)
+        elif isinstance(agent, CountAgent) and rules.plays_at_random(agent):
+            own = random_policy_bytes(shape, mode)
         self.has_certificate = trial.has_certificate(agent, setting)
         self.cost = RunCost(counts_per_step(agent, shape), own + stored_bytes(agent, shape))
 

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import hashlib
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +49,12 @@ def report_shapes(agent: Agent, setting: Setting) -> dict[str, tuple[int, ...]]:
     """Return the shape of each array that one run of the agent reports."""
     reports, _ = jax.eval_shape(functools.partial(_call_everything, reports=True), agent, setting, _KEY)
     return {name: array.shape[: -1 if isinstance(agent, CountAgent) else None] for name, array in reports.items()}
+
+
+def largest_array(agent: Agent, setting: Setting) -> int:
+    """Count the entries of the largest array that one run of the agent makes, if only for a moment."""
+    shapes = re.findall(r"tensor<((?:\d+x)+)", lowered(agent, setting))
+    return max((math.prod(map(int, shape.split("x")[:-1])) for shape in set(shapes)), default=1)
 
 
 def has_certificate(agent: Agent, setting: Setting) -> bool:

@@ -16,6 +16,7 @@ from euler_jax.agents import Proposal
 from euler_jax.agents.catalogue import recipe
 from euler_jax.learner import learner as learner_module
 from tests.models import Accountant, Simple
+from tests.support.faults import bandit, final
 
 ARM = 0
 
@@ -30,14 +31,6 @@ class Choosing(Accountant):
 
     def plan(self, memory, setting, key):
         return Proposal(jnp.full((1, 1), self.arm_of(self.option), int))
-
-
-def bandit():
-    return ej.MDP.from_arrays(np.ones((1, 2, 1)), [[0.2, 0.8]], 1)
-
-
-def final(result):
-    return result["regret"].isel(episode=-1).item()
 
 
 def pulls_of_the_first_arm(agents):

@@ -122,6 +122,10 @@ def test_a_discounted_run_plans_as_the_reference_does(name):
     assert_run_is_the_references(name, CASES[name], DISCOUNTED)
 
 
+def test_a_visit_agents_episode_goes_on_in_the_true_model_after_a_known_end():
+    assert_run_is_the_references("QLearning", CASES["QLearning"], RICH)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["fused", "jax"])
 @pytest.mark.parametrize("name", CASES)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from euler_jax.compiler.code import Buffer, Code, Index
@@ -12,7 +12,7 @@ from euler_jax.engine import noise
 from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.moments import TERMINAL, Successors
-from euler_jax.engine.fused.planner import Place, Planner, Step
+from euler_jax.engine.fused.planner import Planner, Step
 from euler_jax.engine.state import Runs, Tile
 from euler_jax.engine.tables import Shape, Tables
 
@@ -30,6 +30,7 @@ class General(Planner, ABC):
         if self._end_value:
             tile = tile._replace(tables=tables._replace(successor=_as_seen(code, tables)))
         super().__init__(code, formulas, tile, runs, states + bool(self._end_value))
+        self.tables = self.lists.indexed_model(tables)  # episodes follow the true successors; backups read `_tables`
         self._memory = runs.memory or {}
         self._path = code.scratch(INT, horizon, 3)  # each step's state, action and slot
         self._rewards = code.scratch(self._floats, horizon)
@@ -80,12 +81,6 @@ class General(Planner, ABC):
 
     def _fresh_key(self, episode: Value, use: noise.Use) -> tuple[Value, Value]:
         return noise.words(self._key, episode, self._code.constant(int(use), INT))
-
-    def _each_state(self) -> Iterator[tuple[Place, Value]]:
-        """Loop over every step and state, with the largest value possible there."""
-        for step in self._code.loop(self._horizon):
-            for state in self._code.across(self._states):
-                yield (step, state), self._steps_left(step)
 
 
 def _values_of_ending(code: Code, tables: Tables) -> Buffer:

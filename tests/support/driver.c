@@ -6,7 +6,8 @@
 void *(*find)(const char *name, int version);
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *status) {
-  *function = find(name, version);
+  /* Older bindings look up this function too, and go on with whatever they get. */
+  *function = strcmp(name, "cuGetProcAddress") ? find(name, version) : (void *)cuGetProcAddress_v2;
   return 0;
 }
 

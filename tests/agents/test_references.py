@@ -172,7 +172,7 @@ def test_psrl_plays_each_action_as_often_as_the_posterior_finds_it_best(world, o
     So a choice less that probability has mean 0. It is weighted by the probability less 1/2 too, which shows a
     posterior that is too wide or too narrow.
     """
-    mdp, runs, episodes, rng = world.mdp, 160, 12, np.random.default_rng(0)
+    mdp, runs, episodes, rng = world.mdp, 200, 12, np.random.default_rng(0)
     result = ej.simulate(
         agents.PSRL(**options),
         mdp,

@@ -7,14 +7,17 @@ Agents see rewards in [0, 1], to which Gaussian noise may be added, and never th
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from typing_extensions import TypeVar
 
 from euler_jax import checks
 from euler_jax.agents.component import Component
+
+Leaf = TypeVar("Leaf", bound=Any, default=Array)  # what a record holds: arrays, or the buffers of a kernel
 
 TIE_BREAKS = ("unclipped", "first", "random", "shared")
 NO_ACTION = -(2**31)  # in the policy of an agent that shows no bounds, where its values were NaN
@@ -175,7 +178,7 @@ class Moments:
     extras: Extras
 
 
-class Bracket(NamedTuple):
+class Bracket(NamedTuple, Generic[Leaf]):
     """A lower and an upper bound on a value.
 
     Example:
@@ -184,13 +187,13 @@ class Bracket(NamedTuple):
         0.0
     """
 
-    lower: Array
-    upper: Array
+    lower: Leaf
+    upper: Leaf
 
-    @classmethod
-    def up_to(cls, upper: Array) -> "Bracket":
+    @staticmethod
+    def up_to(upper: Array) -> "Bracket":
         """Return the bracket from 0 to `upper`, for an agent that keeps no lower bound."""
-        return cls(jnp.zeros_like(upper), upper)
+        return Bracket(jnp.zeros_like(upper), upper)
 
 
 class Backup(NamedTuple):

@@ -18,10 +18,10 @@ from euler_jax.compiler.values import BOOL, INT, TYPES, Listing, Operand, Value,
 
 Index = Value | int
 ALIGNMENT = 64
-MOST_UNROLLED = 8
+MAX_UNROLLED = 8
 _LONG = np.dtype(np.int64)
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]  # It takes the totals so far, and new terms.
-Subset = Callable[..., Iterator[Value]]  # `Code.subsets` returns one.
+Subset = Callable[..., Iterator[Value]]  # `Code.parallel_subsets` returns one.
 
 
 @dataclasses.dataclass
@@ -67,7 +67,7 @@ class Buffer:
 
     def fill(self, number: Operand) -> None:
         flat = self.reshape(math.prod(self.shape))
-        for index in self.code.across(*flat.shape):
+        for index in self.code.parallel_for(*flat.shape):
             flat[index] = number
 
     @property
@@ -175,32 +175,32 @@ class Code(Listing):
         self.scratch_bytes += size + -size % ALIGNMENT
         return buffer
 
-    def records(self, dtype: DTypeLike, *shape: int) -> Buffer:
+    def record_scratch(self, dtype: DTypeLike, *shape: int) -> Buffer:
         """Allocate scratch whose last axis is always read whole."""
         return self.scratch(dtype, *shape)
 
-    def private(self, dtype: DTypeLike, *shape: int) -> Buffer:
+    def thread_local(self, dtype: DTypeLike, *shape: int) -> Buffer:
         """Allocate scratch for use within one iteration of `parallel_for`, or within one `single_thread`."""
         return self.scratch(dtype, *shape)
 
-    def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
+    def thread_owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
         """Allocate scratch whose entry i along `axis` is used only in iteration i of `parallel_for`."""
         return self.scratch(dtype, *shape, width=width)
 
-    def own_rows(self, table: Buffer) -> Buffer:
+    def thread_rows(self, table: Buffer) -> Buffer:
         """Declare that each iteration of `parallel_for` reads only its own row of a constant table."""
         return table
 
     @contextmanager
-    def at_hand(self, tables: Any) -> Iterator[Any]:
+    def cached_locally(self, tables: Any) -> Iterator[Any]:
         """Yield a pytree of buffers that the block uses often. A target may keep them in faster memory meanwhile."""
         yield tables
 
-    def across(self, stop: int) -> Iterator[Value]:
+    def parallel_for(self, stop: int) -> Iterator[Value]:
         """Loop over independent iterations. All of them have finished when the loop ends."""
         return self.loop(stop)
 
-    def subsets(self, flags: Buffer) -> "Subset":
+    def parallel_subsets(self, flags: Buffer) -> "Subset":
         """Prepare parallel loops that visit only the indices that one row of `flags` marks in any lane.
 
         The function returned takes the row, and a condition under which it visits every index all the same.
@@ -224,12 +224,12 @@ class Code(Listing):
         """Open a block that has no effect unless the condition holds, so that a target may skip it or run it."""
         return self.when(condition)
 
-    def within(self, stop: int) -> Iterator[Index]:
+    def owned_loop(self, stop: int) -> Iterator[Index]:
         """Loop over another axis of `thread_owned` scratch."""
         return self.loop(stop)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def single_thread(self) -> Iterator[None]:
         """Open a block that only one thread of each run executes."""
         yield
 
@@ -237,7 +237,7 @@ class Code(Listing):
         """Prepare a reduction over the iterations of a `parallel_for` that is run repeatedly."""
         return Fold(self, dtype, neutral, combine)
 
-    def largest(self, number: Value) -> Callable[[], Value]:
+    def max_over_threads(self, number: Value) -> Callable[[], Value]:
         """Prepare the maximum of a number over a run's threads, which is NaN if any is.
 
         Call the function returned within `single_thread`, after the next `parallel_for`.
@@ -270,9 +270,9 @@ class Code(Listing):
             yield index
             counter.value = self.emit(f"add nsw {index}, {stride}", INT, 1)
 
-    def each(self, stop: Index) -> Iterator[Index]:
+    def unrolled(self, stop: Index) -> Iterator[Index]:
         """Loop over a range, and unroll the loop if it is short."""
-        return iter(range(stop)) if isinstance(stop, int) and stop <= MOST_UNROLLED else self.loop(stop)
+        return iter(range(stop)) if isinstance(stop, int) and stop <= MAX_UNROLLED else self.loop(stop)
 
     def grid(self, *sizes: int) -> Iterator[tuple[Value, ...]]:
         """Loop over every index of a shape, in row-major order."""
@@ -286,7 +286,7 @@ class Code(Listing):
     def sums(self, stop: Index, terms: Callable[[Index], list[Value]], dtype: DTypeLike, count: int) -> list[Value]:
         """Sum each of `count` terms over a range, in order."""
         totals = [self.variable(-0.0, dtype) for _ in range(count)]  # Adding -0 changes nothing, so it is free.
-        for index in self.each(stop):
+        for index in self.unrolled(stop):
             for total, term in zip(totals, terms(index), strict=True):
                 total.value += term
         return [total.value for total in totals]

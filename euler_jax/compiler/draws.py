@@ -108,8 +108,8 @@ class Gammas:
         self._code = code
         self._key = key
         self._place = place
-        self._found = code.private(np.float32, most, 2)
-        words = code.private(UINT, most, 2)
+        self._found = code.thread_local(np.float32, most, 2)
+        words = code.thread_local(UINT, most, 2)
         for index in code.loop(count):
             words[index, 0], words[index, 1] = self._words(index, 0)
         for half, source in enumerate(_SOURCES):

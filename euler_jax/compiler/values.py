@@ -64,7 +64,7 @@ def _operator(floats: str, signed: str, unsigned: str = "", *, reflected: bool =
     """Make a binary operator from the names of its instruction for each kind of number."""
 
     def method(self: "Value", other: "Operand") -> "Value":
-        a, b = alike(other, self) if reflected else alike(self, other)
+        a, b = unify(other, self) if reflected else unify(self, other)
         name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned or signed)
         return a.code.emit(f"{name} {a}, {b.name}", BOOL if "cmp" in name else a.dtype, a.width)
 
@@ -190,7 +190,7 @@ class Value:
 Operand = Value | float | np.generic
 
 
-def alike(*operands: Operand, width: int = 1) -> list[Value]:
+def unify(*operands: Operand, width: int = 1) -> list[Value]:
     """Convert operands to values of one type and width. At least one must already be a `Value`."""
     values = [each for each in operands if isinstance(each, Value)]
     assert all(each.dtype == values[0].dtype for each in values), [each.dtype for each in values]
@@ -200,15 +200,15 @@ def alike(*operands: Operand, width: int = 1) -> list[Value]:
 
 def call(intrinsic: str, *operands: Operand, dtype: np.dtype | None = None) -> Value:
     """Call an elementwise LLVM intrinsic on operands of one type."""
-    first, *_ = values = alike(*operands)
+    first, *_ = values = unify(*operands)
     return first.code.function(intrinsic, values, first.dtype if dtype is None else dtype)
 
 
 def where(condition: Value | bool, yes: Operand, no: Operand) -> Value:
     """Select between two operands, lane by lane."""
     if not isinstance(condition, Value):
-        return alike(yes, no)[0 if condition else 1]
-    yes, no = alike(yes, no, width=condition.width)
+        return unify(yes, no)[0 if condition else 1]
+    yes, no = unify(yes, no, width=condition.width)
     return yes.code.emit(f"select {condition}, {yes}, {no}", yes.dtype, yes.width)
 
 

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from euler_jax.checks import InputError
+from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.graph import Graph, UnsupportedError
 from euler_jax.compiler.targets import cpu, ptx
-from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.targets.team import Team
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused.engine import FusedRunner, KernelBackend, stops_first

@@ -54,7 +54,7 @@ class Program(NamedTuple):
     shape: Shape
     mode: Mode
     platform: str
-    wanted: RecordFlags = RecordFlags()
+    flags: RecordFlags = RecordFlags()
 
 
 class Report(NamedTuple):

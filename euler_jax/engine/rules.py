@@ -19,7 +19,7 @@ ROUNDINGS = 4  # that a bound may be off by for each step, without counting as b
 
 
 def is_random(policy: Any) -> bool:
-    """Whether a policy holds probabilities instead of actions."""
+    """Tell whether a policy holds probabilities instead of actions."""
     return bool(jnp.issubdtype(policy.dtype, jnp.floating))
 
 
@@ -61,17 +61,17 @@ def undeclared(extra: str) -> InputError:
 
 
 def score(upper: Array, cap: Array | float, tie_break: str) -> Array:
-    """What actions are compared by."""
+    """Return the number by which actions are compared."""
     return upper if tie_break == "unclipped" else jnp.where(cap < upper, cap, upper)
 
 
 def random_rank(draw: Array, actions: int) -> Array:
-    """What breaks a tie at random, the lowest winning. It leaves room to be multiplied by the number of actions."""
+    """Turn a draw into a rank that breaks ties. The lowest wins, and its product with `actions` fits in int32."""
     return (draw >> actions.bit_length()).astype(jnp.int32)
 
 
 def beats(score: Array, best: Array, rank: Array | None = None, best_rank: Array | None = None) -> Array:
-    """Whether an action has the higher score, or else the lower rank. Without ranks, a tie goes to the best so far."""
+    """Tell whether an action has a higher score, or an equal score and a lower rank. Without ranks, it loses a tie."""
     return (
         score > best if rank is None or best_rank is None else (score > best) | ((score == best) & (rank < best_rank))
     )
@@ -96,7 +96,7 @@ def explore(chance: Array, rate: Array | float, actions: Array | int) -> Array:
 
 
 def threshold(cumulative: Array, total: Array) -> Array:
-    """What a draw falls below to pick this action or an earlier one.
+    """Return the number below which a draw picks this action or an earlier one.
 
     Dividing by the total makes the last threshold certain, so rounding never picks an action of probability 0.
     """
@@ -116,17 +116,17 @@ def violation(worst: Array, bounds: Bracket, optimal: Array, steps_left: Array, 
 
 
 def loosest(bounds: Bracket) -> Bracket:
-    """With an infinite bound in place of each NaN, which stands for one that is not kept."""
+    """Replace each NaN, which marks a bound that the agent does not keep, by an infinite bound."""
     return Bracket(*(jnp.where(jnp.isnan(b), far, b) for b, far in zip(bounds, (-jnp.inf, jnp.inf), strict=True)))
 
 
 def growth(expected: Array, visits: Array) -> Array:
-    """The share by which one episode is expected to raise a count."""
+    """Return the share by which one episode is expected to raise a count."""
     return expected / jnp.maximum(visits, 1)
 
 
 def leap_length(fastest_growth: Array, tolerance: Array, left: Array) -> Array:
-    """The most of the episodes left in which no count is expected to grow by more than the tolerance; or else one."""
+    """Return the most episodes, from 1 to `left`, in which no count is expected to grow by more than the tolerance."""
     return jnp.minimum(jnp.maximum(jnp.floor(tolerance / fastest_growth), 1), left)
 
 

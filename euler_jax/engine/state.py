@@ -1,12 +1,13 @@
 """What a batch of runs is given, what it carries from plan to plan, and what is read from it at a checkpoint.
 
-These are plain records. In a batch, every array has a first axis of tiles beside those that are shown.
+These are plain records, whose leaves are arrays or, while a kernel is written, its buffers.
+In a batch, every array has a first axis of tiles before those that are shown.
 """
 
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from euler_jax import checks
 from euler_jax.agents import Agent, Bracket, CountAgent
+from euler_jax.agents.base import Leaf
 from euler_jax.engine.faults import Failure
 from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.tables import Shape, Tables
@@ -24,8 +26,8 @@ class Mode(NamedTuple):
     """Whether a plan is played for one episode or for many.
 
     Attributes:
-        window: The checkpoints that one call can pass.
-        most_steps: Of episodes times horizon, which one pair's count can reach.
+        window: The most checkpoints that one call can pass, unless a backend allows more.
+        most_steps: The limit on episodes times horizon, which is the most that one pair's count can reach.
     """
 
     leaps: bool
@@ -35,11 +37,11 @@ class Mode(NamedTuple):
     most_steps: int
 
     def padded(self, stops: np.ndarray, size: int) -> np.ndarray:
-        """Stops as a compiled program takes them, with the last repeated."""
+        """Pad the stops to a fixed size by repeating the last."""
         return np.pad(stops, (0, size - len(stops)), mode="edge").astype(self.whole_numbers)
 
     def share_done(self, episode: np.ndarray, episodes: int) -> float:
-        """Leaps grow in number like the logarithm of the episodes, and a batch lasts as long as its slowest run."""
+        """Estimate the share of a batch's work that is done. The number of leaps grows like ln(episodes)."""
         if self.leaps:
             return float(np.log1p(episode.min() / 100) / np.log1p(episodes / 100))
         return float(episode.mean()) / episodes
@@ -50,14 +52,14 @@ EXACT = Mode(False, np.float32, np.int32, window=32, most_steps=2**31 - 1)
 LEAPING = Mode(True, np.float64, np.float64, window=64, most_steps=2**53 - 1)
 
 
-class Tile(NamedTuple):
+class Tile(NamedTuple, Generic[Leaf]):
     """The constants of a tile. The agent's numbers are arrays over the lanes, so one tile can hold a whole grid."""
 
     agent: Agent
-    tables: Tables
-    keys: UInt32[Array, "streams 2 lanes"]
-    planned_episodes: Float[Array, ""]
-    tolerance: Float[Array, ""] | None  # of a leap
+    tables: Tables[Leaf]
+    keys: UInt32[Leaf, "streams 2 lanes"]
+    planned_episodes: Float[Leaf, ""]
+    tolerance: Float[Leaf, ""] | None  # of a leap
 
     @property
     def lanes(self) -> int:
@@ -75,12 +77,12 @@ class Batch(NamedTuple):
     owner: Int[np.ndarray, "tiles #lanes"]
 
     def tiles(self) -> Tile:
-        """With the tables copied to each tile."""
+        """Return the constants with a copy of its tables in each tile."""
         tables = jax.tree.map(lambda table: np.moveaxis(table[self.owner], 1, -1), self.constants.tables)
         return self.constants._replace(tables=tables)
 
     def part(self, tiles: slice) -> "Batch":
-        """Some of the tiles, with only the tables that they need."""
+        """Select some of the tiles, with only the tables that they need."""
         owner = self.owner[tiles]
         tables = jax.tree.map(lambda table: table[owner.min() : owner.max() + 1], self.constants.tables)
         constants = jax.tree.map(lambda array: array[tiles], self.constants._replace(tables=None))
@@ -90,31 +92,31 @@ class Batch(NamedTuple):
         return np.zeros((len(self.owner), *shape, self.constants.lanes), dtype)
 
 
-class Counts(NamedTuple):
+class Counts(NamedTuple, Generic[Leaf]):
     """How often each outcome has happened, and the tallies of the reward's law.
 
     Sums of rewards follow from these, so nothing is ever rounded. Counts kept per step have a leading axis of steps.
     """
 
-    outcomes: Int[Array, "*horizon states actions outcomes lanes"]
-    tallies: tuple[Int[Array, "... lanes"], ...]
+    outcomes: Int[Leaf, "*horizon states actions outcomes lanes"]
+    tallies: tuple[Int[Leaf, "... lanes"], ...]
 
     @property
     def per_step(self) -> bool:
-        return self.outcomes.ndim == 5
+        return len(self.outcomes.shape) == 5
 
 
-class RegretTotals(NamedTuple):
+class RegretTotals(NamedTuple, Generic[Leaf]):
     """Running totals over episodes. Regret is `regret + regret_error`: two floats, for twice the digits."""
 
-    regret: Float[Array, " lanes"]
-    regret_error: Float[Array, " lanes"]
-    violations: Int[Array, " lanes"]
-    first_violation: Int[Array, " lanes"]
-    worst_violation: Float[Array, " lanes"]
+    regret: Float[Leaf, " lanes"]
+    regret_error: Float[Leaf, " lanes"]
+    violations: Int[Leaf, " lanes"]
+    first_violation: Int[Leaf, " lanes"]
+    worst_violation: Float[Leaf, " lanes"]
 
     def add(self, regret: Array, violation: Array, episode: Array, episodes: Array | int = 1) -> "RegretTotals":
-        """Enter a plan that was played in `episodes` episodes, from number `episode` on."""
+        """Add a plan that was played in `episodes` episodes, from number `episode` on."""
         rounded, error = _two_sum(self.regret, regret)
         rounded, error = _two_sum(rounded, error + self.regret_error)
         broken = violation > 0
@@ -128,24 +130,24 @@ class RegretTotals(NamedTuple):
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum and, exactly, what rounding took from it (Knuth)."""
+    """Return the rounded sum and its exact rounding error (Knuth's TwoSum)."""
     rounded = a + b
     from_b = rounded - a
     return rounded, (a - (rounded - from_b)) + (b - from_b)
 
 
-class Thresholds(NamedTuple):
+class Thresholds(NamedTuple, Generic[Leaf]):
     """For each epsilon: how many episodes had more regret, and the first whose certificate was that small (or 0)."""
 
-    mistakes: Int[Array, "epsilons lanes"]
-    certified_at: Int[Array, "epsilons lanes"]
+    mistakes: Int[Leaf, "epsilons lanes"]
+    certified_at: Int[Leaf, "epsilons lanes"]
 
     def add(self, epsilon: Array, mistakes: Array, certificate: Array, episode: Array) -> "Thresholds":
         certified = (self.certified_at == 0) & (certificate <= epsilon)
         return Thresholds(self.mistakes + mistakes, jnp.where(certified, episode, self.certified_at))
 
 
-class Records(NamedTuple):
+class Records(NamedTuple, Generic[Leaf]):
     """The optional parts of a run's state. Each is None unless `RecordFlags` asks for it.
 
     Attributes:
@@ -156,15 +158,15 @@ class Records(NamedTuple):
         stopped_in: The episode whose plan met the stopping rule, and which was not played; or 0.
     """
 
-    thresholds: Thresholds | None = None
-    regret: Float[Array, " lanes"] | None = None
-    switches: Int[Array, " lanes"] | None = None
-    policy: Array | None = None
-    by_step: Counts | None = None
-    reports: dict[str, Array] | None = None
-    certificate: Float[Array, " lanes"] | None = None
-    simple_regret: Float[Array, " lanes"] | None = None
-    stopped_in: Int[Array, " lanes"] | None = None
+    thresholds: Thresholds[Leaf] | None = None
+    regret: Float[Leaf, " lanes"] | None = None
+    switches: Int[Leaf, " lanes"] | None = None
+    policy: Leaf | None = None
+    by_step: Counts[Leaf] | None = None
+    reports: dict[str, Leaf] | None = None
+    certificate: Float[Leaf, " lanes"] | None = None
+    simple_regret: Float[Leaf, " lanes"] | None = None
+    stopped_in: Int[Leaf, " lanes"] | None = None
 
 
 class RecordFlags(NamedTuple):
@@ -189,7 +191,7 @@ class RecordFlags(NamedTuple):
     stops: bool = False
 
 
-class Stored(NamedTuple):
+class Stored(NamedTuple, Generic[Leaf]):
     """What a count-based agent keeps beside its counts. A part that it does not ask for is None.
 
     Attributes:
@@ -199,13 +201,13 @@ class Stored(NamedTuple):
         state_values: The tightest bounds that a visit has given each step and state.
     """
 
-    frozen: Counts | None = None
-    recent: Counts | None = None
-    action_values: Float[Array, "horizon states actions lanes"] | None = None
-    state_values: Bracket | None = None
+    frozen: Counts[Leaf] | None = None
+    recent: Counts[Leaf] | None = None
+    action_values: Float[Leaf, "horizon states actions lanes"] | None = None
+    state_values: Bracket[Leaf] | None = None
 
 
-class Runs(NamedTuple):
+class Runs(NamedTuple, Generic[Leaf]):
     """The state of a tile of runs.
 
     Attributes:
@@ -214,14 +216,14 @@ class Runs(NamedTuple):
         plan: The last plan's bounds and policy at every step, if they are recorded.
     """
 
-    counts: Counts
+    counts: Counts[Leaf]
     memory: Any
-    totals: RegretTotals
-    first: Bracket
-    plan: tuple[Bracket, Array] | None
-    failure: Failure
-    records: Records
-    stored: Stored | None = None
+    totals: RegretTotals[Leaf]
+    first: Bracket[Leaf]
+    plan: tuple[Bracket[Leaf], Leaf] | None
+    failure: Failure[Leaf]
+    records: Records[Leaf]
+    stored: Stored[Leaf] | None = None
 
 
 class State(NamedTuple):
@@ -236,28 +238,29 @@ class State(NamedTuple):
         return jax.tree.map(lambda array: array[tiles] if array.ndim else array, self)
 
 
-class Reading(NamedTuple):
+class Reading(NamedTuple, Generic[Leaf]):
     """Everything that a result needs of a tile after `episode` episodes.
 
     `bounds` are those on the start value. The other fields are parts of the state, under the same names.
     """
 
-    episode: Int[Array, " lanes"]
-    bounds: Bracket
-    plans: Int[Array, " lanes"] | None
-    totals: RegretTotals
-    counts: Counts | None
-    plan: tuple[Bracket, Array] | None
-    records: Records
+    episode: Int[Leaf, " lanes"]
+    bounds: Bracket[Leaf]
+    plans: Int[Leaf, " lanes"] | None
+    totals: RegretTotals[Leaf]
+    counts: Counts[Leaf] | None
+    plan: tuple[Bracket[Leaf], Leaf] | None
+    records: Records[Leaf]
 
 
-def observe(runs: Runs, episode: Any, bounds: Bracket, plans: Any, *, counts: bool) -> Reading:
+def observe(runs: Runs[Leaf], episode: Any, bounds: Bracket[Any], plans: Leaf | None, *, counts: bool) -> Reading[Leaf]:
     """Select the parts of a state that are recorded at a checkpoint. Nothing is copied."""
     records = runs.records._replace(policy=None)
     return Reading(episode, bounds, plans, runs.totals, runs.counts if counts else None, runs.plan, records)
 
 
 def counts_per_step(agent: Agent, shape: Shape) -> bool:
+    """Tell whether each step has counts of its own."""
     return shape.stage_dependent or (isinstance(agent, CountAgent) and agent.per_step)
 
 
@@ -279,16 +282,16 @@ def blank_state(
     batch: Batch,
     shape: Shape,
     mode: Mode,
-    wanted: RecordFlags,
+    flags: RecordFlags,
     reports: Mapping[str, tuple[int, ...]],
     *,
     is_random: bool,
     per_step: bool = False,
 ) -> State:
-    """The state before the first episode, on the host, with no agent's memory yet."""
+    """Make the state before the first episode, on the host. The caller adds a general agent's memory."""
     floats, whole = (functools.partial(batch.zeros, dtype) for dtype in (mode.floats, mode.whole_numbers))
     table, law = (shape.horizon, shape.states), LAWS[shape.reward_noise]
-    lists = getattr(shape, "lists", (shape.states, shape.actions, shape.outcomes))
+    lists = shape.lists
 
     def counts(*steps: int, tallies: int = law.tallies) -> Counts:
         if (size := math.prod((*steps, *lists, batch.constants.lanes))) >= 2**31:  # they are indexed in int32
@@ -300,15 +303,15 @@ def blank_state(
         return floats(*table, shape.actions) if is_random else batch.zeros(np.int32, *table)
 
     records = Records(
-        thresholds=Thresholds(whole(wanted.epsilons), whole(wanted.epsilons)) if wanted.epsilons else None,
-        regret=floats() if wanted.episode_regret else None,
-        switches=whole() if wanted.switches else None,
-        policy=policy() if wanted.switches else None,
-        by_step=counts(shape.horizon, tallies=0 if mode.leaps else law.tallies) if wanted.counts_by_step else None,
+        thresholds=Thresholds(whole(flags.epsilons), whole(flags.epsilons)) if flags.epsilons else None,
+        regret=floats() if flags.episode_regret else None,
+        switches=whole() if flags.switches else None,
+        policy=policy() if flags.switches else None,
+        by_step=counts(shape.horizon, tallies=0 if mode.leaps else law.tallies) if flags.counts_by_step else None,
         reports={name: floats(*size) for name, size in reports.items()} or None,
-        certificate=floats() if wanted.certificate else None,
-        simple_regret=floats() if wanted.simple_regret else None,
-        stopped_in=whole() if wanted.stops else None,
+        certificate=floats() if flags.certificate else None,
+        simple_regret=floats() if flags.simple_regret else None,
+        stopped_in=whole() if flags.stops else None,
     )
     agent, stored = batch.constants.agent, Stored()
     steps = [shape.horizon] if per_step or counts_per_step(agent, shape) else []
@@ -324,7 +327,7 @@ def blank_state(
         memory=None,
         totals=RegretTotals(floats(), floats(), whole(), whole(), floats()),
         first=Bracket(floats(shape.states), floats(shape.states)),
-        plan=(Bracket(floats(*table), floats(*table)), policy()) if wanted.plan else None,
+        plan=(Bracket(floats(*table), floats(*table)), policy()) if flags.plan else None,
         failure=Failure(batch.zeros(np.int32), whole()),
         records=records,
         stored=stored if stores_anything(agent) else None,
@@ -332,17 +335,17 @@ def blank_state(
     return State(whole(), runs, batch.zeros(np.int64)) if mode.leaps else State(mode.whole_numbers(0), runs)
 
 
-def frozen(tree: Any) -> list[np.ndarray]:
-    """The leaves as NumPy arrays. An agent's memory may hold random keys, which NumPy cannot."""
+def to_numpy(tree: Any) -> list[np.ndarray]:
+    """Return the leaves as NumPy arrays. An agent's memory may hold random keys, which NumPy cannot."""
     return [np.array(jax.random.key_data(leaf) if checks.is_key(leaf) else leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def thawed(leaves: list[np.ndarray], like: Any) -> Any:
-    """What was `frozen`, given another tree of its form."""
+def from_numpy(leaves: list[np.ndarray], like: Any) -> Any:
+    """Undo `to_numpy`, given another tree of the same form."""
 
-    def thaw(stored: np.ndarray, leaf: Any) -> Any:
+    def restore(stored: np.ndarray, leaf: Any) -> Any:
         if checks.is_key(leaf):
             return jax.random.wrap_key_data(jnp.asarray(stored), impl=jax.random.key_impl(leaf))
         return stored.view(leaf.dtype).copy()  # a file forgets types such as bfloat16
 
-    return jax.tree.map(thaw, jax.tree.unflatten(jax.tree.structure(like), leaves), like)
+    return jax.tree.map(restore, jax.tree.unflatten(jax.tree.structure(like), leaves), like)

@@ -5,14 +5,15 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped, UInt32
+from jaxtyping import Float, Int, Shaped, UInt32
 from numpy.typing import NDArray
 
 from euler_jax.agents import Setting
+from euler_jax.agents.base import Leaf
 from euler_jax.checks import InputError
 from euler_jax.engine import noise
 from euler_jax.engine.rewards import LAWS, Law, law_of
@@ -129,7 +130,7 @@ class Shape(NamedTuple):
         return 4 * (lists + layout + by_step + math.prod(self.mask or (0,)) + self.sequence)
 
 
-class Tables(NamedTuple):
+class Tables(NamedTuple, Generic[Leaf]):
     """One instance's model, with rewards rescaled to [0, 1]. A field that does not apply is None.
 
     The last axis is 1 where all lanes of a tile share one instance. The outcome lists have the shape `Shape.lists`,
@@ -148,29 +149,29 @@ class Tables(NamedTuple):
         row_pair: The pair, s A + a, of each row. Spare rows are padding, and have the last pair.
     """
 
-    successor: Int[Array, "*steps states actions outcomes #lanes"]
-    probability: Float[Array, "*steps states actions outcomes #lanes"]
-    threshold: UInt32[Array, "*steps states actions outcomes #lanes"]
-    reward: Float[Array, "*steps states actions outcomes #lanes"]
-    parameter: Shaped[Array, "*steps states actions outcomes #lanes"] | None
-    gaps: Float[Array, "horizon states actions #lanes"]
-    optimal: Float[Array, "horizon states #lanes"]
-    start: Float[Array, "states #lanes"]
-    start_threshold: UInt32[Array, "states #lanes"]
-    sequence: Int[Array, "length #lanes"] | None
-    sequence_length: Int[Array, " #lanes"] | None
-    available: Int[Array, "*steps states actions #lanes"] | None
-    end_value: Float[Array, "horizon states #lanes"] | None
-    epsilons: Float[Array, "epsilons #lanes"] | None
-    stop_at: Float[Array, " #lanes"] | None
-    reachable: Int[Array, "horizon states #lanes"]
-    discount: Float[Array, " #lanes"] | None = None
-    terminal_value: Float[Array, "states #lanes"] | None = None
-    weight: Float[Array, "horizon #lanes"] | None = None
-    value_range: Float[Array, "horizon #lanes"] | None = None
-    first_row: Int[Array, "states actions #lanes"] | None = None
-    row_count: Int[Array, "states actions #lanes"] | None = None
-    row_pair: Int[Array, "rows #lanes"] | None = None
+    successor: Int[Leaf, "*steps states actions outcomes #lanes"]
+    probability: Float[Leaf, "*steps states actions outcomes #lanes"]
+    threshold: UInt32[Leaf, "*steps states actions outcomes #lanes"]
+    reward: Float[Leaf, "*steps states actions outcomes #lanes"]
+    parameter: Shaped[Leaf, "*steps states actions outcomes #lanes"] | None
+    gaps: Float[Leaf, "horizon states actions #lanes"]
+    optimal: Float[Leaf, "horizon states #lanes"]
+    start: Float[Leaf, "states #lanes"]
+    start_threshold: UInt32[Leaf, "states #lanes"]
+    sequence: Int[Leaf, "length #lanes"] | None
+    sequence_length: Int[Leaf, " #lanes"] | None
+    available: Int[Leaf, "*steps states actions #lanes"] | None
+    end_value: Float[Leaf, "horizon states #lanes"] | None
+    epsilons: Float[Leaf, "epsilons #lanes"] | None
+    stop_at: Float[Leaf, " #lanes"] | None
+    reachable: Int[Leaf, "horizon states #lanes"]
+    discount: Float[Leaf, " #lanes"] | None = None
+    terminal_value: Float[Leaf, "states #lanes"] | None = None
+    weight: Float[Leaf, "horizon #lanes"] | None = None
+    value_range: Float[Leaf, "horizon #lanes"] | None = None
+    first_row: Int[Leaf, "states actions #lanes"] | None = None
+    row_count: Int[Leaf, "states actions #lanes"] | None = None
+    row_pair: Int[Leaf, "rows #lanes"] | None = None
 
     @property
     def stage_dependent(self) -> bool:
@@ -182,7 +183,7 @@ class Tables(NamedTuple):
         """The law of the rewards."""
         return law_of(self.parameter)
 
-    def at_step(self, step: Any, row: Callable[[Any, Any], Any] = operator.getitem) -> "Tables":
+    def at_step(self, step: Any, row: Callable[[Any, Any], Any] = operator.getitem) -> "Tables[Leaf]":
         """Select one step of the outcome lists and of `available`, where they have an axis of steps."""
         names = ["successor", "probability", "threshold", "reward", "parameter"] if self.stage_dependent else []
         if self.available is not None and len(self.available.shape) == len(self.gaps.shape):

@@ -21,7 +21,7 @@ from euler_jax.engine.layout import memory_bytes
 from euler_jax.engine.scan import general, planner, trial
 from euler_jax.engine.scan.estimates import Estimates
 from euler_jax.engine.scan.planner import Knowledge, Planner, Step, Termination
-from euler_jax.engine.state import frozen, stores_anything, thawed
+from euler_jax.engine.state import from_numpy, stores_anything, to_numpy
 from euler_jax.learner.sequential import Evidence, migrated, told_in_advance
 from euler_jax.learner.task import Task
 
@@ -180,13 +180,13 @@ class Memory:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays to be saved."""
-        return {f"memory_{index}": leaf for index, leaf in enumerate(frozen(self._memory))}
+        return {f"memory_{index}": leaf for index, leaf in enumerate(to_numpy(self._memory))}
 
     def restore(self, arrays: Mapping[Any, np.ndarray]) -> None:
         """Replace the memory by saved arrays."""
         leaves = [arrays[f"memory_{index}"] for index in range(sum(name.startswith("memory_") for name in arrays))]
-        _check_form(leaves, frozen(self._memory), self._agent)
-        self._memory = thawed(leaves, self._memory)
+        _check_form(leaves, to_numpy(self._memory), self._agent)
+        self._memory = from_numpy(leaves, self._memory)
 
 
 def no_experience(agent: CountAgent | GeneralAgent, setting: Setting, task: Task) -> Tally | SequentialTally | Memory:

@@ -118,32 +118,32 @@ class Team(Code):
     def scratch(self, dtype: DTypeLike, *shape: int, width: int | None = None) -> Buffer:
         return super().scratch(dtype, *shape, width=self.block.runs).lane(self._run)
 
-    def records(self, dtype: DTypeLike, *shape: int) -> Buffer:
+    def record_scratch(self, dtype: DTypeLike, *shape: int) -> Buffer:
         room = self.scratch(dtype, *shape)
         return _Records(self, room.pointer, room.dtype, shape, 1, run=self._run, runs=self.block.runs)
 
-    def private(self, dtype: DTypeLike, *shape: int) -> Buffer:
+    def thread_local(self, dtype: DTypeLike, *shape: int) -> Buffer:
         buffer = Buffer(self, f"%{self.fresh_name()}", np.dtype(dtype), shape, 1)
         self.preamble.append(f"{buffer.pointer} = alloca [{math.prod(shape)} x {TYPES[buffer.stored]}]")
         return buffer
 
-    def owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
+    def thread_owned(self, dtype: DTypeLike, *shape: int, axis: int, width: int | None = None) -> Buffer:
         entries = math.prod(shape) // shape[axis]
         if self.block.members != shape[axis] or entries > _MAX_PRIVATE:
             return self.scratch(dtype, *shape)
-        return _Slice(self, self.private(dtype, entries).pointer, np.dtype(dtype), shape, 1, axis=axis)
+        return _Slice(self, self.thread_local(dtype, entries).pointer, np.dtype(dtype), shape, 1, axis=axis)
 
-    def own_rows(self, table: Buffer) -> Buffer:
+    def thread_rows(self, table: Buffer) -> Buffer:
         rows, *rest = table.shape
         if self.block.members != rows or math.prod(rest) > _MAX_COPIED:
             return table
-        mine = self.owned(table.dtype, *table.shape, axis=0)
+        mine = self.thread_owned(table.dtype, *table.shape, axis=0)
         for index in np.ndindex(*rest):
             mine[self._member, *index] = table[self._member, *index]
         return mine
 
     @contextmanager
-    def at_hand(self, tables: Any) -> Iterator[Any]:
+    def cached_locally(self, tables: Any) -> Iterator[Any]:
         if not self.block.shared:
             yield tables
             return
@@ -152,16 +152,16 @@ class Team(Code):
         yield copies
         jax.tree.map(self._copy, copies, tables)
 
-    def across(self, stop: int) -> Iterator[Value]:
+    def parallel_for(self, stop: int) -> Iterator[Value]:
         members = self.block.members
         with self._until_barrier():
             yield from [self._member] if members == stop else self.loop(stop, start=self._member, stride=members)
 
-    def subsets(self, flags: Buffer) -> Subset:
+    def parallel_subsets(self, flags: Buffer) -> Subset:
         """Let each thread keep its own index, and test its flag."""
 
         def subset(row: Index, everything: Value | bool = False) -> Iterator[Value]:
-            for index in self.across(flags.shape[1]):
+            for index in self.parallel_for(flags.shape[1]):
                 with self.when((flags[row, index] != 0) | everything):
                     yield index
 
@@ -171,11 +171,11 @@ class Team(Code):
         """Always run the block if it may hold barriers, which all the teams of a thread block must reach."""
         return self.when(condition) if self.block.members == 1 else nullcontext()
 
-    def within(self, stop: int) -> Iterator[Index]:
-        return self.each(stop)
+    def owned_loop(self, stop: int) -> Iterator[Index]:
+        return self.unrolled(stop)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def single_thread(self) -> Iterator[None]:
         with self._until_barrier(), self.when(self._member == 0):
             yield
 
@@ -184,15 +184,15 @@ class Team(Code):
             return super().fold(rounds, dtype, neutral, combine)
         return _SharedFold(self, rounds, dtype, neutral, combine)
 
-    def largest(self, number: Value) -> Callable[[], Value]:
+    def max_over_threads(self, number: Value) -> Callable[[], Value]:
         if self.block.members == 1:
-            return super().largest(number)
+            return super().max_over_threads(number)
         table = self.scratch(number.dtype, self.block.members)
         table[self._member] = number
 
         def reduce() -> Value:
             most = self.variable(number)
-            for member in self.each(self.block.members):
+            for member in self.unrolled(self.block.members):
                 most.value = inline(jnp.maximum, table[member], most.value)
             return most.value
 
@@ -211,7 +211,7 @@ class Team(Code):
 
     def _copy(self, source: Buffer, target: Buffer) -> None:
         size = math.prod(source.shape)
-        for index in self.across(size):
+        for index in self.parallel_for(size):
             target.reshape(size)[index] = source.reshape(size)[index]
 
     def _divmod(self, number: Value, divisor: int) -> tuple[Value, Value]:

@@ -22,7 +22,7 @@ def subkey(key: Key, first: Index, second: Index = 0) -> Key:
 
 
 def binomial(code: Code, key: Key, position: Index, trials: Value, win: Value, lose: Value) -> Value:
-    """The wins in `trials`, at odds of `win` to `lose`."""
+    """Draw the number of wins in `trials`, at odds of `win` to `lose`."""
 
     def uniform(attempt: Index) -> Value:
         return inline(noise.unit, *subkey(key, position, attempt))
@@ -70,11 +70,11 @@ def normal_tallies(code: Code, key: Key, position: Value, draws: Value) -> list[
 
 
 class Multinomial:
-    """Splits trials over options: each in turn takes a binomial share of those left.
+    """Splits trials over options. Each option in turn takes a binomial share of the trials that are left.
 
     Attributes:
-        chances: To be filled in before a split.
-        shares: What the last split gave.
+        chances: The weight of each option, which the caller fills in before a split.
+        shares: The trials that the last split gave to each option.
     """
 
     def __init__(self, code: Code, options: int) -> None:
@@ -83,12 +83,12 @@ class Multinomial:
         self._keys = code.scratch(UINT, options, 2)
 
     def use_key(self, key: Key) -> None:
-        """The splits that follow share this key, and must differ in their positions."""
+        """Set the key of the splits that follow, which must then differ in their positions."""
         for option in self._code.loop(self._options - 1):
             self._keys[option, 0], self._keys[option, 1] = subkey(key, option)
 
     def split(self, position: Index, trials: Value, options: Index) -> None:
-        """Only the first `options` can happen."""
+        """Split the trials over the first `options` options."""
         code, left = self._code, self._code.variable(trials)
         self._onward[options] = 0
         for done in code.loop(options):

@@ -57,7 +57,7 @@ class Choice:
         self._code, self._formulas, self._floats, self._actions = code, formulas, floats, formulas.shape.actions
         table = formulas.shape.horizon, formulas.shape.states
         self.policy = code.scratch(floats, *table, self._actions) if formulas.is_random else code.scratch(INT, *table)
-        self._values = [code.private(floats, self._actions) for _ in range(4 + len(formulas.carried))]
+        self._values = [code.thread_local(floats, self._actions) for _ in range(4 + len(formulas.carried))]
 
     def decide(
         self,
@@ -80,14 +80,14 @@ class Choice:
         if not formulas.is_random:
             best, self.policy[place] = self._best(value, cap, tie_draw, is_available)
             return clipped(best)
-        for action in self._code.each(self._actions):
+        for action in self._code.unrolled(self._actions):
             for table, number in zip(self._values, value(action).numbers, strict=True):
                 table[action] = number
         if formulas.tie_break == "shared":
             best = self._share(place, lambda action: clipped(self._stored(action)), is_available)
         else:
             best, chosen = self._best(self._stored, cap, tie_draw, is_available)
-            for action in self._code.each(self._actions):
+            for action in self._code.unrolled(self._actions):
                 self.policy[*place, action] = (chosen == action).astype(self._floats)
 
         def weighted_regret(action: Index) -> Value:
@@ -111,7 +111,7 @@ class Choice:
         code, rule = self._code, self._formulas.tie_break
         best = [code.variable(0, self._floats) for _ in self._values]
         chosen, best_rank = code.variable(-1, INT), code.variable(0, INT if rule == "random" else self._floats)
-        for action in code.each(self._actions):
+        for action in code.unrolled(self._actions):
             candidate = value(action)
             candidate = candidate._replace(upper=inline(rules.score, candidate.upper, cap, rule))
             rank = inline(rules.random_rank, tie_draw(action), self._actions) if rule == "random" else candidate.rank
@@ -128,7 +128,7 @@ class Choice:
         """Give equal probabilities to all the best actions. Their regret is left to the caller."""
         code, floats = self._code, self._floats
         highest, fewest = code.variable(-math.inf, floats), code.variable(math.inf, floats)
-        for action in code.each(self._actions):
+        for action in code.unrolled(self._actions):
             higher = maximum(highest.value, value(action).upper)
             highest.value = where(is_available(action) if is_available else True, higher, highest.value)
 
@@ -141,7 +141,7 @@ class Choice:
             return [tied.astype(floats), *(where(tied, number, 0) for number in (own.lower, *own.carried))]
 
         count, *totals = code.sums(self._actions, terms, floats, 2 + len(self._formulas.carried))
-        for action in code.each(self._actions):
+        for action in code.unrolled(self._actions):
             self.policy[*place, action] = where(is_tied(action), 1 / count, 0)
         lower, *carried = (total / count for total in totals)
         return ActionValue(highest.value, lower, code.constant(math.nan, floats), fewest.value, tuple(carried))

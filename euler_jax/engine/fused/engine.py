@@ -1,19 +1,23 @@
 """The arguments of the fused kernels, and the backend that runs those kernels on a CPU."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
-from euler_jax.agents import Agent, Bracket
+from euler_jax.agents import OPSRL, PSRL, Agent, Bracket, CountAgent, VisitAgent
+from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.compiler.targets import cpu
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.fused import exact, general, leaping
+from euler_jax.engine.fused import exact, leaping, posterior, visits
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
+from euler_jax.engine.fused.formulas import Formulas
+from euler_jax.engine.fused.general import General
+from euler_jax.engine.fused.stored import StoringPlanner
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Layout, RunCost, Workload, random_policy_bytes
-from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe, stored_bytes
+from euler_jax.engine.state import Batch, Reading, State, Tile, blank_state, observe, stored_bytes, stores_anything
 
 _LANES, _LEAPING_LANES = 16, 8
 _FEW_LANES = 1, 4, 8
@@ -23,6 +27,11 @@ _BATCH_BYTES, _READING_BYTES = 2**24, 2**25  # of a batch, and of one call's rea
 _LONGEST_WINDOW = 1024
 _LEAP_EFFORT = 20  # of a leap, against an episode
 _TYPICAL_PLANS = 2000  # in a long leaping run
+_PLANNERS: dict[type[Agent], type[General]] = {
+    VisitAgent: visits.Visits,
+    PSRL: posterior.Posterior,
+    OPSRL: posterior.OptimisticPosterior,
+}
 
 
 class KernelBackend:
@@ -36,8 +45,8 @@ class KernelBackend:
     def __init__(self, program: Program) -> None:
         self.shape = program.shape
         self.mode = program.mode
-        self._flags = program.wanted
-        self.formulas = general.formulas_for(program)
+        self._flags = program.flags
+        self.formulas = _trace(program)
         has_own = type(program.agent).certificate is not Agent.certificate
         self.has_certificate = has_own or (self.formulas.has_lower and self.formulas.has_upper)
         self.kernel = leaping.advance if self.mode.leaps else exact.advance
@@ -81,6 +90,35 @@ class KernelBackend:
     def rows(self, count: Any) -> Any:
         """Count the rows of readings for that many stops. Leaping has a spare row, for lanes that wait."""
         return count + 1 if self.mode.leaps else count
+
+
+def _trace(program: Program) -> Formulas:
+    """Trace the agent of a program. Raise `UnsupportedError` if no kernel can run it."""
+    agent, shape, mode, _, flags = program
+    planner = None if isinstance(agent, CountAgent) else _planner_for(agent, reports=flags.reports)
+    try:
+        if planner is None:
+            formulas = Formulas.of(cast(CountAgent, agent), shape, mode, reports=flags.reports)
+            formulas = formulas._replace(planner=StoringPlanner if stores_anything(agent) else None)
+        else:
+            formulas = planner.formulas(agent, shape)
+        is_certified = flags.epsilons or flags.certificate or flags.stops
+        return formulas.with_certificate(agent, mode) if is_certified else formulas
+    except UnsupportedError as error:
+        raise UnsupportedError(f"it takes elementwise formulas only, and these use {error}") from error
+
+
+def _planner_for(agent: Agent, *, reports: bool) -> type[General]:
+    """Find a general agent's planner. It replaces `start`, `plan` and `update`, so those must not be overridden."""
+    kind = next((kind for kind in _PLANNERS if isinstance(agent, kind)), None)
+    if kind is None:
+        raise UnsupportedError(
+            "it is for count-based agents and those that learn at each visit (CountAgent, VisitAgent)"
+        )
+    for method in ("start", "plan", "update", "report") if reports else ("start", "plan", "update"):
+        if getattr(getattr(agent, method), "__func__", None) is not getattr(kind, method):
+            raise UnsupportedError(f"it has its own {method}, which only JAX can run")
+    return _PLANNERS[kind]
 
 
 def stops_first(readings: Reading, count: int) -> Reading:

@@ -32,9 +32,9 @@ class Estimates:
         self,
         code: Code,
         formulas: Formulas,
-        tables: Tables,
+        tables: Tables[Buffer],
         lists: Lists,
-        runs: Runs,
+        runs: Runs[Buffer],
         constants: Scope,
         is_past_end: Callable[..., Value | None],
     ) -> None:
@@ -52,25 +52,27 @@ class Estimates:
             self._used = self.indexed(jax.tree.map(lambda table: code.scratch(whole, 1, *table.shape[1:]), counts))
         self._by_step = runs.records.by_step and self.indexed(runs.records.by_step)
         self.arrivals = code.scratch(whole, horizon, states + 1) if graph.uses("arrivals") else None
-        self._lengths = code.owned(INT, horizon if tables.stage_dependent else 1, states, actions, axis=1, width=1)
-        self.visits = code.owned(floats, *pairs, axis=1)
+        self._lengths = code.thread_owned(
+            INT, horizon if tables.stage_dependent else 1, states, actions, axis=1, width=1
+        )
+        self.visits = code.thread_owned(floats, *pairs, axis=1)
         if lists.is_ragged:
             self.frequency = lists.indexed(code.scratch(floats, pairs[0], *lists.shape))
         else:
-            self.frequency = code.owned(floats, *pairs, lists.widest, axis=1)
+            self.frequency = code.thread_owned(floats, *pairs, lists.widest, axis=1)
 
         # What also changes with the episode is worth keeping only if all steps share it.
         kept = graph.frontier([*constants.known, *PAIR, *([] if self._is_layered else ["episode"])], having=PAIR)
-        self._prepared = {node: code.owned(graph.nodes[node].dtype, *pairs, axis=1) for node in kept}
+        self._prepared = {node: code.thread_owned(graph.nodes[node].dtype, *pairs, axis=1) for node in kept}
         self._is_stale = None if graph.uses("episode", kept) else code.scratch(bool, *pairs, width=1)
         self._moves = self._rewards = self._used
         self._rebuild()
 
-    def indexed(self, counts: Counts) -> Counts:
+    def indexed(self, counts: Counts[Buffer]) -> Counts[Buffer]:
         """Make counts take (state, action, slot) as indices, whatever the layout of the lists."""
         return self._lists.indexed_counts(counts, tallies_by_outcome=self._tables.law.by_outcome)
 
-    def read_from(self, *, moves: Counts, rewards: Counts) -> None:
+    def read_from(self, *, moves: Counts[Buffer], rewards: Counts[Buffer]) -> None:
         """Estimate from counts that the caller freezes at powers of two. It must say when a pair's have `changed`."""
         self._moves, self._rewards = moves, rewards
 
@@ -89,7 +91,7 @@ class Estimates:
         """Return n as the agent counts it: at one step if it counts per step, even where it pools its estimates."""
         outcomes = _in_lane(self.counts.outcomes, lane)
         total = self._code.variable(0, outcomes.dtype, width=None if lane is None else 1)
-        for slot in self._code.each(self._lists.slots(pair[1:])):
+        for slot in self._code.unrolled(self._lists.slots(pair[1:])):
             total.value += outcomes[*pair, slot]
         return total.value
 
@@ -135,7 +137,7 @@ class Estimates:
         self.visits[pair], frequency = self._frequencies(self._moves, pair)
         if self._moves is not self._used:
             self.visits[pair] = inline(rules.round_down_to_power_of_two, self.visits[pair])
-        for slot in self._code.each(self._lists.slots(pair[1:])):
+        for slot in self._code.unrolled(self._lists.slots(pair[1:])):
             self.frequency[*pair, slot] = frequency(slot)
         if self._known_rewards:
             probability = self._tables.at_step(pair[0], Buffer.row).probability
@@ -151,11 +153,11 @@ class Estimates:
         """Loop over the pairs of every layer."""
         code, (own_layers, states, actions) = self._code, self._pairs
         for layer in code.loop(layers or own_layers) if (layers or own_layers) > 1 else [0]:
-            for state in states_at(layer) if states_at else code.across(states):
-                for action in code.within(actions):
+            for state in states_at(layer) if states_at else code.parallel_for(states):
+                for action in code.owned_loop(actions):
                     yield layer, state, action
 
-    def _destinations(self, step: Index) -> list[tuple[Counts, Index]]:
+    def _destinations(self, step: Index) -> list[tuple[Counts[Buffer], Index]]:
         """Return every set of counts that a step is added to, each with its layer."""
         destinations = [(self.counts, step if self._per_step else 0)]
         if self._pools:
@@ -164,12 +166,12 @@ class Estimates:
             destinations.append((self._by_step, step))
         return destinations
 
-    def total(self, counts: Counts, pair: LayerPair) -> Value:
+    def total(self, counts: Counts[Buffer], pair: LayerPair) -> Value:
         """Return a pair's visits in these counts."""
         outcomes = counts.outcomes
         return self._code.total(self._lists.slots(pair[1:]), lambda j: self.seen(outcomes, pair, j), outcomes.dtype)
 
-    def _frequencies(self, counts: Counts, pair: LayerPair) -> tuple[Value, Callable[[Index], Value]]:
+    def _frequencies(self, counts: Counts[Buffer], pair: LayerPair) -> tuple[Value, Callable[[Index], Value]]:
         floats = self.frequency.dtype
         visits = self.total(counts, pair).astype(floats)
         divisor = maximum(visits, 1)
@@ -235,7 +237,7 @@ class Estimates:
                 _sum_steps(by_step, pooled)
         if self.arrivals:
             self.arrivals.fill(0)
-            with code.alone():
+            with code.single_thread():
                 for step, state, action in code.grid(self.counts.outcomes.shape[0], states, actions):
                     for slot in code.loop(self._lists.slots((state, action))):
                         outcome = state, action, slot
@@ -245,7 +247,7 @@ class Estimates:
 def _sum_steps(by_step: Buffer, pooled: Buffer) -> None:
     steps, size = by_step.shape[0], math.prod(pooled.shape)
     by_step, pooled = by_step.reshape(steps, size), pooled.reshape(size)
-    for index in pooled.code.across(size):
+    for index in pooled.code.parallel_for(size):
         pooled[index] = pooled.code.total(steps, lambda step, index=index: by_step[step, index], pooled.dtype)
 
 

@@ -1,7 +1,8 @@
 """The kernel of the exact mode: plan, score, play and count, one episode at a time."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
+from euler_jax.agents.base import Leaf
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import INT, UINT, Value
@@ -10,11 +11,11 @@ from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.planner import Planner, key_of
 from euler_jax.engine.fused.recording import Played, is_running, judge_plan, read, record_episodes
 from euler_jax.engine.noise import Stream
-from euler_jax.engine.state import Runs, Tile
+from euler_jax.engine.state import Reading, Runs, Tile
 from euler_jax.engine.tables import Tables
 
 
-class Limits(NamedTuple):
+class Limits(NamedTuple, Generic[Leaf]):
     """How far a call goes.
 
     Attributes:
@@ -24,21 +25,21 @@ class Limits(NamedTuple):
         budget: The most plans that a leaping call makes.
     """
 
-    stops: Any
-    count: Any
-    budget: Any
+    stops: Leaf
+    count: Leaf
+    budget: Leaf | None
 
 
-class KernelOutputs(NamedTuple):
+class KernelOutputs(NamedTuple, Generic[Leaf]):
     """What a kernel writes: the parts of a `State`, and a `Reading` with a row for each stop.
 
     On the host they hold arrays, and in a kernel a `Buffer` for each. The host counts the episodes of exact runs.
     """
 
-    episode: Any
-    runs: Any
-    plans: Any
-    readings: Any
+    episode: Leaf | None
+    runs: Runs[Leaf]
+    plans: Leaf | None
+    readings: Reading[Leaf]
 
 
 class _Draws(NamedTuple):
@@ -49,11 +50,13 @@ class _Draws(NamedTuple):
     actions: Buffer | None
 
 
-def advance(code: Code, formulas: Formulas, tile: Tile, limits: Limits, outputs: KernelOutputs) -> None:
+def advance(
+    code: Code, formulas: Formulas, tile: Tile[Buffer], limits: Limits[Buffer], outputs: KernelOutputs[Buffer]
+) -> None:
     """Play to each of the stops in turn, and read the runs at each."""
     runs, stops = outputs.runs, limits.stops
     hot_buffers = {name: getattr(runs, name) for name in ("counts", "totals", "first", "failure")}
-    with code.at_hand(hot_buffers) as local:
+    with code.cached_locally(hot_buffers) as local:
         runs = runs._replace(**local)
         planner = (formulas.planner or Planner)(code, formulas, tile, runs)
         with code.when(stops[0] == 0):
@@ -63,16 +66,18 @@ def advance(code: Code, formulas: Formulas, tile: Tile, limits: Limits, outputs:
             for played in code.loop(stop, start=stops[row]):
                 with code.worthwhile_when(is_running(runs)):
                     _play_episode(code, tile, runs, planner, played + 1, played + 1 == stop)
-            with code.alone():
+            with code.single_thread():
                 read(planner, runs, outputs.readings, row, stop, None)
 
 
-def _play_episode(code: Code, tile: Tile, runs: Runs, planner: Planner, episode: Value, at_checkpoint: Value) -> None:
+def _play_episode(
+    code: Code, tile: Tile[Buffer], runs: Runs[Buffer], planner: Planner, episode: Value, at_checkpoint: Value
+) -> None:
     """Write the body of Algorithm 1's outer loop."""
     running = is_running(runs)
     largest_violation = planner.plan_and_score(episode, running, at_checkpoint)
     draws = _draw(code, tile, planner, episode)
-    with code.alone():
+    with code.single_thread():
         violation = largest_violation()
         playing = judge_plan(planner, runs, episode, violation, running)
         regret = planner.regret[_rollout(code, planner, episode, draws, playing)]
@@ -81,12 +86,12 @@ def _play_episode(code: Code, tile: Tile, runs: Runs, planner: Planner, episode:
     planner.learn(episode)
 
 
-def _draw(code: Code, tile: Tile, planner: Planner, episode: Value) -> _Draws:
+def _draw(code: Code, tile: Tile[Buffer], planner: Planner, episode: Value) -> _Draws:
     """Draw the same random numbers for an episode as the JAX backend does."""
     horizon, key = planner.policy.shape[0], key_of(tile, Stream.ENVIRONMENT)
     moves, rewards = code.scratch(UINT, horizon + 1), code.scratch(UINT, horizon + 1)
     actions = code.scratch(UINT, horizon + 1) if len(planner.policy.shape) == 3 else None
-    for step in code.across(horizon + 1):
+    for step in code.parallel_for(horizon + 1):
         moves[step], coin = noise.draws(key, episode, step)
         rewards[step] = inline(tile.tables.law.draw, coin, key, episode, horizon + 1 + step)
         if actions:
@@ -99,7 +104,7 @@ def _rollout(code: Code, planner: Planner, episode: Value, draws: _Draws, playin
 
     Lanes step one by one, since each looks up its own entries.
     """
-    horizon, here, times = planner.policy.shape[0], code.private(INT), code.private(INT)
+    horizon, here, times = planner.policy.shape[0], code.thread_local(INT), code.thread_local(INT)
     here.value = start = _first_state(planner.tables, episode, draws.moves[horizon])
     if isinstance(playing, Value):
         times.value = playing.astype(INT)
@@ -121,7 +126,7 @@ def _rollout(code: Code, planner: Planner, episode: Value, draws: _Draws, playin
     return start
 
 
-def _first_state(tables: Tables, episode: Value, draw: Value) -> Value:
+def _first_state(tables: Tables[Buffer], episode: Value, draw: Value) -> Value:
     if tables.sequence and tables.sequence_length:
         return tables.sequence[(episode - 1) % tables.sequence_length.value]
     return _count_passed(tables.start_threshold, (), tables.start.shape[0] - 1, draw)
@@ -130,7 +135,7 @@ def _first_state(tables: Tables, episode: Value, draw: Value) -> Value:
 def _count_passed(thresholds: Buffer, row: tuple[Index, ...], count: Index, draw: Value) -> Value:
     """Count how many of a row's first thresholds a draw reaches, which is the option that it picks."""
     passed = thresholds.code.variable(0, INT, width=draw.width)
-    for option in thresholds.code.each(count):
+    for option in thresholds.code.unrolled(count):
         passed.value += (draw >= thresholds[*row, option]).astype(INT)
     return passed.value
 
@@ -139,9 +144,9 @@ def _sample_action(policy: Buffer, place: tuple[Value, Value], draw: Value) -> V
     code, actions = policy.code, policy.shape[-1]
     total, cumulative = (code.variable(0, policy.dtype, width=1) for _ in range(2))
     chosen = code.variable(0, INT, width=1)
-    for action in code.each(actions):
+    for action in code.unrolled(actions):
         total.value += policy[*place, action]
-    for action in code.each(actions - 1):
+    for action in code.unrolled(actions - 1):
         cumulative.value += policy[*place, action]
         chosen.value += (draw >= inline(rules.threshold, cumulative.value, total.value)).astype(INT)
     return chosen.value

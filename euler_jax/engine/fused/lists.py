@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import jax
 
-from euler_jax.compiler.code import MOST_UNROLLED, Buffer, Index
+from euler_jax.compiler.code import MAX_UNROLLED, Buffer, Index
 from euler_jax.compiler.values import Value
 from euler_jax.engine.state import Counts
 from euler_jax.engine.tables import Tables
@@ -40,7 +40,7 @@ class Lists:
         widest: A bound on the slots of one pair.
     """
 
-    def __init__(self, tables: Tables, widest: int) -> None:
+    def __init__(self, tables: Tables[Buffer], widest: int) -> None:
         self._first_row, self._row_count = tables.first_row, tables.row_count
         self._actions = tables.gaps.shape[-1]
         self.shape = tables.successor.shape[-3:]
@@ -53,7 +53,7 @@ class Lists:
     @property
     def is_unrolled(self) -> bool:
         """Whether a loop over a pair's slots is written out in full."""
-        return not self.is_ragged and self.widest <= MOST_UNROLLED
+        return not self.is_ragged and self.widest <= MAX_UNROLLED
 
     def slots(self, pair: Pair) -> Index:
         """Return the number of slots that a pair has, with its padding."""
@@ -71,11 +71,11 @@ class Lists:
             return tables
         return jax.tree.map(lambda table: _Ragged(**vars(table) | {"first_row": first_row}), tables)
 
-    def indexed_model(self, tables: Tables) -> Tables:
+    def indexed_model(self, tables: Tables[Buffer]) -> Tables[Buffer]:
         """Apply `indexed` to the model's own lists."""
         return tables._replace(**{name: self.indexed(getattr(tables, name)) for name in _LISTS})
 
-    def indexed_counts(self, counts: Counts, *, tallies_by_outcome: bool) -> Counts:
+    def indexed_counts(self, counts: Counts[Buffer], *, tallies_by_outcome: bool) -> Counts[Buffer]:
         """Apply `indexed` to those counts that are kept for each outcome."""
         tallies = self.indexed(counts.tallies) if tallies_by_outcome else counts.tallies
         return Counts(self.indexed(counts.outcomes), tallies)

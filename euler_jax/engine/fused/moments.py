@@ -1,6 +1,7 @@
 """The values of the next step, and what a pair's backup may ask about them."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,10 +11,12 @@ import numpy as np
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.values import Value, maximum, minimum, shuffle, sqrt, where
 from euler_jax.engine.fused.estimates import Estimates
+from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.lists import Pair
 from euler_jax.engine.tables import Tables
 
 Inputs = dict[str, Value | Callable[..., Value]]
+SUMMARIES = ("highest", "lowest", "average", "total_gap", "fewest_visits")  # the extras that read every state
 TERMINAL = 2  # the layer of `Rows` that holds the values after the last step
 
 
@@ -34,10 +37,10 @@ class Rows:
 
     def __init__(self, code: Code, states: int, floats: np.dtype, further: Sequence[str]) -> None:
         self._code = code
-        self._table = code.records(floats, 3, states, len(Row._fields))
+        self._table = code.record_scratch(floats, 3, states, len(Row._fields))
         self.further = {name: code.scratch(floats, 3, states) for name in further}
         # A slot of padding has weight 0, but may point at a state that is never planned. Its values must be finite.
-        for state in code.across(states):
+        for state in code.parallel_for(states):
             for layer in range(3):
                 self.store(layer, state, [code.constant(0, floats)] * len(Row._fields))
                 for table in self.further.values():
@@ -107,7 +110,7 @@ class Successors:
     """
 
     code: Code
-    tables: Tables
+    tables: Tables[Buffer]
     estimates: Estimates
     rows: Rows
     layer: Value
@@ -196,7 +199,7 @@ class Successors:
     def _best_mean(self, radius: Value, highest: Value) -> Value:
         """Compute `Extras.best_mean` by duality, as the JAX backend does."""
         moved, least = minimum(1, radius / 2), self.code.variable(highest)
-        for slot in self.code.each(self.slots):
+        for slot in self.code.unrolled(self.slots):
             level = self.row(slot).upper
             raised = self._mean(lambda other, level=level: maximum(self.row(other).upper, level))
             lowered = where(self._weight(slot) > 0, moved * (highest - level) + raised, math.inf)
@@ -223,3 +226,31 @@ class Successors:
     @property
     def _floats(self) -> np.dtype:
         return self.estimates.frequency.dtype
+
+
+class StepSummary:
+    """The extras that all the pairs of a step share: totals over the states of the step after it."""
+
+    def __init__(self, code: Code, formulas: Formulas, floats: np.dtype, terminal: Callable[[Value], Row]) -> None:
+        self._states, self._fewest, self._fold = formulas.shape.states, code.variable(math.inf, floats), None
+        if any(map(formulas.graph.uses, SUMMARIES)):
+            self._fold = code.fold(self._states, floats, (-math.inf, math.inf, 0, 0, math.inf), self._combine)
+            for state in code.parallel_for(self._states):
+                row = terminal(state)
+                self.add(formulas.shape.horizon, state, row.upper, row.lower, code.constant(math.inf, floats))
+
+    def add(self, step: Index, state: Value, upper: Value, lower: Value, visits: Value) -> None:
+        if self._fold:
+            self._fold.add(step, state, (upper, upper, upper, upper - lower, visits))
+
+    def after(self, step: Value) -> dict[str, Value]:
+        if not self._fold:
+            return {}
+        highest, lowest, upper, gap, fewest = self._fold.take(step + 1)
+        self._fewest.value = minimum(self._fewest.value, fewest)
+        return dict(zip(SUMMARIES, (highest, lowest, upper / self._states, gap, self._fewest.value), strict=True))
+
+    @staticmethod
+    def _combine(totals: Sequence[Value], terms: Sequence[Value]) -> list[Value]:
+        ways = maximum, minimum, operator.add, operator.add, minimum
+        return [way(total, term) for way, total, term in zip(ways, totals, terms, strict=True)]

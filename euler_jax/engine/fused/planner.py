@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,19 +10,18 @@ import numpy as np
 from euler_jax.agents import Bracket
 from euler_jax.compiler.code import Buffer, Code, Index
 from euler_jax.compiler.scope import Scope, inline
-from euler_jax.compiler.values import INT, Operand, Value, maximum, minimum, where
+from euler_jax.compiler.values import INT, Operand, Value, maximum, where
 from euler_jax.engine import faults, noise, rules
 from euler_jax.engine.fused.choice import ActionValue, Choice
 from euler_jax.engine.fused.estimates import Estimates
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.lists import Lists, Pair
-from euler_jax.engine.fused.moments import TERMINAL, Row, Rows, Successors
+from euler_jax.engine.fused.moments import SUMMARIES, TERMINAL, Row, Rows, StepSummary, Successors
 from euler_jax.engine.noise import Stream
 from euler_jax.engine.state import Runs, Tile
 from euler_jax.engine.tables import Tables
 
 Place = tuple[Value, Value]  # a step and a state
-_SUMMARIES = ("highest", "lowest", "average", "total_gap", "fewest_visits")
 _RECOMMENDED = "recommended regret"
 
 
@@ -42,7 +40,7 @@ class Step(NamedTuple):
     index: Value
     episode: Value
     scope: Scope
-    tables: Tables
+    tables: Tables[Buffer]
     following: Value
     steps_left: Value
     active: Value | bool
@@ -50,7 +48,7 @@ class Step(NamedTuple):
 
 
 class Planner:
-    """Writes the planning of a tile of count-based agents. The subclasses in `general` serve other agents.
+    """Writes the planning of a tile of count-based agents. Subclasses serve the other kinds of agent.
 
     Only the (step, state) that some policy can reach are planned, unless something reads the others.
 
@@ -63,7 +61,9 @@ class Planner:
 
     reads_all_states = False
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs, successors: int | None = None) -> None:
+    def __init__(
+        self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer], successors: int | None = None
+    ) -> None:
         self._code, self._formulas, self._runs = code, formulas, runs
         self._key, self._floats = key_of(tile, Stream.AGENT), tile.tables.probability.dtype
         self._horizon, self._states, self._actions = tile.tables.gaps.shape
@@ -71,18 +71,18 @@ class Planner:
         self._constants = Scope(code, formulas.graph).given(**self._options).hoisted()
         self.lists = Lists(tile.tables, formulas.shape.widest)
         self.tables = self.lists.indexed_model(tile.tables)
-        self.states_at = code.subsets(tile.tables.reachable)
+        self.states_at = code.parallel_subsets(tile.tables.reachable)
         self.estimates = Estimates(code, formulas, self.tables, self.lists, runs, self._constants, self._is_past_end)
         self._tables = self.tables  # as the backups read them
         if not (tile.tables.stage_dependent or self.lists.is_ragged):
-            own = {name: code.own_rows(getattr(tile.tables, name)) for name in ("successor", "probability")}
+            own = {name: code.thread_rows(getattr(tile.tables, name)) for name in ("successor", "probability")}
             self._tables = tile.tables._replace(**own)
 
         self._recommends = formulas.has_output("preference") and runs.records.simple_regret is not None
         further = [f"carried {name}" for name in formulas.carried] + ([_RECOMMENDED] if self._recommends else [])
         self._rows = Rows.of(code, self._tables.successor, successors or self._states, self._floats, further)
         if terminal_value := tile.tables.terminal_value:
-            for state in code.across(self._states):
+            for state in code.parallel_for(self._states):
                 self._store_exact(TERMINAL, state, terminal_value[state])
         self._choice = Choice(code, formulas, self._floats)
         self._noise = code.scratch(self._floats, 2, noise.normal_counters(self._states * self._actions))
@@ -120,7 +120,7 @@ class Planner:
         scope = self._constants.given(episode=episode).hoisted()
         everywhere = self._plans_everywhere(at_checkpoint)
         self._refresh(scope, episode, everywhere)
-        summary = _Summary(code, self._formulas, self._floats, lambda state: self._rows.load(TERMINAL, state))
+        summary = StepSummary(code, self._formulas, self._floats, lambda state: self._rows.load(TERMINAL, state))
         worst, self._squares = code.variable(0, floats), code.variable(0, floats)
         lowers = code.variable(1 if self.tables.terminal_value else 0, floats)  # 0 while all lower bounds are
         for done in code.loop(self._horizon):
@@ -140,7 +140,7 @@ class Planner:
                     worst.value = self._violation(worst.value, (index, state), best)
                     lowers.value += abs(best.lower)
                 self._check_nan(lowers.value)
-        return code.largest(where(self._squares.value == self._squares.value, worst.value, math.nan))
+        return code.max_over_threads(where(self._squares.value == self._squares.value, worst.value, math.nan))
 
     def certificate(self, episode: Value) -> Value:
         """Return the agent's bound on its own error, for the last plan."""
@@ -155,7 +155,7 @@ class Planner:
 
     def _plans_everywhere(self, at_checkpoint: Value | bool) -> Value | bool:
         records = self._runs.records
-        if self.reads_all_states or records.switches or any(map(self._formulas.graph.uses, _SUMMARIES)):
+        if self.reads_all_states or records.switches or any(map(self._formulas.graph.uses, SUMMARIES)):
             return True
         if self._runs.plan is None and not records.reports:
             return False
@@ -188,7 +188,7 @@ class Planner:
         """Tell whether the agent is kept from seeing the steps played from a state. None stands for never."""
         return None
 
-    def _plan_state(self, step: Step, state: Value, summary: "_Summary", everywhere: Value | bool) -> ActionValue:
+    def _plan_state(self, step: Step, state: Value, summary: StepSummary, everywhere: Value | bool) -> ActionValue:
         """Back up a state's actions, choose among them, and store the result for the step before."""
         place, squares = (step.index, state), self._squares.value
         best, further = self._best_action(step, state)
@@ -320,7 +320,7 @@ class Planner:
         self._rows.store(layer, state, Row(value, value if self._formulas.has_lower else zero, zero, zero))
 
     def _draw_noise(self, episode: Value, step: Value) -> None:
-        for counter in self._code.across(self._noise.shape[1]):
+        for counter in self._code.parallel_for(self._noise.shape[1]):
             words = noise.normal_words(self._key, episode, step, counter, self._states * self._actions)
             for half, normal in enumerate(inline(noise.normals, *words)):
                 self._noise[half, counter] = normal.astype(self._floats)
@@ -352,35 +352,7 @@ class Planner:
             _assign(policy, (*place, *action), self.policy[*place, *action], active)
 
 
-class _Summary:
-    """The extras that all the pairs of a step share: totals over the states of the step after it."""
-
-    def __init__(self, code: Code, formulas: Formulas, floats: np.dtype, terminal: Callable[[Value], Row]) -> None:
-        self._states, self._fewest, self._fold = formulas.shape.states, code.variable(math.inf, floats), None
-        if any(map(formulas.graph.uses, _SUMMARIES)):
-            self._fold = code.fold(self._states, floats, (-math.inf, math.inf, 0, 0, math.inf), self._combine)
-            for state in code.across(self._states):
-                row = terminal(state)
-                self.add(formulas.shape.horizon, state, row.upper, row.lower, code.constant(math.inf, floats))
-
-    def add(self, step: Index, state: Value, upper: Value, lower: Value, visits: Value) -> None:
-        if self._fold:
-            self._fold.add(step, state, (upper, upper, upper, upper - lower, visits))
-
-    def after(self, step: Value) -> dict[str, Value]:
-        if not self._fold:
-            return {}
-        highest, lowest, upper, gap, fewest = self._fold.take(step + 1)
-        self._fewest.value = minimum(self._fewest.value, fewest)
-        return dict(zip(_SUMMARIES, (highest, lowest, upper / self._states, gap, self._fewest.value), strict=True))
-
-    @staticmethod
-    def _combine(totals: Sequence[Value], terms: Sequence[Value]) -> list[Value]:
-        ways = maximum, minimum, operator.add, operator.add, minimum
-        return [way(total, term) for way, total, term in zip(ways, totals, terms, strict=True)]
-
-
-def _constant_inputs(code: Code, tile: Tile) -> dict[str, Value]:
+def _constant_inputs(code: Code, tile: Tile[Buffer]) -> dict[str, Value]:
     """Return the inputs of the agent's graphs that stay the same throughout a run."""
     inputs = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
     inputs["planned_episodes"] = tile.planned_episodes.value
@@ -395,7 +367,7 @@ def _assign(table: Buffer, index: tuple[Index, ...], value: Value, active: Value
     table[index] = where(active, value, table[index])
 
 
-def key_of(tile: Tile, stream: Stream) -> tuple[Value, Value]:
+def key_of(tile: Tile[Buffer], stream: Stream) -> tuple[Value, Value]:
     """Return each run's key for a stream of random numbers."""
     return tile.keys[int(stream), 0], tile.keys[int(stream), 1]
 

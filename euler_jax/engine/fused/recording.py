@@ -14,12 +14,14 @@ from euler_jax.engine.fused.planner import Planner, dot
 from euler_jax.engine.state import Reading, Runs, observe
 
 
-def is_running(runs: Runs) -> Value | bool:
+def is_running(runs: Runs[Buffer]) -> Value | bool:
     """Tell which lanes have not yet met their stopping rule."""
     return runs.records.stopped_in.value == 0 if runs.records.stopped_in else True
 
 
-def judge_plan(planner: Planner, runs: Runs, episode: Value, violation: Value, active: Value | bool) -> Value | bool:
+def judge_plan(
+    planner: Planner, runs: Runs[Buffer], episode: Value, violation: Value, active: Value | bool
+) -> Value | bool:
     """Record what a plan says before it is played, and apply the stopping rule. Return the lanes that play it."""
     records, tables = runs.records, planner.tables
     _add(runs.failure, active, (violation != violation).astype(INT) * faults.Cause.NAN, episode)
@@ -57,7 +59,9 @@ class Played(NamedTuple):
     mistakes: Callable[[Value], Value]
 
 
-def record_episodes(planner: Planner, runs: Runs, played: Played, violation: Value, active: Value | bool) -> None:
+def record_episodes(
+    planner: Planner, runs: Runs[Buffer], played: Played, violation: Value, active: Value | bool
+) -> None:
     """Add a plan's episodes to the totals and records of the lanes that played it."""
     code, records, policy, epsilons = planner.policy.code, runs.records, planner.policy, planner.tables.epsilons
     _add(runs.totals, active, played.regret, violation, played.first, played.count)
@@ -74,7 +78,9 @@ def record_episodes(planner: Planner, runs: Runs, played: Played, violation: Val
         records.switches.value += (changed.value & (played.first > 1) & active).astype(records.switches.dtype)
 
 
-def read(planner: Planner, runs: Runs, readings: Reading, row: Value, episode: Value, plans: Buffer | None) -> None:
+def read(
+    planner: Planner, runs: Runs[Buffer], readings: Reading[Buffer], row: Value, episode: Value, plans: Buffer | None
+) -> None:
     """Copy what is recorded of the runs into one row of the readings."""
     bounds = Bracket(*(dot(bound, planner.tables.start) for bound in runs.first))
     observed = observe(runs, episode, bounds, plans, counts=readings.counts is not None)

@@ -19,7 +19,7 @@ from euler_jax.engine.state import Counts, Runs, Tile
 class StoringPlanner(Planner):
     """Keeps whichever parts of `Stored` the runs have."""
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer]) -> None:
         super().__init__(code, formulas, tile, runs)
         assert runs.stored
         self._leaps = tile.tolerance is not None
@@ -88,7 +88,7 @@ class StoringPlanner(Planner):
             for slot in self._code.loop(self.lists.slots(pair[1:])):
                 yield *pair, slot
 
-    def _by_layer(self, counts: Counts) -> Counts:
+    def _by_layer(self, counts: Counts[Buffer]) -> Counts[Buffer]:
         if not self._formulas.per_step:
             counts = jax.tree.map(lambda table: table.reshape(1, *table.shape), counts)
         return self.estimates.indexed(counts)

@@ -62,7 +62,7 @@ class JaxBackend:
         tile, mode = self.layout(workload), workload.mode
         devices, each = share_out(workload.batch_count(tile), len(machine.devices), machine.room // tile.bytes)
         place = OnDevice if machine.platform == "cpu" and devices * each == 1 else OnMesh
-        options = Options.of(workload.shape, counts=self._program.wanted.counts)
+        options = Options.of(workload.shape, counts=self._program.flags.counts)
         programs = _compiled_programs(place, machine.devices[:devices], mode, options, self._signature)
         return JaxEngine(self._program, self.reports, tile._replace(tiles=devices * each), programs)
 

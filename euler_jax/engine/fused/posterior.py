@@ -15,7 +15,7 @@ from euler_jax.compiler.graph import Graph, given
 from euler_jax.compiler.scope import Scope, inline
 from euler_jax.compiler.values import INT, UINT, Value, maximum, minimum, where
 from euler_jax.engine.fused.formulas import PAIR, Formulas, Inputs, Table
-from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.general import General
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.noise import Use
@@ -32,14 +32,14 @@ class _Sampling(General):
     Draws lie as in `OPSRL.plan`: a row for each pair and sample, and a column for each successor.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs, columns: int) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer], columns: int) -> None:
         super().__init__(code, formulas, tile, runs)
         models = (self._horizon if formulas.per_step else 1, self._states, self._actions, formulas.copies)
         self._probabilities, self._reward = (
             code.scratch(self._floats, *models, columns),
             code.scratch(self._floats, *models),
         )
-        self._shapes = code.private(self._floats, columns + 2)  # of a model's successors, and at most two more
+        self._shapes = code.thread_local(self._floats, columns + 2)  # of a model's successors, and at most two more
 
     @abstractmethod
     def _draw_models(self, scope: Scope, pair: _Pair) -> None: ...
@@ -106,7 +106,7 @@ class Posterior(_Sampling):
 
         return Formulas(Graph.of(outputs), shape, planner=cls, **_sized(shape, 1, shape.states + shape.known_end))
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer]) -> None:
         super().__init__(code, formulas, tile, runs, tile.tables.gaps.shape[1] + bool(tile.tables.end_value))
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
@@ -149,9 +149,9 @@ class OptimisticPosterior(_Sampling):
         sizes = _sized(shape, agent.samples, shape.widest + 1)
         return Formulas(Graph.of(outputs), shape, planner=cls, memory=(ones,), reads_path=True, **sizes)
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer]) -> None:
         super().__init__(code, formulas, tile, runs, formulas.shape.widest + 1)
-        self._columns = code.private(INT, *self._shapes.shape)
+        self._columns = code.thread_local(INT, *self._shapes.shape)
 
     def _draw_models(self, scope: Scope, pair: _Pair) -> None:
         code, length = self._code, self.estimates.length(pair[0], pair[1:])
@@ -194,7 +194,7 @@ class OptimisticPosterior(_Sampling):
 
     def learn(self, episode: Value) -> None:
         code, key = self._code, self._fresh_key(episode, Use.UPDATE)
-        with code.alone():
+        with code.single_thread():
             for step in code.loop(self._horizon):
                 state, action = self._path[step, 0], self._path[step, 1]
                 won = inline(counts_as_one, self._rewards[step], key, step) & self._taken(step, state)

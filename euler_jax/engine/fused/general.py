@@ -24,7 +24,7 @@ class General(Planner, ABC):
     lead there, and row S holds the value of an end. The agent treats the ends themselves as unvisited states.
     """
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer]) -> None:
         tables, (horizon, states, _) = tile.tables, tile.tables.gaps.shape
         self._end_value = tables.end_value
         if self._end_value:
@@ -36,7 +36,7 @@ class General(Planner, ABC):
         self._rewards = code.scratch(self._floats, horizon)
         self._ended = _values_of_ending(code, tables) if self._end_value else None
         if self._ended:
-            with code.alone():
+            with code.single_thread():
                 self._store_exact(TERMINAL, states, self._ended[horizon])
 
     @classmethod
@@ -69,7 +69,7 @@ class General(Planner, ABC):
 
     def _begin_step(self, step: Value) -> None:
         if self._ended:
-            with self._code.alone():
+            with self._code.single_thread():
                 self._store_exact(step & 1, self._states, self._ended[step])
 
     def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
@@ -83,13 +83,13 @@ class General(Planner, ABC):
         return noise.words(self._key, episode, self._code.constant(int(use), INT))
 
 
-def _values_of_ending(code: Code, tables: Tables) -> Buffer:
+def _values_of_ending(code: Code, tables: Tables[Buffer]) -> Buffer:
     """Return the value of an episode that has ended, at each step and after the last. All ends share it."""
     end_value, terminal_value = tables.end_value, tables.terminal_value
     assert end_value
     horizon, states = end_value.shape
     values = code.scratch(end_value.dtype, horizon + 1)
-    for step in code.across(horizon + 1):
+    for step in code.parallel_for(horizon + 1):
         values[step] = 0
         for state in code.loop(states):
             value = end_value[minimum(step, horizon - 1), state]
@@ -98,14 +98,14 @@ def _values_of_ending(code: Code, tables: Tables) -> Buffer:
     return values
 
 
-def _as_seen(code: Code, tables: Tables) -> Buffer:
+def _as_seen(code: Code, tables: Tables[Buffer]) -> Buffer:
     """Return the successors with S in place of each known end. The last step uses its own ends."""
     successor, end_value, (horizon, states) = tables.successor, tables.end_value, tables.end_value.shape
     seen = code.scratch(INT, *successor.shape, width=max(successor.width, end_value.width))
     each = math.prod(successor.shape[-3:])
     source, target = (table.reshape(math.prod(table.shape) // each, each) for table in (successor, seen))
     for step in code.loop(source.shape[0]):
-        for index in code.across(each):
+        for index in code.parallel_for(each):
             value = end_value[minimum(step + 1, horizon - 1), state := source[step, index]]
             target[step, index] = where(value == value, states, state)
     return seen

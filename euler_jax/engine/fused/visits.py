@@ -22,7 +22,7 @@ from euler_jax.compiler.values import BOOL, INT, TYPES, Value, maximum, minimum,
 from euler_jax.engine import faults, overflow
 from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas, Inputs, Table
-from euler_jax.engine.fused.general.base import General
+from euler_jax.engine.fused.general import General
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.noise import Use
@@ -64,7 +64,7 @@ class Visits(General):
             Graph.of(tracer.plan), shape, shape.stage_dependent, has_upper=bool(agent.has_upper), planner=cls, **own
         )
 
-    def __init__(self, code: Code, formulas: Formulas, tile: Tile, runs: Runs) -> None:
+    def __init__(self, code: Code, formulas: Formulas, tile: Tile[Buffer], runs: Runs[Buffer]) -> None:
         super().__init__(code, formulas, tile, runs)
         self._first, *self._updates = (Scope(code, each).given(**self._options).hoisted() for each in formulas.updates)
         self._wrapped = code.scratch(bool, self._horizon)
@@ -73,10 +73,10 @@ class Visits(General):
         self._values = code.scratch(self._floats, self._horizon + 1, self._states + 1)
         self._values.fill(0)
         if terminal_value := tile.tables.terminal_value:
-            for state in code.across(self._states):
+            for state in code.parallel_for(self._states):
                 self._values[self._horizon, state] = self._discounted(terminal_value[state])
         if self._ended:
-            for step in code.across(self._horizon + 1):
+            for step in code.parallel_for(self._horizon + 1):
                 self._values[step, self._states] = self._discounted(self._ended[step])
 
     def start(self) -> None:
@@ -102,12 +102,12 @@ class Visits(General):
         """Update the pairs played and then their states, since a pair reads what the next state kept before."""
         code, key = self._code, self._fresh_key(episode, Use.UPDATE)
         for_pairs, for_states = (scope.given(episode=episode).hoisted() for scope in self._updates)
-        for step in code.across(self._horizon):
+        for step in code.parallel_for(self._horizon):
             self._update_pair(for_pairs, step, key)
-        for step in code.across(self._horizon) if self._tables_of("state") else ():
+        for step in code.parallel_for(self._horizon) if self._tables_of("state") else ():
             self._update_state(for_states, step)
         if "wrapped" in dict(self._formulas.updates.pair.outputs):
-            with code.alone():
+            with code.single_thread():
                 for step in code.loop(self._horizon):
                     self.fail(self._wrapped[step], faults.Cause.OVERFLOW, episode)
 
@@ -131,7 +131,7 @@ class Visits(General):
 
         def reached(function: Callable[..., Value]) -> Value:
             found = code.variable(function(**inputs("successor", 0)))
-            for slot in code.each(slots):
+            for slot in code.unrolled(slots):
                 found.value = where(self._path[step, 2] == slot, function(**inputs("successor", slot)), found.value)
             return found.value
 
@@ -171,7 +171,7 @@ class Visits(General):
     def _update_state(self, scope: Scope, step: Value) -> None:
         code, tables, available = self._code, self._tables_of("state"), self._tables.at_step(step, Buffer.row).available
         old, best = self._fetched(step, tables | {"q": self._memory["pair q"]}, axes=1), code.variable(-math.inf, "f4")
-        for action in code.each(self._actions):
+        for action in code.unrolled(self._actions):
             offered = available[self._path[step, 0], action] != 0 if available else True
             best.value = where(offered, maximum(best.value, old["q"][action]), best.value)
         scope = scope.given(**{name: old[name].value for name in tables}, best=best.value)
@@ -186,10 +186,10 @@ class Visits(General):
         code, graph, horizon, states = self._code, self._formulas.updates.pair, self._horizon, self._states
         kept = {f"next {name}": table for name, table in self._tables_of("state").items()}
         kept = {name: table for name, table in kept.items() if graph.reads(name)}
-        local = {name: code.private(table.dtype) for name, table in kept.items()}
+        local = {name: code.thread_local(table.dtype) for name, table in kept.items()}
         successor, after = self._tables.at_step(step, Buffer.row).successor, minimum(step + 1, horizon - 1)
-        values = code.private(self._floats, self.lists.widest)
-        next_value, is_end = code.private(self._floats), code.private(bool)
+        values = code.thread_local(self._floats, self.lists.widest)
+        next_value, is_end = code.thread_local(self._floats), code.thread_local(bool)
         for lane in code.loop(code.lanes):
             state, action, slot = (self._path.lane(lane)[step, field] for field in range(3))
             reached = successor.lane(lane)[state, action, slot]
@@ -197,7 +197,7 @@ class Visits(General):
             next_value.lane(lane).value = self._values.lane(lane)[step + 1, reached]
             for name, table in kept.items():
                 local[name].lane(lane).value = table.lane(lane)[after, minimum(reached, states - 1)]
-            for other in code.each(self.lists.slots((state, action))) if graph.reads("values") else ():
+            for other in code.unrolled(self.lists.slots((state, action))) if graph.reads("values") else ():
                 values.lane(lane)[other] = self._values.lane(lane)[step + 1, successor.lane(lane)[state, action, other]]
         is_last = is_end.value | (step + 1 == horizon)
         inputs = {name: where(is_last, 0, each.value) for name, each in local.items()}
@@ -215,7 +215,7 @@ class Visits(General):
     def _room(self, name: str, table: Buffer, *, axes: int) -> Buffer:
         """Allocate room for one state's entries of a table, or with two `axes` for one pair's."""
         shape = (self.lists.widest,) if _kind(name) == "successor" else table.shape[1 + axes :]
-        return self._code.private(table.dtype, *shape)
+        return self._code.thread_local(table.dtype, *shape)
 
     def _fetched(self, step: Value, tables: dict[str, Buffer], *, axes: int) -> dict[str, Buffer]:
         """Return each lane's entries for the state that it played, or with two `axes` for the pair."""
@@ -237,7 +237,7 @@ class Visits(General):
         if not room.shape:
             return iter([()])
         count = self.lists.slots((place[1], place[2])) if _kind(name) == "successor" else room.shape[0]
-        return ((index,) for index in self._code.each(count))
+        return ((index,) for index in self._code.unrolled(count))
 
     def _each_lane(self, step: Value, axes: int) -> Iterator[tuple[Value, tuple[Value, ...]]]:
         for lane in self._code.loop(self._code.lanes):

@@ -45,10 +45,10 @@ _passed: set[tuple[Any, ptx.Kernel]] = set()
 class Constants(NamedTuple):
     """What a kernel only reads. Each instance's tables are held once, and a run finds its own by `owner`."""
 
-    tile: Tile
-    tables: Tables
+    tile: Tile[Any]
+    tables: Tables[Any]
     owner: Any
-    limits: Limits
+    limits: Limits[Any]
 
 
 class CudaBackend(KernelBackend):
@@ -118,7 +118,7 @@ def _advance(code: Team, program: Any, constants: Constants, outputs: KernelOutp
     """Write the kernel of one thread, which finds its own tile, tables and rows."""
     advance, formulas, spare_rows = program
     # A call's readings lie together at the start of their memory, so the host copies only the rows that were written.
-    first_row = code.tile * (constants.limits.count.value + spare_rows)
+    first_row = code.tile * (constants.limits.readings.value + spare_rows)
     readings = jax.tree.map(lambda rows: rows.at(first_row), outputs.readings)
     by_tile = constants.tile, constants.owner, outputs._replace(readings=None)
     tile, owner, outputs = jax.tree.map(lambda buffer: buffer.at(code.tile), by_tile)
@@ -182,7 +182,7 @@ class CudaRunner:
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         backend, outputs = self._backend, self._outputs
         limits = backend.limits(self._episode, stops, budget)
-        count = limits.count.item()
+        count = limits.readings.item()
         rows = backend.rows(count)
         with _using_a_card():
             jax.tree.map(

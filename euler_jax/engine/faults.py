@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 
 from euler_jax import checks
 from euler_jax.agents import Agent, CountAgent
-from euler_jax.agents.base import TIE_BREAKS
+from euler_jax.agents.base import TIE_BREAKS, Leaf
 from euler_jax.agents.component import Component
 from euler_jax.checks import InputError
 
@@ -42,11 +42,11 @@ _MESSAGES = {
 }
 
 
-class Failure(NamedTuple):
+class Failure(NamedTuple, Generic[Leaf]):
     """Each run's first unsound plan. It ends the job as soon as the host sees it."""
 
-    cause: Int[Array, " lanes"]
-    episode: Int[Array, " lanes"]
+    cause: Int[Leaf, " lanes"]
+    episode: Int[Leaf, " lanes"]
 
     def add(self, cause: Array, episode: Array) -> "Failure":
         """Record this episode's cause, unless the run has failed before."""

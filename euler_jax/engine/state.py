@@ -73,7 +73,7 @@ class Batch(NamedTuple):
         owner: Which tables each lane plays on. A last axis of 1 serves all the lanes of a tile.
     """
 
-    constants: Tile
+    constants: Tile[Any]
     owner: Int[np.ndarray, "tiles #lanes"]
 
     def tiles(self) -> Tile:
@@ -229,7 +229,7 @@ class Runs(NamedTuple, Generic[Leaf]):
 class State(NamedTuple):
     """The state of a batch. Exact runs share one episode counter. Leaping runs have one each, and count their plans."""
 
-    episode: Array
+    episode: Any
     runs: Runs
     plans: Int[Array, " lanes"] | None = None
 

@@ -69,14 +69,14 @@ class KernelBackend:
         planned, tolerance = jax.tree.map(lambda each: each[:, None], (tiles.planned_episodes, tiles.tolerance))
         return tiles._replace(agent=jax.tree.leaves(tiles.agent), planned_episodes=planned, tolerance=tolerance)
 
-    def outputs(self, state: State) -> KernelOutputs:
+    def outputs(self, state: State) -> KernelOutputs[Any]:
         """Arrange a state as a kernel takes it. The readings are only a pattern for one row."""
         totals = state.runs.totals
         bounds = Bracket(totals.regret, totals.regret)
         pattern = observe(state.runs, totals.violations, bounds, state.plans, counts=self._flags.counts)
         return KernelOutputs(state.episode if self.mode.leaps else None, state.runs, state.plans, pattern)
 
-    def limits(self, played: Any, stops: np.ndarray, budget: int) -> Limits:
+    def limits(self, played: Any, stops: np.ndarray, budget: int) -> Limits[Any]:
         """Say how far a call may go. `stops` has the shape [stops], and is cut to the budget for exact runs."""
         if self.mode.leaps:
             ends = np.append(stops, stops[-1])
@@ -183,7 +183,7 @@ class FusedRunner:
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         backend, outputs = self._backend, self._outputs
         limits = backend.limits(self._episode, stops, budget)
-        count = limits.count.item()
+        count = limits.readings.item()
         allocate = np.zeros if backend.mode.leaps else np.empty  # exact runs write every row
         readings = jax.tree.map(
             lambda row: allocate((len(row), backend.rows(count), *row.shape[1:]), row.dtype), outputs.readings

@@ -21,12 +21,12 @@ class Limits(NamedTuple, Generic[Leaf]):
     Attributes:
         stops: The episode counts at which to read. An exact call's begin with the episodes already played, and the host
             has cut them to its budget. A leaping call's end with a copy of the last.
-        count: The number of readings. A kernel never uses the length of `stops` or of the readings.
+        readings: The number of readings. A kernel never uses the length of `stops` or of the readings' arrays.
         budget: The most plans that a leaping call makes.
     """
 
     stops: Leaf
-    count: Leaf
+    readings: Leaf
     budget: Leaf | None
 
 
@@ -61,7 +61,7 @@ def advance(
         planner = (formulas.planner or Planner)(code, formulas, tile, runs)
         with code.when(stops[0] == 0):
             planner.start()
-        for row in code.loop(limits.count.value):
+        for row in code.loop(limits.readings.value):
             stop = stops[row + 1]
             for played in code.loop(stop, start=stops[row]):
                 with code.worthwhile_when(is_running(runs)):

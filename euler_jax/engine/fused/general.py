@@ -100,7 +100,9 @@ def _values_of_ending(code: Code, tables: Tables[Buffer]) -> Buffer:
 
 def _as_seen(code: Code, tables: Tables[Buffer]) -> Buffer:
     """Return the successors with S in place of each known end. The last step uses its own ends."""
-    successor, end_value, (horizon, states) = tables.successor, tables.end_value, tables.end_value.shape
+    successor, end_value = tables.successor, tables.end_value
+    assert end_value
+    horizon, states = end_value.shape
     seen = code.scratch(INT, *successor.shape, width=max(successor.width, end_value.width))
     each = math.prod(successor.shape[-3:])
     source, target = (table.reshape(math.prod(table.shape) // each, each) for table in (successor, seen))

@@ -30,7 +30,9 @@ def advance(
 
     The readings end with a spare row, which the lanes that are not at a stop write to.
     """
-    (episode, runs, plans, readings), stops, count = outputs, limits.stops, limits.count.value
+    (episode, runs, plans, readings), stops, count = outputs, limits.stops, limits.readings.value
+    tolerance = tile.tolerance
+    assert episode and plans and tolerance and limits.budget  # which only exact runs lack
     planner = (formulas.planner or Planner)(code, formulas, tile, runs)
     flows = Flows(code, formulas, planner)
     passed = code.variable(code.total(count, lambda row: (stops[row] <= episode.value).astype(INT), INT))
@@ -40,7 +42,7 @@ def advance(
         first = episode.value + 1
         violation = planner.plan_and_score(first, active, at_checkpoint=True)()
         playing = judge_plan(planner, runs, first, violation, active)
-        length = inline(rules.leap_length, flows.fastest_growth(), tile.tolerance.value, stop - episode.value)
+        length = inline(rules.leap_length, flows.fastest_growth(), tolerance.value, stop - episode.value)
         episodes = where(playing, length, 0)
         key = subkey(key_of(tile, Stream.LEAPS), plans.value, plans.value >> 32)
         starts = flows.draw_starts(key, episodes)
@@ -101,7 +103,8 @@ class Flows:
                             step, (state, action, slot), visits * self._at(step).probability[state, action, slot]
                         )
         growth = code.variable(0, np.float64)
-        for pair in code.grid(*expected.shape):
+        for layer, state, action in code.grid(*expected.shape):
+            pair = layer, state, action
             growth.value = maximum(inline(rules.growth, expected[pair], self._estimates.own_visits(pair)), growth.value)
         return growth.value
 

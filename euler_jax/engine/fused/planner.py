@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from euler_jax.agents import Bracket
@@ -29,6 +30,7 @@ class Step(NamedTuple):
     """What all the backups of one step share.
 
     Attributes:
+        t: The step, from 0.
         scope: The agent's graph, with everything that is known at this step.
         tables: The model at this step.
         following: The layer of `Rows` that holds the next step.
@@ -37,7 +39,7 @@ class Step(NamedTuple):
         lower_is_zero: Whether every lower bound of the next step is 0.
     """
 
-    index: Value
+    t: Value
     episode: Value
     scope: Scope
     tables: Tables[Buffer]
@@ -107,7 +109,7 @@ class Planner:
     def fail(self, faulty: Value, cause: faults.Cause, episode: Value) -> None:
         """Record a failure in the faulty lanes."""
         failure = self._runs.failure
-        before = faults.Failure(*(each.value for each in failure))  # type: ignore[arg-type]
+        before = faults.Failure(*(each.value for each in failure))
         after = inline(faults.Failure.add, before, faulty.astype(INT) * cause, episode)
         failure.cause.value, failure.episode.value = after
 
@@ -146,6 +148,7 @@ class Planner:
         """Return the agent's bound on its own error, for the last plan."""
         values = self._runs.first._asdict() | self._at_start
         graph, start = self._formulas.certificate, self.tables.start
+        assert graph is not None
         inputs = {name: functools.partial(dot, table, start) for name, table in values.items()}
         return Scope(self._code, graph).given(**self._options, **inputs, episode=episode)["certificate"]
 
@@ -190,7 +193,7 @@ class Planner:
 
     def _plan_state(self, step: Step, state: Value, summary: StepSummary, everywhere: Value | bool) -> ActionValue:
         """Back up a state's actions, choose among them, and store the result for the step before."""
-        place, squares = (step.index, state), self._squares.value
+        place, squares = (step.t, state), self._squares.value
         best, further = self._best_action(step, state)
         best = self._state_value(step, state, best)
         if not self._formulas.has_lower:
@@ -204,13 +207,13 @@ class Planner:
 
         upper, lower = self._discounted(best.upper), self._discounted(best.lower)
         distance = upper - lower
-        summary.add(step.index, state, upper, lower, best.visits)
-        self._rows.store(step.index & 1, state, Row(upper, lower, distance * distance, best.regret))
+        summary.add(step.t, state, upper, lower, best.visits)
+        self._rows.store(step.t & 1, state, Row(upper, lower, distance * distance, best.regret))
         carried = {f"carried {name}": value for name, value in zip(self._formulas.carried, best.carried, strict=True)}
         self._check_nan(*carried.values())
         for name, value in (further | {name: self._discounted(value) for name, value in carried.items()}).items():
-            self._rows.further[name][step.index & 1, state] = value
-        with self._code.when(step.index == 0):
+            self._rows.further[name][step.t & 1, state] = value
+        with self._code.when(step.t == 0):
             self._record_first_state(state, best, further | carried, step.active)
         if self._runs.plan is not None:
             self._record_plan(place, best, step.active)
@@ -224,7 +227,7 @@ class Planner:
 
         def tie_draw(action: Index) -> Value:
             pair = state * self._actions + action
-            return noise.tie_draw(self._key, step.episode, step.index, pair, self._states * self._actions)
+            return noise.tie_draw(self._key, step.episode, step.t, pair, self._states * self._actions)
 
         def action_value(action: Index) -> ActionValue:
             allowed = is_available(action) if is_available else True
@@ -241,7 +244,7 @@ class Planner:
                 recommended.value = where(wins, side[_RECOMMENDED], recommended.value)
             return value
 
-        best = self._choice.decide((step.index, state), step.scope, action_value, tie_draw, is_available)
+        best = self._choice.decide((step.t, state), step.scope, action_value, tie_draw, is_available)
         if formulas.best_lower:
             best = best._replace(lower=inline(rules.clip, best_lower.value, step.scope["floor"], step.scope["cap"]))
         return best, {_RECOMMENDED: recommended.value} if self._recommends else {}
@@ -250,7 +253,7 @@ class Planner:
         """Return a state's values from those of its best action. A known end has its exact value."""
         if not self.tables.end_value:
             return best
-        end_value = self.tables.end_value[step.index, state]
+        end_value = self.tables.end_value[step.t, state]
         is_end = end_value == end_value
         upper, lower = (inline(rules.apply_end_value, bound, end_value) for bound in (best.upper, best.lower))
         carried = tuple(where(is_end, 0, value) for value in best.carried)
@@ -259,11 +262,11 @@ class Planner:
     def _action_value(self, step: Step, pair: Pair) -> tuple[ActionValue, dict[str, Value]]:
         """Back up one pair. A pair with one outcome has no variance, so it gets a shorter backup of its own."""
         code, estimates, lists = self._code, self.estimates, self.lists
-        length, results = estimates.length(step.index, pair), dict[str, Buffer]()
+        length, results = estimates.length(step.t, pair), dict[str, Buffer]()
 
         def backup(slots: Index) -> None:
             successors = Successors(
-                code, step.tables, estimates, self._rows, step.following, step.index, pair, slots, step.lower_is_zero
+                code, step.tables, estimates, self._rows, step.following, step.t, pair, slots, step.lower_is_zero
             )
             for name, value in self._backup(step, successors).items():
                 results[name].value = value
@@ -277,7 +280,7 @@ class Planner:
             with code.when(length != 1):
                 backup(lists.widest if lists.is_unrolled else length)
         upper, lower, later, *carried = (results[name].value for name in names)
-        gap, visits = self.tables.gaps[step.index, *pair], estimates.visits[estimates.layer(step.index), *pair]
+        gap, visits = self.tables.gaps[step.t, *pair], estimates.visits[estimates.layer(step.t), *pair]
         side = {name: results[name].value for name in side_names}
         if self._recommends:
             side[_RECOMMENDED] += gap
@@ -291,13 +294,13 @@ class Planner:
             for name in graph.inputs(f"{kind} "):
                 inputs[name] = functools.partial(getattr(successors, kind), name.removeprefix(f"{kind} "))
         inputs["noise"] = lambda: self._noise.reshape(math.prod(self._noise.shape))[state * self._actions + action]
-        scope = step.scope.given(self.estimates.prepared((self.estimates.layer(step.index), state, action)), **inputs)
+        scope = step.scope.given(self.estimates.prepared((self.estimates.layer(step.t), state, action)), **inputs)
         names = ["upper", "lower", *(f"carried {name}" for name in self._formulas.carried)]
         values = {name: scope[name] for name in names} | {"regret": later}
         if self._recommends:
             values |= {"preference": scope["preference"], _RECOMMENDED: successors.regret(_RECOMMENDED)}
         for name, table in (self._runs.records.reports or {}).items():
-            _assign(table, (step.index, state, action), scope[f"report {name}"], step.active)
+            _assign(table, (step.t, state, action), scope[f"report {name}"], step.active)
         return values
 
     def _violation(self, worst: Value, place: Place, best: ActionValue) -> Value:
@@ -330,10 +333,10 @@ class Planner:
         for number in numbers:
             self._squares.value += number * number
 
-    def _declared(self, best: ActionValue, no_lower: float = math.nan, no_upper: float = math.nan) -> Bracket:
+    def _declared(self, best: ActionValue, no_lower: float = math.nan, no_upper: float = math.nan) -> Bracket[Value]:
         """Return the bounds, with a stand-in for each that the agent does not keep."""
         lower = where(self._formulas.has_lower, best.lower, no_lower)
-        return Bracket(lower, where(self._formulas.has_upper, best.upper, no_upper))  # type: ignore[arg-type]
+        return Bracket(lower, where(self._formulas.has_upper, best.upper, no_upper))
 
     def _record_first_state(
         self, state: Value, values: ActionValue, further: dict[str, Value], active: Value | bool
@@ -354,7 +357,7 @@ class Planner:
 
 def _constant_inputs(code: Code, tile: Tile[Buffer]) -> dict[str, Value]:
     """Return the inputs of the agent's graphs that stay the same throughout a run."""
-    inputs = {f"option {index}": option.value for index, option in enumerate(tile.agent)}
+    inputs = {f"option {index}": option.value for index, option in enumerate(jax.tree.leaves(tile.agent))}
     inputs["planned_episodes"] = tile.planned_episodes.value
     if (ranges := tile.tables.value_range) and tile.tables.discount:
         # The range is monotonic in the step.

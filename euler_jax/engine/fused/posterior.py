@@ -128,7 +128,7 @@ class Posterior(_Sampling):
         self._reward[*pair, 0] = scope.given(normal=inline(elementary.normal_quantile, word), gamma=precision)["reward"]
 
     def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
-        place = self.estimates.layer(step.index), *successors.pair
+        place = self.estimates.layer(step.t), *successors.pair
         probabilities, after = self._probabilities.part(*place, 0), step.following
         later = self._code.total(
             probabilities.shape[0], lambda s: probabilities[s] * self._rows.load(after, s).upper, self._floats
@@ -179,7 +179,7 @@ class OptimisticPosterior(_Sampling):
 
     def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
         code, best = self._code, self._code.variable(-math.inf, self._floats)
-        place = self.estimates.layer(step.index), *successors.pair
+        place = self.estimates.layer(step.t), *successors.pair
         slots, ideal = successors.slots, step.steps_left - 1
         length = self.estimates.length(successors.step, successors.pair)
         for sample in code.loop(self._samples):

@@ -48,13 +48,13 @@ class Played(NamedTuple):
     """The episodes for which one plan was played.
 
     Attributes:
-        first, count: The number of the first episode, and how many there were.
+        first, episodes: The number of the first episode, and how many there were.
         regret: Their total regret.
         mistakes: A function that counts those whose regret was above an epsilon.
     """
 
     first: Value
-    count: Value
+    episodes: Value
     regret: Value
     mistakes: Callable[[Value], Value]
 
@@ -64,12 +64,12 @@ def record_episodes(
 ) -> None:
     """Add a plan's episodes to the totals and records of the lanes that played it."""
     code, records, policy, epsilons = planner.policy.code, runs.records, planner.policy, planner.tables.epsilons
-    _add(runs.totals, active, played.regret, violation, played.first, played.count)
+    _add(runs.totals, active, played.regret, violation, played.first, played.episodes)
     if records.thresholds and epsilons:
         for index in code.loop(*epsilons.shape):
             records.thresholds.mistakes[index] += where(active, played.mistakes(epsilons[index]), 0)
     if records.regret:
-        _set(records.regret, played.regret / played.count.astype(played.regret.dtype), active)
+        _set(records.regret, played.regret / played.episodes.astype(played.regret.dtype), active)
     if records.switches and records.policy:
         changed = code.variable(False, bool)
         for place in code.grid(*policy.shape):

@@ -40,7 +40,7 @@ class StoringPlanner(Planner):
         if self._doubled:
             pair = self.estimates.layer(step), state, action
             visits = self.estimates.own_visits(pair, lane)
-            with self._code.when((visits & (visits - 1) == 0) & (times > 0)):
+            with self._code.when((visits & (visits - 1) == 0) & (times != 0)):
                 self._freeze(pair, True, lane)
 
     def learn(self, episode: Value) -> None:
@@ -57,13 +57,13 @@ class StoringPlanner(Planner):
         self._check_nan(
             where(step.tables.available[pair] != 0, value.upper, 0) if step.tables.available else value.upper
         )
-        upper = minimum(minimum(self._action_values[step.index, *pair], step.scope["cap"]), value.upper)
-        self._action_values[step.index, *pair] = upper
+        upper = minimum(minimum(self._action_values[step.t, *pair], step.scope["cap"]), value.upper)
+        self._action_values[step.t, *pair] = upper
         return value._replace(upper=upper, rank=-value.upper if self._formulas.tie_break == "unclipped" else None), side
 
     def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
         if self._state_values:
-            place, limits = (step.index, state), (step.scope["floor"], step.scope["cap"])
+            place, limits = (step.t, state), (step.scope["floor"], step.scope["cap"])
             lower, upper = (inline(rules.clip, table[place], *limits) for table in self._state_values)
             self._check_nan(where(self._formulas.has_lower, best.lower, 0))
             self._tightened[0][place] = maximum(lower, best.lower)

@@ -89,12 +89,12 @@ class Visits(General):
         """Do nothing: these agents keep no model."""
 
     def _backup(self, step: Step, successors: Successors) -> dict[str, Value]:
-        return self._upper_only(self._memory["pair q"][step.index, *successors.pair], successors)
+        return self._upper_only(self._memory["pair q"][step.t, *successors.pair], successors)
 
     def _state_value(self, step: Step, state: Value, best: ActionValue) -> ActionValue:
-        kept = {name: table[step.index, state] for name, table in self._tables_of("state").items()}
+        kept = {name: table[step.t, state] for name, table in self._tables_of("state").items()}
         value = step.scope.given(**kept, best=best.upper)["value"]
-        self._values[step.index, state] = self._discounted(value)
+        self._values[step.t, state] = self._discounted(value)
         self._check_nan(value)
         return best._replace(upper=value)
 

@@ -45,7 +45,7 @@ Listener = Callable[[Progress], object]
 
 
 @contextmanager
-def reporter(progress: bool | Listener) -> Iterator[Callable[[float], None]]:
+def reporter(progress: bool | Listener) -> Iterator[Callable[[float], object]]:
     """Give a function to call with the share done, which passes a `Progress` to a listener or to a bar."""
     with nullcontext(progress) if callable(progress) else bar(checks.flag("progress", progress)) as listener:
         clock = _Clock()

@@ -1,12 +1,15 @@
 """The host's loop. Threads take the batches of one task after another, so none idles where a task ends."""
 
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
-SECONDS_A_CALL = 0.2
+SECONDS_A_CALL = 0.2  # about how long one call of a backend lasts, and so how soon Ctrl-C takes effect
+_MOST_BUDGET = 2**30
+_QUEUED_CALLS = 4  # by which an accelerator may be ahead of the thread that records
 
 
 class Work(Protocol):
@@ -30,7 +33,7 @@ class Driver(Generic[Task]):
 
     def __init__(self, tasks: Iterable[Task], threads: int, deliver: Callable[[Task], object] = lambda _: None) -> None:
         self.open: list[Task] = []
-        self.threads = threads
+        self._threads = threads
         self._tasks = iter(tasks)
         self._deliver = deliver
         self._lock = threading.Lock()
@@ -59,10 +62,10 @@ class Driver(Generic[Task]):
         """Run each unfinished batch once, and tell whether `watch` let that end."""
         batches = self._batches()
         held: Counter[Task] = Counter()
-        self._pool = ThreadPoolExecutor(self.threads, "euler-jax")
+        self._pool = ThreadPoolExecutor(self._threads, "euler-jax")
         try:
             self._wanted = True
-            threads = running = {self._pool.submit(self._work, batches, held) for _ in range(self.threads)}
+            threads = running = {self._pool.submit(self._work, batches, held) for _ in range(self._threads)}
             while running and watch():
                 ended, running = wait(running, SECONDS_A_CALL, FIRST_EXCEPTION)
                 for thread in ended:
@@ -106,3 +109,30 @@ class Driver(Generic[Task]):
                 del held[task]
             self._deliver(task)
             self.open.remove(task)
+
+
+def paced(budget: int, seconds: float, *, spent: bool) -> int:
+    """Choose the next call's budget of plans. It grows only after a call that spent its whole budget."""
+    factor = min(SECONDS_A_CALL / max(seconds, 1e-6), 16 if spent else 1)
+    return min(max(1, int(budget * factor)), _MOST_BUDGET)
+
+
+@contextmanager
+def in_background(wanted: bool) -> Iterator[tuple[Callable[..., None], Callable[[], None]]]:
+    """Give a function that makes calls in order, on another thread if that is wanted, and one that waits for them."""
+    queued: deque[Future[None]] = deque()
+
+    def finish(left: int = 0) -> None:
+        while len(queued) > left:
+            queued.popleft().result()
+
+    def call(function: Callable[..., None], *arguments: Any) -> None:
+        if wanted:
+            finish(_QUEUED_CALLS)
+            queued.append(pool.submit(function, *arguments))
+        else:
+            function(*arguments)
+
+    with ThreadPoolExecutor(1, "euler-jax-recorder") as pool:
+        yield call, finish
+        finish()

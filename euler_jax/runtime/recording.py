@@ -145,7 +145,7 @@ class BatchRecorder:
                 if passed is None:
                     by_run[rows] = values[:, 0]
                 else:
-                    (moved,) = passed.any(axis=1).nonzero()
+                    moved = np.flatnonzero(passed.any(axis=1))
                     by_run[self._rows[moved]] = values[moved, -1 - passed[moved, ::-1].argmax(axis=1)]
 
 

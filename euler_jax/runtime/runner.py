@@ -2,10 +2,8 @@
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,14 +18,12 @@ from euler_jax.engine.faults import Failure, refusal
 from euler_jax.engine.interface import Backend, CardError, Engine, warn
 from euler_jax.engine.state import State
 from euler_jax.runtime.batching import Group, Job, Packed
-from euler_jax.runtime.driver import SECONDS_A_CALL, Driver
+from euler_jax.runtime.driver import SECONDS_A_CALL, Driver, in_background, paced
 from euler_jax.runtime.options import EACH
 from euler_jax.runtime.recording import BatchRecorder, Recorder
 
 Fields = dict[str, np.ndarray]  # a state by the names of its fields, with runs on the first axis
 
-_MOST_BUDGET = 2**30
-_QUEUED_READINGS = 4  # the calls by which an accelerator may be ahead of the recorder
 _SECONDS_BETWEEN_COPIES = 60  # of a card's state to the host, which bounds the work that its failure can cost
 
 
@@ -50,6 +46,7 @@ class Segment:
     share: float = 0
 
     def part(self, runs: range) -> "Segment":
+        """Select some of the runs."""
         rows = slice(runs.start - self.runs.start, runs.stop - self.runs.start)
         return replace(self, runs=runs, state=self.state and {name: field[rows] for name, field in self.state.items()})
 
@@ -124,6 +121,7 @@ class Task:
 
     @property
     def device(self) -> str:
+        """The kinds of processor that those backends use."""
         return ", ".join(sorted(self._devices))
 
     @property
@@ -140,7 +138,7 @@ class Task:
 
     # Running
 
-    def finish(self, report: Callable[[float], None]) -> None:
+    def finish(self, report: Callable[[float], object]) -> None:
         """Run every batch, and report the share done a few times a second."""
         self._join()
         while not self.finished:
@@ -233,19 +231,20 @@ class Task:
             segment.state, segment.slowest, segment.fastest = fields, int(episode.min()), int(episode.max())
             self._ran[segment.group].add(backend.name)
 
-        with _in_background(is_remote) as (record, recorded), closing(engine.load(packed.batch, state)) as runner:
+        with in_background(is_remote) as (record, recorded), closing(engine.load(packed.batch, state)) as runner:
             del state
             saved = time.perf_counter()
             while True:
                 ahead = stops[np.searchsorted(stops, episode.min(), side="right") :][: engine.layout.window]
                 before, began = episode, time.perf_counter()
                 episode, failure, readings = runner.advance(ahead, budget)
-                budget = _paced(budget, time.perf_counter() - began, spent=episode.min() < ahead[-1])
+                budget = paced(budget, time.perf_counter() - began, spent=episode.min() < ahead[-1])
                 self._refuse_any(failure, packed)
                 record(recorder.add, ahead, readings, before, episode)
-                if (stopped_in := readings.records.stopped_in) is None:  # runs that have stopped would mislead others
+                stopped_in = readings.records.stopped_in
+                if stopped_in is None:  # stopped runs cost nothing, so their budget would be far too large for others
                     self._budgets[segment.group] = budget
-                elif np.ndim(episode) == 0 and episode < length and stopped_in[-1].all():
+                elif not job.options.mode.leaps and episode < length and stopped_in[-1].all():
                     record(recorder.repeat, stops[stops > episode], readings)
                     episode = np.array(length)
                 segment.share = max(segment.share, job.options.mode.share_done(episode, length))
@@ -330,6 +329,7 @@ class Task:
         self._reset([segment for segment in segments if segment.planned_episodes in self._lengths])
 
     def _check_can_go_on(self, segments: Sequence[Segment], earlier: np.ndarray) -> None:
+        """Refuse a snapshot from which this job's checkpoints cannot all be had."""
         checkpoints, played = self.job.checkpoints, max(segment.fastest for segment in segments)
         if checkpoints[-1] < played:
             raise InputError(f"some runs have played {played:,} episodes already; ask for at least that many")
@@ -353,34 +353,8 @@ def threads_for(groups: Sequence[Group], machine: Machine) -> int:
 
 
 def _backend_name(group: Group, machine: Machine) -> str:
+    """Name the backend that runs a group now, which is not the chosen one if the cards have been given up."""
     return "fused" if group.backend.name == "cuda" and machine.card_failure else group.backend.name
-
-
-def _paced(budget: int, seconds: float, *, spent: bool) -> int:
-    """Choose the next call's budget. A call that ended before it spent its own says nothing in favour of more."""
-    factor = min(SECONDS_A_CALL / max(seconds, 1e-6), 16 if spent else 1)
-    return min(max(1, int(budget * factor)), _MOST_BUDGET)
-
-
-@contextmanager
-def _in_background(wanted: bool) -> Iterator[tuple[Callable[..., None], Callable[[], None]]]:
-    """Give a function that makes calls in order, on another thread if that is wanted, and one that waits for them."""
-    queued: deque[Future[None]] = deque()
-
-    def wait(left: int = 0) -> None:
-        while len(queued) > left:
-            queued.popleft().result()
-
-    def call(function: Callable[..., None], *arguments: Any) -> None:
-        if wanted:
-            wait(_QUEUED_READINGS)
-            queued.append(pool.submit(function, *arguments))
-        else:
-            function(*arguments)
-
-    with ThreadPoolExecutor(1, "euler-jax-recorder") as pool:
-        yield call, wait
-        wait()
 
 
 def _to_fields(state: State, packed: Packed, backend: Backend) -> Fields:

@@ -305,7 +305,7 @@ def test_missing_bindings_leave_the_job_to_the_cpu(monkeypatch):
 def test_a_card_that_fails_in_mid_run_loses_nothing(seconds_between_copies, backend, monkeypatch):
     """The CPU goes on from the host's last copy of the state, which it divides into batches of its own."""
     monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COPIES", seconds_between_copies)
-    monkeypatch.setattr(runner, "_paced", lambda *_, **__: 2)
+    monkeypatch.setattr(runner, "paced", lambda *_, **__: 2)
     monkeypatch.setattr("euler_jax.engine.fused.engine._BATCH_BYTES", 1)
     with cards() as driver:
         driver.fails_at = 4

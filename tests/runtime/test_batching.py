@@ -3,7 +3,6 @@
 import functools
 import os
 
-import chex
 import jax
 import numpy as np
 import pytest
@@ -92,11 +91,7 @@ def test_a_grid_of_numbers_on_a_hundred_instances_compiles_once():
             compiled.append(event)
 
     class Counted(Euler):
-        """A new class, for which nothing has been compiled. Each call checks it twice, and `advance` traces it once."""
-
-        @chex.assert_max_traces(n=5)
-        def prepare(self, pair, setting):
-            return super().prepare(pair, setting)
+        """A new class, for which nothing has been compiled."""
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

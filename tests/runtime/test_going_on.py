@@ -91,7 +91,7 @@ def test_named_checkpoints_are_kept():
 
 def test_ctrl_c_loses_nothing(played, monkeypatch):
     monkeypatch.setattr("euler_jax.runtime.driver.SECONDS_A_CALL", 0.001)
-    monkeypatch.setattr(runner, "_paced", lambda *_, **__: 1)
+    monkeypatch.setattr(runner, "paced", lambda *_, **__: 1)
     monkeypatch.setattr(engine, "_BATCH_BYTES", 1)  # three batches of one tile
     interrupts = [0.3, 0.6]
 

@@ -29,11 +29,12 @@ class Driver(Generic[Task]):
 
     Attributes:
         open: The tasks that have been drawn and not yet delivered.
+        threads: How many the next `run` uses.
     """
 
     def __init__(self, tasks: Iterable[Task], threads: int, deliver: Callable[[Task], object] = lambda _: None) -> None:
         self.open: list[Task] = []
-        self._threads = threads
+        self.threads = threads
         self._tasks = iter(tasks)
         self._deliver = deliver
         self._lock = threading.Lock()
@@ -62,10 +63,10 @@ class Driver(Generic[Task]):
         """Run each unfinished batch once, and tell whether `watch` let that end."""
         batches = self._batches()
         held: Counter[Task] = Counter()
-        self._pool = ThreadPoolExecutor(self._threads, "euler-jax")
+        self._pool = ThreadPoolExecutor(self.threads, "euler-jax")
         try:
             self._wanted = True
-            threads = running = {self._pool.submit(self._work, batches, held) for _ in range(self._threads)}
+            threads = running = {self._pool.submit(self._work, batches, held) for _ in range(self.threads)}
             while running and watch():
                 ended, running = wait(running, SECONDS_A_CALL, FIRST_EXCEPTION)
                 for thread in ended:

@@ -89,7 +89,8 @@ def test_a_tilde_means_home(command, monkeypatch, tmp_path_factory):
     ej.Learner(greedy(), 1, 2, 1, 10).save("~/learner.nc")
     assert ej.load("~/result.nc").sizes["seed"] == 6 and ej.Learner.load("~/learner.nc").observed == 0
     assert command("report ~/out --runs --out=~/report")[0] == 0
-    assert {path.name for path in home.iterdir()} == {"spec.toml", "out", "result.nc", "learner.nc", "report"}
+    written = {path.name for path in home.iterdir() if not path.name.startswith(".")}  # libraries keep caches there
+    assert written == {"spec.toml", "out", "result.nc", "learner.nc", "report"}
     assert not list(Path().iterdir())
 
 

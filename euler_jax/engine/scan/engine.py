@@ -135,9 +135,11 @@ class OnDevice:
 
     def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any, **options: Any) -> Any:
         # JAX keeps traces by the function, so each of these must be a new one.
-        return jax.jit(
-            functools.wraps(function)(lambda *each: function(*each)), compiler_options=COMPILER_OPTIONS, **options
-        )
+        def program(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        program.__name__ = getattr(getattr(function, "func", function), "__name__", "program")  # for profiles and logs
+        return jax.jit(program, compiler_options=COMPILER_OPTIONS, **options)
 
 
 class OnMesh(OnDevice):

@@ -8,8 +8,8 @@ import pytest
 import euler_jax as ej
 from euler_jax.cli.arguments import build_envs
 from euler_jax.envs.sources import build_env
-from tests.io.test_files import CLEAN, each_line, machine
 from tests.support import command as fixtures
+from tests.support.machine import CLEAN, each_line, machine
 
 command = fixtures.command
 

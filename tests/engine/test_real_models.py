@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import euler_jax as ej
 from euler_jax import agents
 from euler_jax.engine.scan.leaping import normal_tallies
-from tests.engine.fused.test_agreement import AGENTS, Sharing, assert_agree
 from tests.models import Accountant, Dithering, H, Simple, one_run
+from tests.support.agreement import AGENTS, Sharing, assert_agree
 from tests.support.cards import assert_has_the_cpus_bits
 from tests.support.real_models import ALLOWED, A, S, Witness, arrays, everything, staged, stationary
 

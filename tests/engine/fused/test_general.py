@@ -6,7 +6,7 @@ import xarray as xr
 
 import euler_jax as ej
 from euler_jax import agents
-from tests.engine.fused.test_agreement import WIDE, assert_agree, ragged
+from tests.support.agreement import WIDE, assert_agree, ragged
 from tests.support.cards import assert_has_the_cpus_bits
 from tests.support.real_models import everything, stationary
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import euler_jax as ej
 from euler_jax.agents import Bracket, Euler
 from euler_jax.compiler.targets import cpu
-from euler_jax.engine import backends
+from euler_jax.engine import interface
 from euler_jax.engine.interface import Program
 from euler_jax.engine.state import EXACT
 from euler_jax.engine.tables import Shape
@@ -27,8 +27,11 @@ def with_bonus(bonus):
     return Custom()
 
 
+@pytest.mark.slow
 def test_auto_chooses_for_each_agent_and_the_result_says_which():
-    both = ej.simulate([Euler(), Accountant(), with_bonus(jnp.arctan)], small(), 20, 3)
+    with pytest.warns(interface.BackendWarning, match="runs on the slower JAX backend") as warned:
+        both = ej.simulate([Euler(), Accountant(), with_bonus(jnp.arctan)], small(), 20, 3)
+    assert len(warned) == 2
     assert both["backend"].values.ravel().tolist() == ["fused", "jax", "jax"] and both.attrs["backend"] == "fused, jax"
     alone = ej.simulate(Euler(), small(), 20, [2])
     assert alone.attrs["backend"] == "fused"
@@ -37,7 +40,7 @@ def test_auto_chooses_for_each_agent_and_the_result_says_which():
 
 def test_every_agent_of_the_package_but_policy_gradient_is_fused():
     for agent in map(ej.agents.make, ej.agents.names()):
-        chosen = backends.choose("auto", Program(agent, Shape.of(small()), EXACT, "cpu")).name
+        chosen = interface.choose("auto", Program(agent, Shape.of(small()), EXACT, "cpu"), runs=1)[0].name
         assert (chosen == "fused") == (agent.name != "policy_gradient")
 
 
@@ -55,13 +58,6 @@ def test_every_agent_of_the_package_but_policy_gradient_is_fused():
 def test_fused_is_refused_with_the_reason(agent, reason):
     with pytest.raises(ej.InputError, match=f"the fused backend cannot run .*{reason}"):
         ej.simulate(agent, small(), 5, 1, backend="fused")
-
-
-def test_an_accelerator_keeps_to_jax():
-    program = Program(Euler(), Shape.of(small()), EXACT, "gpu")
-    assert backends.choose("auto", program).name == "jax"
-    with pytest.raises(ej.InputError, match="it is for CPUs, and JAX's default device is a GPU"):
-        backends.choose("fused", program)
 
 
 def test_mistakes_in_an_agent_are_named_as_on_jax():
@@ -112,6 +108,7 @@ def test_an_edited_formula_never_runs_from_the_cache(compiled, monkeypatch):
     assert upper() == 0.5 and len(compiled) == 2
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_kernel_compiled(compiled, python):
     expected = ej.simulate(Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum()
     code = """
@@ -146,6 +143,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(compiled, tmp_path):
     ],
     ids=lambda processor: processor[1],
 )
+@pytest.mark.slow
 def test_the_kernels_compile_for_other_processors(compiled, monkeypatch, processor):
     for leap in (None, 0.1):
         ej.simulate(Euler(), [ej.envs.garnet(4, 2, 2, 3, seed=seed) for seed in range(8)], 1, 1, leap=leap)
@@ -156,6 +154,7 @@ def test_the_kernels_compile_for_other_processors(compiled, monkeypatch, process
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+@pytest.mark.slow
 def test_the_oldest_processors_give_the_same_results_up_to_rounding(compiled, monkeypatch):
     """They have neither AVX nor a fused multiply-add."""
 

@@ -31,8 +31,7 @@ from euler_jax.engine.tables import Part, Shape, Tables, by_shape, tabulate, val
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import stacked
 from euler_jax.mdp.model import LONGEST_HORIZON
-from euler_jax.mdp.settings import States
-from euler_jax.mdp.units import RewardRange
+from euler_jax.mdp.settings import RewardRange, States
 
 __all__ = ["Info", "Model", "Plan", "State", "init", "plan", "step"]
 

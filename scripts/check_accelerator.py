@@ -21,7 +21,7 @@ from benchmarks.measure import CASES, RUNS, header, river_swim, row, seconds
 from jax.experimental import topologies
 
 import euler_jax as ej
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 
 SIMULATED_DEVICES = 8
 MOST_ERRORS = 5  # standard errors, at any checkpoint of any curve

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import euler_jax as ej
 from euler_jax.analysis import worst
-from euler_jax.analysis.search import Evolution, every_table
+from euler_jax.analysis.worst import Evolution, every_table
 from euler_jax.engine.tables import Shape
 
 EULER = ej.agents.Euler()

@@ -1,19 +1,22 @@
-"""`worst_mdp`: a search for the model on which an agent does worst."""
+"""Search for the model on which an agent does worst."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
+from scipy.special import expit, softmax
 
 from euler_jax import checks
 from euler_jax.agents import Agent
-from euler_jax.analysis.search import Build, Evolution, Family
 from euler_jax.checks import InputError
-from euler_jax.mdp import MDP
+from euler_jax.mdp import MDP, MDPBatch
+from euler_jax.mdp.batch import Form, form, tabled_batch
+from euler_jax.mdp.model import LONGEST_HORIZON
 from euler_jax.progress import Listener, reporter
 from euler_jax.runtime.batching import numbered
 from euler_jax.runtime.options import checked_tolerance
@@ -25,6 +28,14 @@ _FINALISTS, _FINAL_SEEDS = 32, 16
 _MOST_GENERATIONS, _MOST_POPULATION = 100_000, 10_000
 _MOST_SEEDS = 10_000  # few enough that the last simulation is not refused for its size, once the search is over
 _OURS = ("agents", "mdps", "episodes", "seeds", "checkpoints", "leap", "progress")
+Vector = Float[np.ndarray, " parameters"]
+Vectors = Float[np.ndarray, "models parameters"]
+Build = Callable[[Vector], MDP]
+_DEFAULT_SIZES = {"states": 3, "actions": 2, "horizon": 8}
+_LEAST_CHANCE = 1e-9  # an outcome that cannot happen is dropped, and a narrower model needs a program of its own
+MOST_PARAMETERS = 1000  # CMA-ES learns a full covariance matrix, whose size is the square of this
+_FIRST_SPREAD = 2.0
+_LARGEST = 100.0  # a vector that no score holds back drifts, until a family's exponential overflows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -205,3 +216,132 @@ def _scores(result: xr.Dataset, score: Score | None) -> Float[np.ndarray, "insta
 
 def _mean_and_error(runs: Float[np.ndarray, " seeds"]) -> tuple[float, float]:
     return float(runs.mean()), float(runs.std(ddof=1) / len(runs) ** 0.5)
+
+
+def every_table(vector: Vector, *, states: int, actions: int, horizon: int) -> MDP:
+    """Build the default family's model, in which episodes start in state 0.
+
+    For each pair in turn, the vector holds the logits of its S successors and of its Bernoulli reward.
+    """
+    return _every_table_batch(vector[None], states, actions, horizon)[0]
+
+
+def _every_table_batch(vectors: Vectors, states: int, actions: int, horizon: int) -> MDPBatch:
+    logits = vectors.reshape(-1, states, actions, states + 1)
+    moves = _LEAST_CHANCE + (1 - states * _LEAST_CHANCE) * softmax(logits[..., :-1], axis=-1)
+    return tabled_batch(np.arange(states), moves, expit(logits[..., -1:]), horizon=horizon, reward_noise="bernoulli")
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """The models that a search ranges over.
+
+    Attributes:
+        build: The function from vectors to their models.
+        parameters: The length of a vector.
+    """
+
+    build: Callable[[Vectors], Sequence[MDP]]
+    parameters: int
+
+    @classmethod
+    def checked(cls, build: Any, parameters: Any, states: Any, actions: Any, horizon: Any) -> "Family":
+        """Validate the arguments of `worst_mdp` that describe the family."""
+        given = {"states": states, "actions": actions, "horizon": horizon}
+        given = {
+            name: checks.whole(name, size, least=2 if name == "actions" else 1, most=LONGEST_HORIZON)
+            for name, size in given.items()
+            if size is not None
+        }
+        sizes = _DEFAULT_SIZES | given
+        if parameters is None:
+            parameters = sizes["states"] * sizes["actions"] * (sizes["states"] + 1)
+            if parameters > MOST_PARAMETERS:
+                raise InputError(
+                    f"{sizes['states']:,} states and {sizes['actions']:,} actions make {parameters:,} parameters, and "
+                    f"the search takes at most {MOST_PARAMETERS:,}; use fewer, or a family with fewer parameters"
+                )
+        elif build is None:
+            raise InputError(f"parameters is {parameters!r:.60}, but there is no family; pass one, or leave that out")
+        parameters = checks.whole("parameters", parameters, most=MOST_PARAMETERS)
+        if build is None:
+            return cls(functools.partial(_every_table_batch, **sizes), parameters)
+        if not callable(build):
+            raise InputError(f"family is {build!r:.60}; it must be a function from a vector of numbers to an MDP")
+        first = form(_built(cast(Build, build), np.zeros(parameters)))
+        for name, size in given.items():
+            if (found := getattr(first, name)) != size:
+                raise InputError(f"{name} is {size:,}, but the family's models have {found:,}; leave {name} out")
+        return cls(lambda vectors: [_built_alike(cast(Build, build), vector, first) for vector in vectors], parameters)
+
+
+def _built_alike(build: Build, vector: Vector, expected: Form) -> MDP:
+    """Build a model, and refuse it if its form is not that of the model at the zero vector."""
+    mdp = _built(build, vector)
+    for name, first, now in zip(Form._fields, expected, form(mdp), strict=True):
+        if now != first:
+            raise InputError(
+                f"family changes its shape: it gives {name} {first!r} at the zero vector and {now!r} at "
+                f"{_shown(vector)}; let the vector set only probabilities and rewards"
+            )
+    return mdp
+
+
+def _built(build: Build, vector: Vector) -> MDP:
+    try:
+        mdp = build(vector.copy())
+    except (ValueError, IndexError) as error:
+        raise InputError(
+            f"family failed at {_shown(vector)}: {error}. It must take any vector of {len(vector):,} real numbers; "
+            "set that length with parameters, and bring entries into range, as with scipy.special.expit"
+        ) from error
+    if not isinstance(mdp, MDP):
+        raise InputError(f"family gave {mdp!r:.60} at {_shown(vector)}; it must give an MDP, as MDP.from_arrays does")
+    return mdp
+
+
+def _shown(vector: Vector) -> str:
+    entries = ", ".join(f"{entry:.3g}" for entry in vector[:6])
+    return f"[{entries}, ...]" if len(vector) > 6 else f"[{entries}]"
+
+
+class Evolution:
+    """CMA-ES, from the `cma` package, which proposes vectors and moves towards those that score highest.
+
+    It restarts once it has converged. It uses neither NumPy's global random state, nor files, nor the console.
+    """
+
+    def __init__(self, parameters: int, population: int, seed: int) -> None:
+        self._parameters = parameters
+        self._population = population
+        self._rng = np.random.default_rng(seed)
+        self._strategy = self._start()
+        self._asked: list[np.ndarray] = []
+
+    def ask(self) -> Float[np.ndarray, "population parameters"]:
+        """Propose a generation of vectors."""
+        self._asked = self._strategy.ask()
+        return np.clip(self._asked, -_LARGEST, _LARGEST)[:, : self._parameters]
+
+    def tell(self, scores: Float[np.ndarray, " population"]) -> None:
+        """Take the scores of the vectors that were last proposed."""
+        self._strategy.tell(self._asked, (-scores).tolist())
+        if self._strategy.stop():
+            self._strategy = self._start()
+
+    def _start(self) -> Any:
+        import cma  # it takes a second to load
+
+        options = {
+            "popsize": self._population,
+            "randn": lambda *shape: self._rng.standard_normal(shape),
+            "seed": np.nan,
+            # Mirrors, and the default rule for the step in many dimensions, draw from the global state.
+            "CMA_mirrors": 0,
+            "AdaptSigma": cma.sigma_adaptation.CMAAdaptSigmaCSA,
+            "signals_filename": "",
+            "verb_log": 0,
+            "verbose": -9,
+        }
+        # It does not support one dimension.
+        return cma.CMAEvolutionStrategy(np.zeros(max(self._parameters, 2)), _FIRST_SPREAD, options)

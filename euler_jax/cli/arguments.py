@@ -10,7 +10,7 @@ from typing import Any
 from euler_jax import agents, checks, envs
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
-from euler_jax.envs.sources import LIST_OPTIONS, build_env, identifier
+from euler_jax.envs.catalogue import LIST_OPTIONS, build_env, identifier
 from euler_jax.mdp import MDP
 
 _RIVAL = "against."

@@ -91,7 +91,7 @@ def run(
     """Simulate, print a summary, and write result.nc and figures. A KEY given twice runs both values."""
     from euler_jax.cli import arguments, output, summaries
     from euler_jax.plots.curves import check_curves, overview
-    from euler_jax.plots.sheets import sheet_names, sheets
+    from euler_jax.plots.records import sheet_names, sheets
 
     pool = instances is not None
     agents = arguments.build_agents(agent or ["euler"], agent_option)

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from euler_jax.checks import InputError
+from euler_jax.compiler import cpu, ptx
 from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.graph import Graph, UnsupportedError
-from euler_jax.compiler.targets import cpu, ptx
-from euler_jax.compiler.targets.team import Team
+from euler_jax.compiler.team import Team
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused.engine import FusedRunner, KernelBackend, stops_first
 from euler_jax.engine.fused.exact import KernelOutputs, Limits
@@ -147,7 +147,7 @@ class CudaEngine:
         device = self._free_cards.get()
         try:
             with _using_a_card():
-                from euler_jax.compiler.targets import cuda  # planning a sweep needs no bindings
+                from euler_jax.compiler import cuda  # planning a sweep needs no bindings
 
                 card = cuda.card(device.local_hardware_id)
                 runner = CudaRunner(self._backend, card, batch, state, self.layout.window)

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.envs.catalogue import family
+from euler_jax.envs.catalogue import MOST_CELLS, family
 from euler_jax.mdp import MDP
 from euler_jax.mdp.model import assemble
 from euler_jax.mdp.names import MOVES, Grid
 from euler_jax.mdp.outcomes import tabled
 
 WALL, FREE, START, GOAL, HOLE = "#.SGH"
-MOST_CELLS = 1_000_000
 _KEY = "use # for a wall, . or F for a free cell, S for a start, G for a goal and H for a hole"
 _STEPS = np.array(list(MOVES.values()))
 _SLIPS = ("others", "sideways", "any", "neighbours")

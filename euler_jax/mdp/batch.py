@@ -14,8 +14,8 @@ from euler_jax.checks import InputError
 from euler_jax.mdp import names
 from euler_jax.mdp.model import MDP, assemble
 from euler_jax.mdp.outcomes import Outcomes, frozen
+from euler_jax.mdp.settings import RewardRange
 from euler_jax.mdp.stack import CHUNK_ENTRIES, Stack
-from euler_jax.mdp.units import RewardRange
 
 # At the peak of building a batch, when its chunks are joined, every array exists twice.
 _BYTES_PER_OUTCOME, _BYTES_PER_PAIR, _BYTES_PER_STATE, _BYTES_PER_MODEL = 2 * 24, 3 * 8, 2 * 16, 1200
@@ -73,7 +73,7 @@ class MDPBatch(Stack, Sequence[MDP]):
             >>> ej.solve(ej.MDPBatch.from_arrays(np.ones((3, 1, 2, 1)), rewards, horizon=2)).start_value
             array([0.4, 1. , 2. ])
         """
-        from euler_jax.io.batches import batch_from_arrays
+        from euler_jax.io.arrays import batch_from_arrays
 
         return batch_from_arrays(P, R, horizon, options)
 

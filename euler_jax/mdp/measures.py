@@ -13,9 +13,9 @@ from euler_jax import checks
 from euler_jax.mdp.batch import MDPBatch, stacked
 from euler_jax.mdp.model import MDP
 from euler_jax.mdp.outcomes import Outcomes
+from euler_jax.mdp.settings import RewardRange
 from euler_jax.mdp.solution import Number, induction, max_over_actions, reachable_states
 from euler_jax.mdp.stack import Stack
-from euler_jax.mdp.units import RewardRange
 
 # Each term's source, and its formula. T = K H. A source without an author is Zanette and Brunskill (2019).
 TERMS = {

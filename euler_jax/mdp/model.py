@@ -14,9 +14,15 @@ from euler_jax.checks import InputError
 from euler_jax.files import PathLike
 from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import Outcomes
-from euler_jax.mdp.settings import LONGEST_HORIZON, REWARD_NOISES, ByState, by_step_if_needed, checked_fields
+from euler_jax.mdp.settings import (
+    LONGEST_HORIZON,
+    REWARD_NOISES,
+    ByState,
+    RewardRange,
+    by_step_if_needed,
+    checked_fields,
+)
 from euler_jax.mdp.stack import Stack
-from euler_jax.mdp.units import RewardRange
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -16,8 +16,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 from numpy.typing import NDArray
 
 from euler_jax.mdp.outcomes import Outcomes, frozen
-from euler_jax.mdp.settings import REWARD_NOISES
-from euler_jax.mdp.units import RewardRange
+from euler_jax.mdp.settings import REWARD_NOISES, RewardRange
 
 CHUNK_ENTRIES = 2**16  # models are processed in chunks of about this many outcomes, whose temporaries stay in cache
 _PER_MODEL = ("start", "low", "high", "reward_sd", "discount", "terminal_reward", "available", "start_sequence")

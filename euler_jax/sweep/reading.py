@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from euler_jax import results
 from euler_jax.checks import InputError
 from euler_jax.results.dataset import blank_arrays, labelled_dataset, only_by_step, with_options
-from euler_jax.results.migration import migrated
+from euler_jax.results.files import migrated
 from euler_jax.results.variables import BY_STEP, CURVE, REPORT, RUN, Variable, variables_of, with_report
 from euler_jax.runtime.recording import attributes
 from euler_jax.sweep.manifest import Coverage, Manifest, RunSet, SeedRanges, lengthens, seed_array

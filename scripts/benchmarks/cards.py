@@ -14,7 +14,7 @@ import numpy as np
 import euler_jax as ej
 from benchmarks.measure import CASES, header, river_swim, row
 from benchmarks.yardstick import outcome_lists
-from euler_jax.compiler.targets.ptx import Kernel
+from euler_jax.compiler.ptx import Kernel
 from euler_jax.engine.cuda import CudaBackend
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.runtime.batching import Instances, Job

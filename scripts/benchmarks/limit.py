@@ -8,8 +8,8 @@ import numpy as np
 import euler_jax as ej
 from benchmarks import yardstick
 from benchmarks.measure import CASES, bold, header, rate, row, seconds
+from euler_jax.compiler import cpu
 from euler_jax.compiler.code import Buffer, Code
-from euler_jax.compiler.targets import cpu
 from euler_jax.compiler.values import Value, sqrt
 
 _RUNS = 128

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.measure import best_times, euler, header, river_swim, row, scaled
-from euler_jax.compiler import targets
+from euler_jax import compiler
 from euler_jax.engine import cuda, devices
 
 _RUNS, _EPISODES = 100_000, 10_000
@@ -23,7 +23,7 @@ _CARD_SECONDS = 2.0
 
 
 class Card:
-    """Stands in for `compiler.targets.cuda.Card`. It takes `seconds_each` for one episode of one run."""
+    """Stands in for `compiler.cuda.Card`. It takes `seconds_each` for one episode of one run."""
 
     room = 227 * 1024
 
@@ -49,7 +49,7 @@ class Card:
 
 
 class Array:
-    """Stands in for `compiler.targets.cuda.Array`."""
+    """Stands in for `compiler.cuda.Array`."""
 
     def __init__(self, card: Card, values: np.ndarray) -> None:
         self._card = card
@@ -76,7 +76,7 @@ def stand_ins(count: int, seconds_each: float) -> Iterator[None]:
     with (
         mock.patch.object(devices, "default_devices", lambda: found),
         mock.patch.object(cuda, "check_kernel", lambda *_: None),
-        mock.patch.object(targets, "cuda", driver, create=True),
+        mock.patch.object(compiler, "cuda", driver, create=True),
     ):
         yield
 

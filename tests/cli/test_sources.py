@@ -7,7 +7,7 @@ import pytest
 
 import euler_jax as ej
 from euler_jax.cli.arguments import build_envs
-from euler_jax.envs.sources import build_env
+from euler_jax.envs.catalogue import build_env
 from tests.support import command as fixtures
 from tests.support.machine import CLEAN, each_line, machine
 

@@ -7,9 +7,9 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
+from euler_jax.compiler import cpu
 from euler_jax.compiler.graph import Graph
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.targets import cpu
 from euler_jax.compiler.values import PRIMITIVES
 
 EDGES = [0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.75, 1e-9, 7, 33, 1e10, -1e10, np.inf, -np.inf, np.nan]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from euler_jax.compiler import cpu
 from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.targets import cpu
 
 SPECIAL = [
     0.0,

@@ -8,10 +8,10 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import euler_jax as ej
+from euler_jax.compiler import cpu
 from euler_jax.compiler.code import Code
 from euler_jax.compiler.graph import Graph, UnsupportedError, given
 from euler_jax.compiler.scope import Scope, inline
-from euler_jax.compiler.targets import cpu
 
 X = np.float32([[0.25, 1, 2, 9]])
 

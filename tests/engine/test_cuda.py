@@ -14,9 +14,8 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax import agents
-from euler_jax.compiler import targets
-from euler_jax.compiler.targets import cpu, ptx, team
+from euler_jax import agents, compiler
+from euler_jax.compiler import cpu, ptx, team
 from euler_jax.engine import cuda
 from euler_jax.runtime import runner
 from euler_jax.runtime.batching import Instances, Job
@@ -296,8 +295,8 @@ def test_a_card_that_cannot_be_used_leaves_the_job_to_the_cpu_after_one_warning(
 def test_missing_bindings_leave_the_job_to_the_cpu(monkeypatch):
     with cards():
         monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-        monkeypatch.delitem(sys.modules, "euler_jax.compiler.targets.cuda")
-        monkeypatch.delattr(targets, "cuda")
+        monkeypatch.delitem(sys.modules, "euler_jax.compiler.cuda")
+        monkeypatch.delattr(compiler, "cuda")
         assert_falls_back("needs cuda-bindings")
 
 
@@ -318,7 +317,7 @@ def test_a_host_without_fused_multiply_adds_does_not_blame_a_sound_card(python):
     code = f"""
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 from tests.support.cards import cards, run
 
 triple = cpu._processor()[0]

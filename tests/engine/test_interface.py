@@ -13,8 +13,8 @@ from euler_jax.engine.interface import BACKENDS
 from euler_jax.engine.state import RecordFlags, blank_state
 from euler_jax.runtime.batching import Instances, Job
 from euler_jax.runtime.options import RunOptions
-from tests.support.cards import EULER, cards
 from tests.models import noisy
+from tests.support.cards import EULER, cards
 
 STOPS, SEEDS = np.array([3, 40, 200]), 5
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import euler_jax as ej
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.layout import share_out
 from euler_jax.engine.scan.engine import OnMesh

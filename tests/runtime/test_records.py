@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.agents import Euler
-from tests.support.cards import assert_has_the_cpus_bits, uneven
 from tests.models import Accountant, Dithering, Simple, one_run
+from tests.support.cards import assert_has_the_cpus_bits, uneven
 
 NEW = ["episode_regret", "switches", "regret_by_pair", "reports"]
 EPSILONS = [2.5, 0.9, 0.3, 1e-9]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import euler_jax as ej
 from euler_jax import memory, progress
 from euler_jax.agents import Euler
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 from tests import oracle
 from tests.models import Accountant, H, small, stochastic
 
@@ -112,7 +112,11 @@ def test_a_batch_a_list_and_both_together_give_the_runs_of_their_members():
     batch = ej.MDPBatch.from_models([small(seed) for seed in range(20)])
     agent = Euler(bonus_scale=0.01)
     together = ej.simulate(agent, [batch[:12], ej.envs.chain(4, horizon=6), batch[12], batch[13:]], 60, 1)
-    assert together["instance"].values.tolist() == [*batch.labels[:12], "chain(states=4, horizon=6)", *batch.labels[12:]]
+    assert together["instance"].values.tolist() == [
+        *batch.labels[:12],
+        "chain(states=4, horizon=6)",
+        *batch.labels[12:],
+    ]
     xr.testing.assert_equal(together.drop_isel(instance=12), ej.simulate(agent, batch, 60, 1))
     assert_array_equal(together["regret"][:, 14], ej.simulate(agent, batch[13], 60, 1)["regret"][:, 0])
     assert json.loads(together.attrs["settings"])["instances"][batch.labels[13]]["fingerprint"] == batch[13].fingerprint
@@ -131,7 +135,9 @@ def test_any_window_gives_the_same_readings_from_one_compiled_kernel(monkeypatch
 @pytest.mark.slow
 def test_why_an_agent_cannot_use_the_kernel_is_said_once():
     agents, mdps = [Accountant(), Accountant(weight=2.0), Euler()], [small(), ej.envs.chain(2)]
-    with pytest.warns(ej.BackendWarning, match="accountant runs on the slower JAX backend, since .* count-based") as told:
+    with pytest.warns(
+        ej.BackendWarning, match="accountant runs on the slower JAX backend, since .* count-based"
+    ) as told:
         simulation = ej.Simulation(agents, mdps, 1, planned_episodes=9)
         simulation.run(2), simulation.run(4)
     assert [warning.filename for warning in told] == [__file__]

@@ -27,7 +27,7 @@ import pytest
 import xarray as xr
 
 import euler_jax as ej
-from euler_jax.compiler.targets import building, cpu, ptx, team
+from euler_jax.compiler import building, cpu, ptx, team
 from euler_jax.engine import cuda as backend
 from euler_jax.engine import devices
 
@@ -241,7 +241,7 @@ def _library():
 def cards(count=1, *, room=H100_SHARED_BYTES, backwards=False, edit=str, capability=(9, 0), free=2**30, proved=True):
     """Within it the machine has these cards. `edit` changes what a kernel does, as a faulty compiler would."""
     _library()
-    from euler_jax.compiler.targets import cuda
+    from euler_jax.compiler import cuda
 
     def card(ordinal):
         described = {"platform": "gpu", "device_kind": "emulated card", "local_hardware_id": ordinal}

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from euler_jax.agents import OPSRL, PSRL, Agent, Bracket, CountAgent, VisitAgent
+from euler_jax.compiler import cpu
 from euler_jax.compiler.graph import UnsupportedError
-from euler_jax.compiler.targets import cpu
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused import exact, leaping, posterior, visits
 from euler_jax.engine.fused.exact import KernelOutputs, Limits

@@ -13,7 +13,7 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.engine import noise, rules
 from euler_jax.engine.tables import Shape, Tables
-from euler_jax.mdp.units import RewardRange
+from euler_jax.mdp.settings import RewardRange
 
 _TOLERANCE = 1e-4  # of float32 probabilities that should sum to 1, and of rescaled rewards at 0 or 1
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import euler_jax as ej
 from euler_jax.agents import Bracket, Euler
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 from euler_jax.engine import interface
 from euler_jax.engine.interface import Program
 from euler_jax.engine.state import EXACT
@@ -113,7 +113,7 @@ def test_another_process_finds_the_kernel_compiled(compiled, python):
     expected = ej.simulate(Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum()
     code = """
 import euler_jax as ej
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 cpu._compile = None
 print(ej.simulate(ej.agents.Euler(), ej.envs.chain(3), 50, 1)["upper"].values.sum())
 """

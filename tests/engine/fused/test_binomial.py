@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from euler_jax.compiler.targets import cpu
+from euler_jax.compiler import cpu
 from euler_jax.engine.fused.binomial import binomial
 from euler_jax.engine.scan import leaping as definition
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import llvmlite.binding as llvm
 
+from euler_jax.compiler import building
 from euler_jax.compiler.code import ALIGNMENT, Buffer
-from euler_jax.compiler.targets import building
-from euler_jax.compiler.targets.team import Block, Team
+from euler_jax.compiler.team import Block, Team
 
 OLDEST_CARD = 7, 5  # The compute capability that the PTX asks for. Newer GPUs take it too.
 SHARED = f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from euler_jax.checks import InputError
-from euler_jax.compiler.targets.ptx import OLDEST_CARD, Kernel
+from euler_jax.compiler.ptx import OLDEST_CARD, Kernel
 
 try:
     from cuda.bindings import driver  # type: ignore[attr-defined]

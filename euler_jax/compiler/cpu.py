@@ -11,8 +11,8 @@ import jax
 import llvmlite.binding as llvm
 import numpy as np
 
+from euler_jax.compiler import building
 from euler_jax.compiler.code import ALIGNMENT, Buffer, Code
-from euler_jax.compiler.targets import building
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # A call through it releases the GIL.
 # Without the alignment, spilled vectors straddle cache lines in some processes.

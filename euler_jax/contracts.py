@@ -57,13 +57,15 @@ def check_agent(agent: Agent) -> None:
     task = Task(_STATES, _ACTIONS, _HORIZON, mean_rewards=mdp.to_arrays()[1] if is_told_rewards else None)
     with pinned_settings(x64=False), jax.default_device("cpu"):
         _check_purity(agent, task)
-    alone = _recorded_run(agent, mdp, [_SEED])
-    if not alone.equals(_recorded_run(agent, mdp, range(_BATCH))):
+    # The replay is on JAX, whose PSRL draws other numbers than the kernel's.
+    alone = _recorded_run(agent, mdp, [_SEED], "jax" if isinstance(agent, PSRL) else "auto")
+    if not alone.equals(_recorded_run(agent, mdp, range(_BATCH), alone.attrs["backend"])):
         raise InputError(f"{agent.name}'s run changed with the runs beside it; keep every formula elementwise")
     with pinned_settings(x64=False):
         _check_replay(agent, mdp, task, alone)
 
-    noisy = simulate(agent, _model("bernoulli"), _BOUND_EPISODES, _BOUND_SEEDS, progress=False)
+    backend = "auto" if isinstance(agent, PSRL) else alone.attrs["backend"]  # so a slow backend is explained only once
+    noisy = simulate(agent, _model("bernoulli"), _BOUND_EPISODES, _BOUND_SEEDS, backend=backend, progress=False)
     obstacle = agent.why_not_leap()
     lines = [
         f"{agent.label} keeps the contract, on a model with {_STATES} states, {_ACTIONS} actions and {_HORIZON} steps:",
@@ -88,9 +90,8 @@ def _model(reward_noise: str = "none") -> MDP:
     return MDP.from_arrays(transitions, rng.random((_STATES, _ACTIONS)), horizon=_HORIZON, reward_noise=reward_noise)
 
 
-def _recorded_run(agent: Agent, mdp: MDP, seeds: Iterable[int]) -> xr.Dataset:
+def _recorded_run(agent: Agent, mdp: MDP, seeds: Iterable[int], backend: str) -> xr.Dataset:
     """Run these seeds, and return every plan of one of them."""
-    backend = "jax" if isinstance(agent, PSRL) else "auto"  # the replay is on JAX, whose PSRL draws other numbers
     record = ["visits", "action_probabilities", "upper_values", "lower_values"]
     options: dict[str, Any] = {"checkpoints": range(1, _EPISODES + 1), "record": record, "backend": backend}
     result = simulate(agent, mdp, _EPISODES, list(seeds), progress=False, **options)

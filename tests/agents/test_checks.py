@@ -158,3 +158,5 @@ def test_the_manuals_agent_keeps_the_contract_and_learns():
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     regret = names["result"]["regret"].sel(agent="variance_ucb").mean("seed").squeeze()
     assert regret.sel(episode=10_000) < 4 * regret.sel(episode=1000)
+    assert names["leapt"].attrs["backend"] == "fused" and not names["leapt"]["violations"].any()
+    assert np.isfinite(names["stopped"]["stopped_at"]).all()

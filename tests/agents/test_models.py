@@ -10,9 +10,13 @@ from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.spec import read
 from tests.models import H, Simple, one_run
 from tests.support.agents import NO_BOUNDS, brisk
+from tests.support.replay import DISCOUNTED, RICH
 
 S, A = 3, 3
 UNBOUNDED = {"psrl", "epsilon_greedy", "policy_gradient", "bpi_ucbvi"}
+
+NO_GUARANTEE = {"eqo", "greedy_ucbvi"}  # that their upper bounds hold
+STAY_AT_THE_CAP = {"monotone_ucbvi", "ucbmq"}  # for as long as a test can run them at their papers' constants
 
 # Actions 1 and 2 take turns to pay. Action 0 leads to the end, state 2. State 0 lacks it, and state 1 at odd steps.
 P, R, ALLOWED = np.zeros((H, S, A, S)), np.zeros((H, S, A)), np.ones((H, S, A), bool)
@@ -38,10 +42,10 @@ def test_agent_learns_each_step_apart_and_keeps_to_the_actions_that_exist(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["euler", "mvp"])
+@pytest.mark.parametrize("name", ["mvp", "q_learning"])
 def test_a_learner_fed_a_runs_episodes_plans_as_the_run_did(name):
     """An action fixes the next state. Only the general agent is told of the end, which it meets as `terminated`."""
-    moves, known, units = P.argmax(axis=-1), name == "mvp", {"reward_range": (-0.25, 1), "available": ALLOWED}
+    moves, known, units = P.argmax(axis=-1), name == "q_learning", {"reward_range": (-0.25, 1), "available": ALLOWED}
     mdp = ej.MDP.from_arrays(np.eye(S)[moves], R, layout="HSAS", known_end=known, start=1, **units)
     agent = agents.make(name, bonus_scale=0.001)
     run = one_run(ej.simulate(agent, mdp, 60, 1, checkpoints=range(1, 61), record=["policy", "upper_values"]))
@@ -56,6 +60,18 @@ def test_a_learner_fed_a_runs_episodes_plans_as_the_run_did(name):
         learner.observe(states, actions, R[range(step), states[:-1], actions])
         lengths.add(step)
     assert (run["upper"] < H).any() and (len(lengths) > 1) == known
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted({*agents.names()} - NO_BOUNDS - NO_GUARANTEE - STAY_AT_THE_CAP))
+def test_bounds_at_the_papers_constants_hold_with_a_discount_and_a_terminal_reward(name):
+    """Those that leap go on until their bounds are close to V*."""
+    agent = agents.make(name)
+    episodes, leap = (200_000, None) if agent.why_not_leap() else (10**12, 0.1)
+    result = ej.simulate(agent, [DISCOUNTED.mdp, RICH.mdp], episodes, 4, leap=leap)
+    excess = result["upper"] - result["optimal_value"]
+    assert not result["violations"].any()
+    assert (excess.isel(episode=-1) < (0.01 if leap else excess.isel(episode=0))).all()
 
 
 class Fearless(Simple):

@@ -151,6 +151,7 @@ print("fused", forked(simulate, "fused") == simulate("fused"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.slow
 def test_a_forked_process_refuses_only_what_would_hang(python):
     """With no data, the upper value of the one step is 1."""
     assert python(FORKING).splitlines() == [

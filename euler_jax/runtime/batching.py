@@ -40,8 +40,9 @@ class Instances(NamedTuple):
             return models
         if isinstance(models, Mapping):
             labels = map(str, models)
-        kinds = (MDP,) if isinstance(models, Mapping) else (MDP, MDPBatch)
-        parts = by_shape(_listed("mdps", models, kinds, "envs.river_swim()"))
+            if any(isinstance(model, MDPBatch) for model in models.values()):
+                raise InputError("mdps is a dict that holds a batch, but one key cannot label many models; use a list")
+        parts = by_shape(_listed("mdps", models, (MDP, MDPBatch), "envs.river_swim()"))
         if not parts:
             raise InputError("mdps is empty; pass at least one, such as envs.river_swim()")
         return cls(numbered(_in_order(parts, "labels") if labels is None else labels), parts)

@@ -1,4 +1,4 @@
-"""Several devices, and wide batches. Simulated CPU devices stand in for accelerators."""
+"""Devices, wide batches and their memory. Simulated CPU devices stand in for accelerators."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import euler_jax as ej
 from euler_jax.compiler import cpu
+from euler_jax.engine import devices
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.layout import share_out
 from euler_jax.engine.scan.engine import OnMesh
@@ -17,11 +18,11 @@ from tests.support.sweeps import garnet, greedy
 
 
 @given(st.integers(1, 5000), st.integers(1, 16), st.integers(0, 300))
-def test_tiles_fit_their_devices_in_the_fewest_batches_with_no_idle_device(tiles, devices, room):
-    used, each = share_out(tiles, devices, room)
+def test_tiles_fit_their_devices_in_the_fewest_batches_with_no_idle_device(tiles, count, room):
+    used, each = share_out(tiles, count, room)
     batches = -(-tiles // (used * each))
-    assert used <= devices and each <= max(room, 1)
-    assert (batches - 1) * devices * max(room, 1) < tiles
+    assert used <= count and each <= max(room, 1)
+    assert (batches - 1) * count * max(room, 1) < tiles
     assert (used - 1) * each * batches < tiles and used * (each - 1) * batches < tiles
 
 
@@ -94,3 +95,11 @@ def test_the_estimate_of_a_batch_covers_the_kernels_scratch_and_arguments(agent,
     (group,) = Job({"a": agent}, Instances.of(mdp), np.arange(16), options, "cpu").groups
     ej.simulate(agent, mdp, 1, 16, leap=leap)
     assert max(allocated) <= group.layout.bytes
+
+
+def test_the_fork_guard_assumes_that_jax_had_started_if_its_private_name_is_gone(monkeypatch):
+    monkeypatch.setattr(devices, "_forked_after_start", False)
+    monkeypatch.delattr("jax._src.xla_bridge._backends")
+    devices._note_fork()
+    with pytest.raises(ej.InputError, match="was forked after JAX had started"):
+        devices.refuse_if_forked()

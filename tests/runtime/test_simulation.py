@@ -180,6 +180,7 @@ def test_an_interrupt_stops_a_job_of_hours():
         ({"workers": 0}, "workers is 0"),
         ({"progress": "no"}, "progress is 'no'"),
         ({"agents": Euler}, r"it needs an Agent, such as agents.Euler\(\)"),
+        ({"mdps": {"a": ej.MDPBatch.from_models([small()])}}, "one key cannot label many models"),
         ({"agents": []}, "agents is empty"),
         ({"mdps": "river_swim"}, "mdps holds 'river_swim'; it needs an MDP"),
         ({"seeds": 10**7, "episodes": 10**6, "checkpoints": range(1, 10**5)}, r"the result needs [\d,.]+ GB of memory"),

@@ -105,7 +105,9 @@ def play(agent, model, seed, episodes):
         after, info = core.step(agent, model, state)
         return after, (core.plan(agent, model, state), info)
 
-    return jax.device_get(jax.lax.scan(one, core.init(agent, model, seed, planned_episodes=episodes), length=episodes)[1])
+    return jax.device_get(
+        jax.lax.scan(one, core.init(agent, model, seed, planned_episodes=episodes), length=episodes)[1]
+    )
 
 
 def logged(info):

@@ -121,7 +121,7 @@ def _check_replay(agent: CountAgent | GeneralAgent, mdp: MDP, task: Task, run: x
         same_bounds &= np.allclose(plan.bounds, bounds, rtol=1e-4, atol=1e-4, equal_nan=True)
         states, actions = np.nonzero(added)
         episode = task.episodes(np.append(states, 0), actions, rewards[states, actions], None, None)
-        experience.observe(episode, setting, np.float32([_EPISODES]), key)
+        experience.observe(episode, setting, np.full(1, _EPISODES, np.float32), key)
     if agreement < _LEAST_AGREEMENT or not same_bounds:
         raise InputError(
             f"{agent.name} planned otherwise from the same episodes without the model; it must use only the values "

@@ -227,12 +227,13 @@ class Group:
         models, tables, optimal_value = self._tabulated(members)
         owner = member - members.start
         keys = noise.run_keys(np.moveaxis(models.instance_keys[owner], -1, 0), self._seeds[seed])
-        constants = Tile(
+        floats = options.mode.floats
+        constants = Tile[Any](
             agent=jax.tree.map(lambda numbers: numbers[agent], self._grid),
             tables=tables,
-            keys=np.moveaxis(keys, 2, 0),  # type: ignore[arg-type]
-            planned_episodes=np.full(tiles, planned_episodes, options.mode.floats),  # type: ignore[arg-type]
-            tolerance=None if options.leap is None else np.full(tiles, options.leap, options.mode.floats),  # type: ignore[arg-type]
+            keys=np.moveaxis(keys, 2, 0),
+            planned_episodes=np.full(tiles, planned_episodes, floats),
+            tolerance=None if options.leap is None else np.full(tiles, options.leap, floats),
         )
         run_lanes = as_slice(np.flatnonzero(np.diff(run.ravel(), prepend=-1)))
         agent, member, seed = (index.ravel()[run_lanes] for index in (agent, member, seed))

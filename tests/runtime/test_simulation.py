@@ -119,7 +119,8 @@ def test_a_batch_a_list_and_both_together_give_the_runs_of_their_members():
     ]
     xr.testing.assert_equal(together.drop_isel(instance=12), ej.simulate(agent, batch, 60, 1))
     assert_array_equal(together["regret"][:, 14], ej.simulate(agent, batch[13], 60, 1)["regret"][:, 0])
-    assert json.loads(together.attrs["settings"])["instances"][batch.labels[13]]["fingerprint"] == batch[13].fingerprint
+    recipes = json.loads(together.attrs["settings"])["instances"]
+    assert recipes[batch.labels[13]]["fingerprint"] == batch[13].fingerprint
 
 
 def test_any_window_gives_the_same_readings_from_one_compiled_kernel(monkeypatch):
@@ -135,9 +136,7 @@ def test_any_window_gives_the_same_readings_from_one_compiled_kernel(monkeypatch
 @pytest.mark.slow
 def test_why_an_agent_cannot_use_the_kernel_is_said_once():
     agents, mdps = [Accountant(), Accountant(weight=2.0), Euler()], [small(), ej.envs.chain(2)]
-    with pytest.warns(
-        ej.BackendWarning, match="accountant runs on the slower JAX backend, since .* count-based"
-    ) as told:
+    with pytest.warns(ej.BackendWarning, match=r"accountant runs on the slower JAX .* count-based") as told:
         simulation = ej.Simulation(agents, mdps, 1, planned_episodes=9)
         simulation.run(2), simulation.run(4)
     assert [warning.filename for warning in told] == [__file__]

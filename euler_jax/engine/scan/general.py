@@ -220,14 +220,14 @@ def plan(
     keys = tile.keys[Stream.AGENT]
     proposal, wrapped = map_runs(_proposal, tile, setting, memory, keys, _idle_reward(tile, setting), out=-1)
 
-    def step(following: Values, inputs: None, t: Array) -> tuple[Values, Step]:
+    def step(following: Values, t: Array) -> tuple[Values, Step]:
         mask = setting.mask[t] if setting.mask is not None and setting.mask.ndim == 4 else setting.mask
         validated = _validate(jax.tree.map(lambda table: table[t], proposal), mask, setting)
         return Values(validated.bounds, {}), validated
 
     zero = jnp.zeros((setting.states, tile.lanes), tile.tables.optimal.dtype)
     return backward_scan(
-        step, Values(Bracket(zero, zero), {}), lambda _: None, setting.horizon, scorer, unroll
+        step, Values(Bracket(zero, zero), {}), setting.horizon, scorer, unroll
     ), wrapped
 
 

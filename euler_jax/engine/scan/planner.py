@@ -68,35 +68,34 @@ def plan(planner: "Planner", scorer: Scorer | None = None, unroll: int = 1) -> t
         The values at the first step, the plan with a leading axis of steps, and its score.
     """
 
-    def step(following: Values, inputs: StepInputs, t: Array) -> tuple[Values, Step]:
-        prepared = planner.prepare(inputs)  # r_hat, and the bonus terms that depend on the counts alone
-        moments = planner.moments(following, inputs, t)  # means and variances of the next bounds under p_hat
+    def step(following: Values, t: Array) -> tuple[Values, Step]:
+        inputs = planner.inputs_at(t)  # p_hat, r_hat and the counts that step t uses
+        prepared = planner.prepare(inputs)  # the bonus terms that depend on those alone
+        moments = planner.moments(following, inputs)  # means and variances of the next bounds under p_hat
         backup = rules.backup_of(planner.agent, prepared, moments)  # upper and lower action values
-        values, chosen = planner.choose(backup, following, inputs, t)  # the greedy action, and its clipped values
+        values, chosen = planner.choose(backup, following, inputs)  # the greedy action, and its clipped values
         return values, chosen._replace(reports=planner.report(prepared, moments))
 
-    return backward_scan(step, planner.terminal_values(), planner.inputs_at, planner.horizon, scorer, unroll)
+    return backward_scan(step, planner.terminal_values(), planner.horizon, scorer, unroll)
 
 
 def backward_scan(
-    step: Callable[[Values, Any, Array], tuple[Values, Step]],
+    step: Callable[[Values, Array], tuple[Values, Step]],
     terminal: Values,
-    inputs_at: Callable[[Array | int], Any],
     horizon: int,
     scorer: Scorer | None,
     unroll: int = 1,
 ) -> tuple[Values, Step, Any]:
     """Call `step` for t = H - 1, ..., 0, and score each step as soon as it is planned."""
 
-    def body(carry: tuple[Values, Any, Any], t: Array) -> tuple[tuple[Values, Any, Any], Step]:
-        following, inputs, score = carry
-        values, planned = step(following, inputs, t)
+    def body(carry: tuple[Values, Any], t: Array) -> tuple[tuple[Values, Any], Step]:
+        following, score = carry
+        values, planned = step(following, t)
         score, kept = scorer.add(score, planned, t) if scorer else (None, planned)
-        # Inputs are fetched a step ahead, since XLA does not vectorise a loop that also slices tables.
-        return (values, inputs_at(t - 1), score), kept
+        return (values, score), kept
 
-    last = terminal, inputs_at(horizon - 1), scorer.start() if scorer else None
-    (first, _, score), steps = lax.scan(body, last, jnp.arange(horizon, dtype=jnp.int32), reverse=True, unroll=unroll)
+    last = terminal, scorer.start() if scorer else None
+    (first, score), steps = lax.scan(body, last, jnp.arange(horizon, dtype=jnp.int32), reverse=True, unroll=unroll)
     return first, steps, score
 
 
@@ -131,15 +130,16 @@ class Knowledge(NamedTuple):
 
 
 class StepInputs(NamedTuple):
-    """One step's part of whatever differs between steps. A field is None if it does not differ, or does not apply."""
+    """What step t plans from, beside the next step's values. A field is None if it does not apply."""
 
-    estimates: Estimates | None
+    t: Array
+    steps_left: Array
+    estimates: Estimates
     mask: Bool[Array, "states actions #lanes"] | None
     arrivals: Float[Array, "successors lanes"] | None
     end_value: Float[Array, "states #lanes"] | None
-    value_range: Float[Array, " #lanes"] | None
-    stored: Stored
     normal: Float[Array, "states actions lanes"] | None
+    stored: Stored
 
 
 class Planner:
@@ -172,9 +172,12 @@ class Planner:
         self._reports = reports
         self._pairs = knowledge.estimates.pair.visits.shape[-3:]
         self._dtype = knowledge.estimates.frequency.dtype
-        self._mask_per_step = setting.mask is not None and setting.mask.ndim == 4
-        self._same_at_every_step = not (knowledge.estimates.per_step or self._mask_per_step)
+        mask_per_step = setting.mask is not None and setting.mask.ndim == 4
+        self._same_at_every_step = not (knowledge.estimates.per_step or mask_per_step)
         self._prepared = self._prepare(knowledge.estimates, setting.mask) if self._same_at_every_step else None
+        # All steps' draws are made at once, since XLA does not vectorise a backup that also draws numbers.
+        steps = jnp.arange(self.horizon, dtype=jnp.int32)
+        self._normals = lax.map(self._normal_draws, steps) if agent.perturbs else None
 
     def terminal_values(self) -> Values:
         """Return the values after the last step. One abstract backup finds the names of the carried values."""
@@ -183,42 +186,45 @@ class Planner:
         values = Values(Bracket(terminal, terminal), None, zero[0] + jnp.inf if self.agent.tracks_visits else None)
 
         def carried() -> dict[str, Array]:
-            inputs = self.inputs_at(0)
-            return rules.backup_of(self.agent, self.prepare(inputs), self.moments(values, inputs, jnp.int32(0))).carried
+            inputs = self.inputs_at(jnp.int32(0))
+            return rules.backup_of(self.agent, self.prepare(inputs), self.moments(values, inputs)).carried
 
         return values._replace(carried=dict.fromkeys(jax.eval_shape(carried), zero))
 
-    def inputs_at(self, t: Array | int) -> StepInputs:
-        """Fetch the inputs of step t."""
-        knowledge = self._knowledge
-        mask = self.setting.mask if self._mask_per_step else None
-        tables = mask, knowledge.arrivals, knowledge.end_value, knowledge.value_range, knowledge.stored
+    def inputs_at(self, t: Array) -> StepInputs:
+        """Select step t of whatever differs between steps."""
+        knowledge, mask = self._knowledge, self.setting.mask
+        tables = knowledge.arrivals, knowledge.end_value, self._normals, knowledge.stored
+        arrivals, end_value, normal, stored = jax.tree.map(lambda table: table[t], tables)
         return StepInputs(
-            knowledge.estimates.at_step(t) if knowledge.estimates.per_step else None,
-            *jax.tree.map(lambda table: table[t], tables),
-            normal=self._normal_draws(jnp.asarray(t, jnp.int32)) if self.agent.perturbs else None,
+            t=t,
+            steps_left=(self.horizon - t).astype(self._dtype) if knowledge.value_range is None else knowledge.value_range[t],
+            estimates=knowledge.estimates.at_step(t) if knowledge.estimates.per_step else knowledge.estimates,
+            mask=mask[t] if mask is not None and mask.ndim == 4 else mask,
+            arrivals=arrivals,
+            end_value=end_value,
+            normal=normal,
+            stored=stored,
         )
 
     def prepare(self, inputs: StepInputs) -> Any:
         """Return what the agent's `prepare` gives. Pooled estimates are prepared once, before the scan."""
-        return (
-            self._prepared if self._same_at_every_step else self._prepare(self._estimates(inputs), self._mask(inputs))
-        )
+        return self._prepared if self._same_at_every_step else self._prepare(inputs.estimates, inputs.mask)
 
-    def moments(self, following: Values, inputs: StepInputs, t: Array) -> Moments:
+    def moments(self, following: Values, inputs: StepInputs) -> Moments:
         """Discount the next step's values, and take their moments under p_hat."""
         bounds = following.bounds if self.agent.has_lower else Bracket.up_to(following.bounds.upper)
         carried, candidates = following.carried, bounds.upper
         if (termination := self._knowledge.termination) is not None:
-            ended = termination.value[t].reshape(1, 1)
+            ended = termination.value[inputs.t].reshape(1, 1)
             candidates = jnp.concatenate([candidates, jnp.where(termination.seen, ended, candidates[:1])])
             bounds = Bracket(*(jnp.concatenate([bound, ended]) for bound in bounds))
             carried = jax.tree.map(lambda value: jnp.pad(value, ((0, 1), (0, 0))), carried)
-        if inputs.value_range is not None:
+        if self._knowledge.value_range is not None:
             discount = self.setting.discount
             bounds, carried, candidates = jax.tree.map(lambda value: discount * value, (bounds, carried, candidates))
         extras = StepExtras(
-            estimates=self._estimates(inputs),
+            estimates=inputs.estimates,
             following=bounds,
             carried=carried,
             candidates=candidates,
@@ -226,13 +232,13 @@ class Planner:
             fewest=following.fewest_visits,
             normal=inputs.normal,
         )
-        return successor_moments(extras, self._steps_left(inputs, t))
+        return successor_moments(extras, inputs.steps_left)
 
-    def choose(self, backup: Backup, following: Values, inputs: StepInputs, t: Array) -> tuple[Values, Step]:
+    def choose(self, backup: Backup, following: Values, inputs: StepInputs) -> tuple[Values, Step]:
         """Take each state's best action and its values, and clip the bounds to the agent's limits."""
-        agent, mask = self.agent, self._mask(inputs)
+        agent, mask = self.agent, inputs.mask
         (lower, upper), carried, preference = self._by_pair((backup.bounds, backup.carried, backup.preference))
-        floor, cap = agent.limits(self._steps_left(inputs, t), self.setting)
+        floor, cap = agent.limits(inputs.steps_left, self.setting)
         stored, second_score = inputs.stored, None
         if stored.action_values is not None:
             second_score = upper if agent.tie_break == "unclipped" else None
@@ -242,7 +248,7 @@ class Planner:
             lower = rules.clip(lower, floor, cap)
             policy, upper, chosen = share_ties(rules.clip(upper, floor, cap), (lower, *carried.values()), mask)
         else:
-            draws = self._tie_draws(t) if agent.tie_break == "random" else None
+            draws = self._tie_draws(inputs.t) if agent.tie_break == "random" else None
             score = rules.score(upper, cap, agent.tie_break)
             policy, upper, chosen = best_action(score, (lower, *carried.values()), mask, draws, second_score)
         lower = maximum(lower if mask is None else jnp.where(mask, lower, -jnp.inf)) if backup.best_lower else chosen[0]
@@ -276,15 +282,6 @@ class Planner:
         claims = zip(bounds, (self.agent.has_lower, self.agent.has_upper), strict=True)
         return Bracket(*(bound if is_claimed else jnp.full_like(bound, jnp.nan) for bound, is_claimed in claims))
 
-    def _estimates(self, inputs: StepInputs) -> Estimates:
-        return inputs.estimates or self._knowledge.estimates
-
-    def _mask(self, inputs: StepInputs) -> Array | None:
-        return inputs.mask if self._mask_per_step else self.setting.mask
-
-    def _steps_left(self, inputs: StepInputs, t: Array) -> Array:
-        return (self.horizon - t).astype(self._dtype) if inputs.value_range is None else inputs.value_range
-
     def _prepare(self, estimates: Estimates, mask: Array | None) -> Any:
         setting = dataclasses.replace(self.setting, mask=np.True_ if mask is None else mask)
         return self.agent.prepare(estimates.pair, setting)
@@ -299,7 +296,7 @@ class Planner:
         played = action_probabilities(policy, self.setting.actions, self._dtype) > 0
         if inputs.end_value is not None:
             played &= jnp.isnan(inputs.end_value)[:, None]
-        visits = jnp.where(played, self._estimates(inputs).pair.visits, jnp.inf)
+        visits = jnp.where(played, inputs.estimates.pair.visits, jnp.inf)
         return jnp.minimum(following.fewest_visits, minimum(minimum(visits)))
 
     def _explore(self, policy: Array, mask: Array | None) -> Array:

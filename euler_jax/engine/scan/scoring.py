@@ -22,7 +22,7 @@ class Score(NamedTuple):
         simple_regret: The same for the recommended policy, if it is wanted.
         worst: For each state, the largest violation of its bounds so far, or minus a `Cause` if the plan is unsound.
             Causes in an array of their own would cost a loop.
-        next_tables: The tables of the next step to be scored, fetched ahead as the planner's inputs are.
+        next_tables: The tables of the next step to be scored, fetched ahead: a loop that slices them is not vectorised.
     """
 
     regret: Float[Array, "states lanes"]

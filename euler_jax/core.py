@@ -155,7 +155,7 @@ class Model:
         scale, offset = value_units(mdp)
         key = mdp.instance_key if isinstance(mdp, MDP) else mdp.instance_keys
         arrays: Any = key, scale.astype(EXACT.floats), -np.diff(offset, append=0).astype(EXACT.floats)
-        return cls(tabulate(mdp, EXACT.floats, shape=shape)[0], *arrays, shape)
+        return cls(tabulate(mdp, EXACT.floats, shape=shape)[0], *arrays, _shape=shape)
 
     def _in_own_units(self, bounds: Float[Array, "steps ..."]) -> Array:
         """Convert an agent's bounds at the first steps to the model's own units, as seen from step 0."""
@@ -240,7 +240,7 @@ def init(agent: Agent, model: Model, seed: Int[Array, ""] | int, *, planned_epis
         probe.refuse_host_randomness(agent, shape.setting())
         keys = jnp.asarray(noise.stream_keys(jnp.asarray(model._key), *words, noise.subkey))
         planned = jnp.asarray(planned_episodes, EXACT.floats)
-        tile = Tile(*_with_a_lane((_as_floats(agent), model._tables, keys)), planned, None)
+        tile = Tile._make((*_with_a_lane((_as_floats(agent), model._tables, keys)), planned, None))
         runs = blank_state(Batch(tile, np.zeros((1, 1), int)), shape, EXACT, RecordFlags(), {}, is_random=False).runs
         runs = jax.tree.map(lambda array: jnp.asarray(array[0, ..., 0]), runs)
         if isinstance(agent, GeneralAgent):
@@ -329,7 +329,6 @@ def _play(tile: Tile, runs: Runs, episode: Array, options: Options) -> tuple[Run
 def _plan(tile: Tile, runs: Runs, episode: Array, options: Options) -> tuple[Runs, Plan]:
     scored = plan_and_score(tile, runs, episode, options, keep_all=True)
     bounds, policy, recommended = scored.steps.bounds, scored.steps.policy, scored.steps.recommended
-    assert bounds is not None
     simple_regret = at_start(scored.score.simple_regret, tile.tables)
     recommendation = policy if recommended is None else recommended
     planned = Plan(policy, bounds.upper, bounds.lower, recommendation, scored.certificate, simple_regret)

@@ -39,7 +39,7 @@ def check_agents(
     for label, agent in agents.items():
         if not is_built_in(agent):
             kinds[jax.tree.structure(agent)][label] = agent
-    shapes = [part.shape for part in by_shape(mdps)] if kinds else ()
+    shapes = [part.shape for part in by_shape(mdps)] if kinds else []
     for alike, shape in itertools.product(kinds.values(), shapes):
         setting = shape.setting(mode.floats, mode.whole_numbers)
         with pinned_settings(x64=mode.leaps):

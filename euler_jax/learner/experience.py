@@ -69,7 +69,9 @@ class Tally:
             arrivals = np.bincount(arrived, moves.data, setting.horizon * targets).astype(float).reshape(-1, targets)
         tables = self._estimates(moves, setting), arrivals, None, task.value_range, task.terminal_value
         termination: Any = task.ended_value, (moves.col == setting.states).any()
-        knowledge = Knowledge(*jax.tree.map(lambda table: table[..., None], tables), Termination(*termination))
+        knowledge = Knowledge(
+            *jax.tree.map(lambda table: table[..., None], tables), termination=Termination(*termination)
+        )
         return _compiled(_plan_from_counts, self._signature)(self._agent, setting, knowledge, task.start, key)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -227,7 +229,7 @@ def _add_in_order(
             return evidence.with_counts(episode), None
         now = dataclasses.replace(setting, episode=number, planned_episodes=planned)
         steps, _ = _plan_from_evidence(agent, now, evidence, told, None, key)
-        assert steps.stored is not None and steps.fault is not None
+        assert steps.stored is not None
         return evidence.with_bounds(steps.stored, episode).with_counts(episode), steps.fault.max()
 
     return lax.scan(one, evidence, (setting.episode + jnp.arange(len(planned)), planned, episodes))
@@ -251,10 +253,11 @@ def _plan_from_memory(
 
 def _certificate(agent: Agent, setting: Setting, steps: Step, carried: Any, start: Any) -> Array:
     """Return the certificate under the start distribution or, without one, the largest from any first state."""
-    values = jax.tree.map(lambda bound: bound[0], steps.bounds), carried
+    values: Any = jax.tree.map(lambda bound: bound[0], steps.bounds), carried
     if start is not None:
         values = jax.tree.map(lambda value: jnp.where(start > 0, start * value, 0).sum(keepdims=True), values)
-    return jnp.max(agent.certificate(*values, setting))
+    bounds, carried = values
+    return jnp.max(agent.certificate(bounds, carried, setting))
 
 
 def _update(

@@ -268,7 +268,7 @@ class Learner:
                 raise InputError(f"{path} was saved with {whose} {saved['name']}, not its namesake; pass that agent")
         tables = {name: array.values for name, array in dataset.items()}
         agent = agent or catalogue.make(saved["name"], **saved["options"])
-        learner = cls(agent, **settings["learner"], **{name: tables.pop(name, None) for name in _ARRAYS})
+        learner = cls(agent, **settings["learner"] | {name: tables.pop(name, None) for name in _ARRAYS})
         if (code := settings.get("code")) and code["signature"] != learner._signature:
             other = f"{path} was saved with a {saved['name']} that learns otherwise"
             # A signature can cover this package's own code, which has changed since the older formats.

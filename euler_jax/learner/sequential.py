@@ -93,7 +93,7 @@ class Evidence(NamedTuple):
 
     def with_bounds(self, planned: Stored, episode: Episode) -> "Evidence":
         """Store the bounds that a plan gave: every action value, but state values only where the episode went."""
-        if planned.state_values is None or self.upper is None:
+        if planned.state_values is None or self.lower is None or self.upper is None:
             return self._replace(action_values=planned.action_values)
         is_visited = jnp.zeros(self.upper.shape, bool).at[visited(episode)[:2]].set(episode.taken)
         lower, upper = planned.state_values
@@ -109,7 +109,7 @@ class Evidence(NamedTuple):
     def _with_step(self, place: tuple[Array, ...], successor: Array, reward: Array, taken: Array) -> "Evidence":
         pair = place[-self.mean.ndim :]
         moves = self.moves[pair].at[successor].add(1)
-        frozen_visits = 0 if self.frozen_moves is None else self.frozen_moves[pair].sum()
+        frozen_visits = jnp.zeros((), moves.dtype) if self.frozen_moves is None else self.frozen_moves[pair].sum()
         samples, deviation = moves.sum() - frozen_visits, reward - self.mean[pair]
         mean = self.mean[pair] + deviation / samples
         entries = {"moves": moves, "mean": mean, "squares": self.squares[pair] + deviation * (reward - mean)}

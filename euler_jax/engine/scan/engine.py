@@ -103,7 +103,7 @@ class JaxRunner:
 
     def advance(self, stops: np.ndarray, budget: int) -> Report:
         self._state, readings = self._programs.advance(self._tiles, self._state, stops, budget, self._window)
-        return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings)
+        return Report(*jax.device_get((self._state.episode, self._state.runs.failure)), readings=readings)
 
     def state(self) -> State:
         return jax.device_get(self._state)

@@ -196,7 +196,7 @@ def record_plan(tile: Tile, runs: Runs, plan: ScoredPlan, episode: Array) -> Run
         records = records._replace(stopped_in=jnp.where(stops, episode, records.stopped_in))
     return runs._replace(
         first=plan.first,
-        plan=None if plan.steps.bounds is None else (plan.steps.bounds, plan.steps.policy),
+        plan=None if runs.plan is None else (plan.steps.bounds, plan.steps.policy),
         failure=runs.failure.add(plan.fault, episode),
         records=records._replace(reports=plan.steps.reports or records.reports),
     )

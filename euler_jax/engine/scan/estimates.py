@@ -27,7 +27,7 @@ class Estimates(NamedTuple):
     successor: Int[Array, "*steps states actions outcomes #lanes"]
     frequency: Float[Array, "*steps states actions outcomes lanes"]
     pair: Pair
-    index: ListIndex = ListIndex()
+    lists: ListIndex = ListIndex()
 
     @property
     def per_step(self) -> bool:
@@ -38,7 +38,7 @@ class Estimates(NamedTuple):
         """Select one step of estimates that are kept per step."""
         frequency, pair = jax.tree.map(lambda table: table[step], (self.frequency, self.pair))
         successor = self.successor[step] if self.successor.ndim == 5 else self.successor
-        return Estimates(successor, frequency, pair, self.index)
+        return Estimates(successor, frequency, pair, self.lists)
 
 
 def count_visits(counts: Counts, tables: Tables) -> Int[Array, "*horizon states actions lanes"]:
@@ -102,14 +102,15 @@ def count_arrivals(counts: Counts, tables: Tables) -> Float[Array, "horizon stat
     return jnp.concatenate([departures[1:], last[None]]).astype(tables.probability.dtype)
 
 
-def successor_moments(extras: "StepExtras", steps_left: Array) -> Moments:
+def successor_moments(extras: "StepExtras", steps_left: Array, *, per_step: bool) -> Moments:
     """Compute the means and variances of the next step's bounds under each pair's p_hat.
 
     Variances take a second pass, about the mean, since E[x^2] - E[x]^2 cancels to noise in float32.
     """
     successor, frequency, _, index = extras.estimates
     _, actions, outcomes, _ = frequency.shape
-    inline = actions * outcomes <= _MOST_INLINED
+    # Short lists are summed within the backup's own loop, unless that would also have to slice out this step's.
+    inline = actions * outcomes <= _MOST_INLINED and not per_step
 
     if is_shared(successor):
         # Each pass looks up the bounds as it goes. `abs` changes nothing, but keeps XLA from storing one shared lookup.
@@ -234,7 +235,7 @@ class StepExtras(Extras):
         return self.normal
 
     def _dot(self, weights: Array, values: Float[Array, "successors lanes"]) -> Array:
-        index, successor = self.estimates.index, self.estimates.successor
+        index, successor = self.estimates.lists, self.estimates.successor
         return index.total(lambda weight, state: weight * gather(values, state), weights, successor)
 
     def _by_successor(self) -> Array:

@@ -226,9 +226,7 @@ def plan(
         return Values(validated.bounds, {}), validated
 
     zero = jnp.zeros((setting.states, tile.lanes), tile.tables.optimal.dtype)
-    return backward_scan(
-        step, Values(Bracket(zero, zero), {}), setting.horizon, scorer, unroll
-    ), wrapped
+    return backward_scan(step, Values(Bracket(zero, zero), {}), setting.horizon, scorer, unroll), wrapped
 
 
 def learn(tile: Tile, setting: Setting, runs: Runs, path: Path) -> Runs:

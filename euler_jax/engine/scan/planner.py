@@ -41,9 +41,9 @@ class Step(NamedTuple):
         stored: The bounds to be stored for the next episode. State values are stored only where this episode goes.
     """
 
-    bounds: Bracket | None
+    bounds: Bracket
     policy: Array
-    fault: Int[Array, "states lanes"] | None
+    fault: Int[Array, "states lanes"]
     recommended: Int[Array, "states lanes"] | None = None
     reports: dict[str, Array] | None = None
     stored: Stored | None = None
@@ -194,11 +194,11 @@ class Planner:
     def inputs_at(self, t: Array) -> StepInputs:
         """Select step t of whatever differs between steps."""
         knowledge, mask = self._knowledge, self.setting.mask
-        tables = knowledge.arrivals, knowledge.end_value, self._normals, knowledge.stored
-        arrivals, end_value, normal, stored = jax.tree.map(lambda table: table[t], tables)
+        tables = knowledge.arrivals, knowledge.end_value, knowledge.value_range, self._normals, knowledge.stored
+        arrivals, end_value, value_range, normal, stored = jax.tree.map(lambda table: table[t], tables)
         return StepInputs(
             t=t,
-            steps_left=(self.horizon - t).astype(self._dtype) if knowledge.value_range is None else knowledge.value_range[t],
+            steps_left=(self.horizon - t).astype(self._dtype) if value_range is None else value_range,
             estimates=knowledge.estimates.at_step(t) if knowledge.estimates.per_step else knowledge.estimates,
             mask=mask[t] if mask is not None and mask.ndim == 4 else mask,
             arrivals=arrivals,
@@ -232,7 +232,7 @@ class Planner:
             fewest=following.fewest_visits,
             normal=inputs.normal,
         )
-        return successor_moments(extras, inputs.steps_left)
+        return successor_moments(extras, inputs.steps_left, per_step=self._knowledge.estimates.per_step)
 
     def choose(self, backup: Backup, following: Values, inputs: StepInputs) -> tuple[Values, Step]:
         """Take each state's best action and its values, and clip the bounds to the agent's limits."""

@@ -97,7 +97,7 @@ def tabulate(model: DenseModel, terminal_value: Array, weight: Float[Array, " ho
         fields["terminal_value"] = terminal_value
         fields["weight"] = weight[:-1]
         fields["value_range"] = (weight[:-1].cumsum() + weight[1:] * terminal_value.max())[::-1]
-    return Tables(**dict.fromkeys(Tables._fields) | fields)
+    return Tables._make(map(fields.get, Tables._fields))
 
 
 def instance_key(model: DenseModel) -> UInt32[Array, "2"]:

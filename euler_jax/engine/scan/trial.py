@@ -91,5 +91,6 @@ def _call_everything(agent: Agent, setting: Setting, key: jax.Array, *, reports:
     in_a_lane = dataclasses.replace(setting, mask=None if setting.mask is None else setting.available[..., None])
     parts = planner.Planner(agent, knowledge, in_a_lane, key[:, None], reports=reports)
     first, steps, _ = planner.plan(parts)
-    certificate = agent.certificate(*jax.tree.map(lambda table: table[0], first[:2]), parts.setting)
+    bounds, carried = jax.tree.map(lambda table: table[0], (first.bounds, first.carried))
+    certificate = agent.certificate(bounds, carried, parts.setting)
     return steps.reports, (first, steps, certificate)

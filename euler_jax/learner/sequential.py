@@ -88,7 +88,7 @@ class Evidence(NamedTuple):
             ),
         )
         assert told.termination
-        termination = Termination(told.termination.value, self.arrivals[:, -1].any())
+        termination = Termination(told.termination.value, self.moves[..., -1].any())
         return told._replace(estimates=estimates, arrivals=arrivals, stored=stored, termination=termination)
 
     def with_bounds(self, planned: Stored, episode: Episode) -> "Evidence":

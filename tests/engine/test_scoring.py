@@ -111,7 +111,8 @@ def test_a_proposal_of_the_wrong_shape_is_refused():
 
 def test_violations_are_those_seen_in_the_recorded_bounds(simulate):
     mdp, episodes = small(reward_range=(0, 2)), 200
-    result = simulate(Euler(bonus_scale=0.005), mdp, episodes, 16, checkpoints=range(1, episodes + 1), record="all")
+    options = {"checkpoints": range(1, episodes + 1), "record": "all", "check_bounds": "everywhere"}
+    result = simulate(Euler(bonus_scale=0.005), mdp, episodes, 16, **options)
     result, optimal = result.squeeze(), oracle.optimal_values(*stochastic(0), H)[:-1]
     miss = np.maximum(optimal - result["upper_values"], result["lower_values"] - optimal).values
     rounding = 4 * 2.0**-23 * np.c_[H:0:-1] * optimal  # the allowance that the docs state

@@ -35,6 +35,7 @@ def assert_plays_as_simulate(info, agents, mdps, seeds):
         assert_allclose(values, result[name].values.reshape(values.shape), rtol=1e-4, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_nested_vmaps_over_options_models_and_seeds_play_as_simulate():
     """The second model's outcome lists are shorter than the first's."""
     options = {"reward_noise": "bernoulli", "reward_range": (-1, 2)}

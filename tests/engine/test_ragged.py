@@ -39,10 +39,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.parametrize("backend", [slow("jax"), "fused"])
 @pytest.mark.parametrize(
     ("agent", "options", "leap"),
     [
-        slow(Thorough(), {"reward_noise": "bernoulli"}, None),
+        (Thorough(), {"reward_noise": "bernoulli"}, None),
         slow(agents.UCRL2(bonus_scale=0.02), {"reward_noise": "gaussian", "reward_sd": 0.2}, None),
         slow(agents.UCBVI(bonus="bernstein", bonus_scale=1e-3), {}, None),
         slow(agents.StrongEuler(bonus_scale=1e-4), {"per_step": True, "reward_noise": "bernoulli"}, None),
@@ -51,11 +52,10 @@ def slow(*values):
         slow(agents.EpsilonGreedy(), {"per_step": True}, 0.1),
     ],
 )
-def test_ragged_lists_give_the_runs_of_padded_ones(agent, options, leap, monkeypatch):
+def test_ragged_lists_give_the_runs_of_padded_ones(agent, options, leap, backend, monkeypatch):
     job = agent, hub(**options), 3000 if leap else 200, 8
     expected = padded(monkeypatch, *job, leap=leap, record="regret_by_pair")
-    for backend in ("jax", "fused"):
-        assert_same_runs(ej.simulate(*job, leap=leap, record="regret_by_pair", backend=backend), expected)
+    assert_same_runs(ej.simulate(*job, leap=leap, record="regret_by_pair", backend=backend), expected)
 
 
 @pytest.mark.slow
@@ -77,7 +77,8 @@ class Collisions(agents.CountAgent):
         return agents.Bracket.up_to(following.extras.over_successors(lambda p, upper, lower: jnp.square(p)))
 
 
-@pytest.mark.parametrize("successors", [2, slow(STATES)])
+@pytest.mark.slow
+@pytest.mark.parametrize("successors", [2, STATES])
 def test_outcomes_that_differ_only_in_reward_are_one_successor(successors):
     """State 0 leads to each successor with a reward of 0 or of 1. The others stay where they are."""
     rows = [(0, 0, state, 0.5 / successors, reward) for state in range(successors) for reward in (0, 1)]

@@ -184,5 +184,6 @@ def test_the_backends_make_the_same_leaps():
     assert_agree(Dithering(), everything(), [10**power for power in range(7)], seeds=8, leap=0.3, tolerance=1e-5)
 
 
+@pytest.mark.slow
 def test_a_card_has_the_cpus_bits():
     assert_has_the_cpus_bits(AGENTS[0], [everything(seed) for seed in range(8)], seeds=2, record="all")

@@ -13,6 +13,7 @@ from tests import oracle
 from tests.models import Accountant, Fixed, H, deterministic, one_run, small, stochastic
 
 
+@pytest.mark.slow
 def test_optimal_policy_has_exactly_zero_regret():
     mdp = ej.envs.river_swim()
     assert not ej.simulate(Fixed.playing(ej.solve(mdp).policy), mdp, episodes=50, seeds=3)["regret"].any()
@@ -25,6 +26,7 @@ def test_actions_that_tie_up_to_rounding_are_both_free(simulate):
     assert not simulate(Euler(), mdp, episodes=20, seeds=1)["regret"].any()
 
 
+@pytest.mark.slow
 def test_a_tiny_gap_keeps_its_relative_precision():
     mdp = ej.MDP.from_arrays([[[1], [1]]], [[0.5, 0.5 - 2**-36]], horizon=H)
     run = one_run(ej.simulate(Fixed.playing(np.ones((H, 1), int)), mdp, episodes=10, seeds=1))
@@ -58,6 +60,7 @@ def test_random_policy_is_scored_as_a_distribution_and_played_with_its_probabili
     assert abs(visits[0, 0] / visits[0].sum() - 0.25) < 4 * np.sqrt(0.25 * 0.75 / visits[0].sum())
 
 
+@pytest.mark.slow
 def test_regret_is_that_of_the_start_state_drawn():
     mdp = ej.MDP.from_arrays(np.eye(3)[[[0, 0], [1, 1], [2, 2]]], [[0, 1], [0, 0], [0, 0.5]], 1, start=[0.3, 0.7, 0])
     result = ej.simulate(Fixed.playing(np.zeros((1, 3), int)), mdp, 1000, 64, record="visits").sel(episode=1000)
@@ -68,6 +71,7 @@ def test_regret_is_that_of_the_start_state_drawn():
 
 
 @pytest.mark.parametrize("noise", ["none", "bernoulli"])
+@pytest.mark.slow
 def test_visits_and_rewards_have_the_models_expectations(noise):
     rng, (P, _) = np.random.default_rng(5), stochastic(5)
     R, policy = rng.uniform(-2, 3, (3, 2, 3)), rng.integers(2, size=(H, 3))

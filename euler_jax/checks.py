@@ -7,7 +7,8 @@ import difflib
 import math
 import numbers
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,24 @@ from euler_jax.memory import free_bytes
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the place, the value found and the cure."""
+    """Input that cannot be used. The message names the argument, the value found and how to correct it."""
 
 
 class OptionError(InputError, TypeError):
     """An option that does not exist. It is a TypeError too, as for any Python function."""
 
 
+@contextmanager
+def located(place: Any) -> Iterator[None]:
+    """Prefix the message of any `InputError` in the block with the place where the input was found."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__
+
+
 def readable(name: str, value: Any, read: Any = True) -> None:
-    """Refuse a JAX tracer, or a masked entry among those that are `read`, whose mask NumPy would drop."""
+    """Refuse a JAX tracer, or a masked entry among those that are `read`, since NumPy would drop its mask."""
     if isinstance(value, list | tuple):
         if not {int, float}.issuperset(map(type, value)):
             for index, each in enumerate(value):

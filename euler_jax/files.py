@@ -1,4 +1,4 @@
-"""Check a user's path, and write a file so that it is whole or absent and replaces nothing unasked."""
+"""Check users' paths, read their text files, and write files atomically without replacing any unasked."""
 
 import os
 import shutil
@@ -17,6 +17,22 @@ def checked_path(name: str, given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"{name} is {given!r:.60}; it must be a path, as text or a Path")
     return Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises on a name such as ~draft.csv)
+
+
+def read_text(path: Path, most_bytes: int, cure: str) -> str:
+    """Read a user's UTF-8 file. One of more than `most_bytes` is refused, with `cure` as the advice."""
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is over {most_bytes // 10**6} MB; {cure}")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
+    """Refuse a file whose format version is newer than any that this release can read."""
+    if version > newest:
+        raise InputError(f"{path} has format version {version}, and this is {newest}; upgrade euler-jax")
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:

@@ -1,4 +1,4 @@
-"""`load`: a saved result, or the folder of a sweep."""
+"""Load a saved result, or the folder of a sweep."""
 
 import xarray as xr
 from numpy.typing import ArrayLike

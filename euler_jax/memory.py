@@ -1,4 +1,4 @@
-"""How much memory this process can have, from the machine and from a container's or a job's limit."""
+"""Measure the memory that this process can use, within the limits of the machine and of any container or job."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,23 +6,23 @@ from collections.abc import Iterator
 import psutil
 
 _CGROUPS, _MEMBERSHIP = "/sys/fs/cgroup", "/proc/self/cgroup"
-_NO_LIMIT = 2**62  # version 1 has no word for it, and gives about 2^63
+_NO_LIMIT = 2**62  # Version 1 of cgroups reports about 2^63 where there is no limit.
 
 
 def free_bytes() -> int:
-    """The memory that this process can get without swapping, from the machine and from each cgroup that it is in."""
+    """Return the memory that this process can get without swapping, within the machine and each of its cgroups."""
     return max(0, min([psutil.virtual_memory().available, *(limit - _held(group) for group, limit in _cgroups())]))
 
 
 def total_bytes() -> int:
-    """The memory that this process could have if nothing else held any."""
+    """Return the memory that this process could have if no other process held any."""
     return min([psutil.virtual_memory().total, *(limit for _, limit in _cgroups())])
 
 
 def _cgroups() -> Iterator[tuple[str, int]]:
-    """The folder and the memory limit of this process's cgroup and of those around it, as Docker and Slurm set them.
+    """Yield the folder and memory limit of this process's cgroup and of its ancestors, as Docker and Slurm set them.
 
-    A container may be told its group's whole path, and yet have that group mounted as the root. The way up ends there.
+    A container may be told its group's whole path, and yet have that group mounted as the root, so the root is read.
     """
     for line in _kernel_text(_MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
@@ -39,7 +39,7 @@ def _cgroups() -> Iterator[tuple[str, int]]:
 
 
 def _held(group: str) -> int:
-    """The bytes that a cgroup uses, less its file cache, which the kernel takes back when it must."""
+    """Return the bytes that a cgroup uses, less its file cache, which the kernel reclaims when it must."""
     used = _kernel_text(f"{group}/memory.current") or _kernel_text(f"{group}/memory.usage_in_bytes")
     counts = dict(line.split() for line in _kernel_text(f"{group}/memory.stat").splitlines())
     # Version 1 counts the groups within only under the names that begin with "total_".
@@ -48,7 +48,7 @@ def _held(group: str) -> int:
 
 
 def _kernel_text(path: str) -> str:
-    """Empty where there is no such file, as on other systems than Linux."""
+    """Read one of the kernel's files. The text is empty if there is no such file, as on systems other than Linux."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path would double the time)
             return file.read().decode(errors="surrogateescape").strip()

@@ -14,8 +14,8 @@ from rich.console import Console
 from euler_jax import checks
 
 _SECONDS_A_MARK = 0.5
-_STEADY = 1.5  # the pace has settled once it is within this factor in two stretches in a row
-_MOST_MARKS = 12  # after which an unsteady pace is taken as it is
+_STEADY = 1.5  # The rate has settled once two consecutive measurements agree within this factor.
+_MOST_MARKS = 12  # After this many measurements, even an unsteady rate is used.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Progress:
 
     Attributes:
         fraction: The share of the work that is done, from 0 to 1.
-        seconds_left: An estimate, or None until the pace has settled.
+        seconds_left: An estimate, or None until the rate of progress has settled.
 
     Example:
         >>> import euler_jax as ej
@@ -46,7 +46,7 @@ Listener = Callable[[Progress], object]
 
 @contextmanager
 def reporter(progress: bool | Listener) -> Iterator[Callable[[float], object]]:
-    """Give a function to call with the share done, which passes a `Progress` to a listener or to a bar."""
+    """Yield a function to call with the fraction done. It passes a `Progress` to a listener or to a bar."""
     with nullcontext(progress) if callable(progress) else bar(checks.flag("progress", progress)) as listener:
         clock = _Clock()
         yield lambda fraction: listener(Progress(fraction, clock.seconds_left(fraction)))
@@ -54,7 +54,7 @@ def reporter(progress: bool | Listener) -> Iterator[Callable[[float], object]]:
 
 @contextmanager
 def bar(wanted: bool = True) -> Iterator[Listener]:
-    """Give a listener that draws a bar, if standard error is a terminal or a notebook."""
+    """Yield a listener that draws a bar, if standard error is a terminal or a notebook."""
     console = Console(stderr=True)
     shown = wanted and (console.is_terminal or console.is_jupyter)
     columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
@@ -64,16 +64,17 @@ def bar(wanted: bool = True) -> Iterator[Listener]:
 
 
 class _Clock:
-    """Estimates the time left once the pace has settled.
+    """Estimates the time left once the rate of progress has settled.
 
     The first moments go into compiling and into short trial calls, so their pace can be a hundred times too slow.
     """
 
     def __init__(self) -> None:
-        self._marks: list[tuple[float, float]] = []  # of time and fraction
+        self._marks: list[tuple[float, float]] = []  # pairs of a time and the fraction done
         self._settled: tuple[float, float] | None = None
 
     def seconds_left(self, fraction: float) -> float | None:
+        """Record the fraction done, and return the estimated seconds left, or None if it is too early to tell."""
         now, marks = time.monotonic(), self._marks
         if fraction == 1:
             return 0.0

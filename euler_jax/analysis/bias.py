@@ -1,4 +1,4 @@
-"""`check_leaping`: what leaping does to regret, on a user's own problem."""
+"""Measure the bias that leaping adds to regret, on a user's own agents and models."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""`planning_error`: how well the model that a run has learnt serves rewards that the run never saw."""
+"""Measure how well the model that a run has learnt serves for planning with rewards that the run never saw."""
 
 import math
 from collections.abc import Iterable

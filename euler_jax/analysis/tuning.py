@@ -1,4 +1,4 @@
-"""`tune`: choosing an agent's option on some seeds, and reporting on others."""
+"""Tune an agent's option on some seeds, and report its regret on others."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -22,6 +22,12 @@ class Tuning:
         agent: The agent with the best value.
         scores: Each candidate's mean final regret on the tuning seeds. The least of these is biased low.
         result: The best agent's runs on the other seeds, which is what to report.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> agent, mdp = ej.agents.Euler(), ej.envs.chain()
+        >>> tuning = ej.tune(agent, mdp, "bonus_scale", [0.1, 1], episodes=1000)  # doctest: +SKIP
+        >>> ej.plots.regret(tuning.result)  # doctest: +SKIP
     """
 
     agent: Agent

@@ -15,7 +15,7 @@ from euler_jax import checks
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.batch import Form, form, tabled_batch
+from euler_jax.mdp.batch import Form, batch_from_tables, form
 from euler_jax.mdp.model import LONGEST_HORIZON
 from euler_jax.progress import Listener, reporter
 from euler_jax.runtime.batching import numbered
@@ -27,15 +27,15 @@ _FINER = 10  # how many times smaller the tolerance is once the search is over
 _FINALISTS, _FINAL_SEEDS = 32, 16
 _MOST_GENERATIONS, _MOST_POPULATION = 100_000, 10_000
 _MOST_SEEDS = 10_000  # few enough that the last simulation is not refused for its size, once the search is over
-_OURS = ("agents", "mdps", "episodes", "seeds", "checkpoints", "leap", "progress")
+_SET_BY_SEARCH = ("agents", "mdps", "episodes", "seeds", "checkpoints", "leap", "progress")
 Vector = Float[np.ndarray, " parameters"]
 Vectors = Float[np.ndarray, "models parameters"]
 Build = Callable[[Vector], MDP]
 _DEFAULT_SIZES = {"states": 3, "actions": 2, "horizon": 8}
-_LEAST_CHANCE = 1e-9  # an outcome that cannot happen is dropped, and a narrower model needs a program of its own
+_LEAST_CHANCE = 1e-9  # Outcomes of probability 0 are dropped, and a model with fewer must be compiled anew.
 MOST_PARAMETERS = 1000  # CMA-ES learns a full covariance matrix, whose size is the square of this
 _FIRST_SPREAD = 2.0
-_LARGEST = 100.0  # a vector that no score holds back drifts, until a family's exponential overflows
+_LARGEST = 100.0  # An entry that does not affect the score would drift until an exponential of it overflows.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,6 +50,11 @@ class WorstCase:
         vector: What the family made the model from.
         history: The best score in each generation. Luck and leaping's bias inflate it, so do not report it.
         result: The runs behind these numbers, as from `simulate`. The agent is first, and then any rival.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> found = ej.worst_mdp(ej.agents.Euler())  # doctest: +SKIP
+        >>> print(f"{found.regret:.0f} ± {found.regret_error:.0f} on {found.mdp.label}")  # doctest: +SKIP
     """
 
     mdp: MDP
@@ -86,8 +91,8 @@ def worst_mdp(
 ) -> WorstCase:
     """Search by CMA-ES for the model on which an agent's final regret is largest. A worse one may exist.
 
-    A search can exploit lucky seeds and leaping's bias. So the best models of the generations meet in a final, at a
-    tenth of the tolerance, and the winner is measured afresh at that tolerance.
+    A search can exploit lucky seeds and leaping's bias. So the best models of the generations are compared again, at a
+    tenth of the tolerance, and the winner is then measured on fresh seeds at that tolerance.
 
     Args:
         agent: The agent whose regret is maximised.
@@ -103,7 +108,7 @@ def worst_mdp(
             (instance, seed). Its mean over seeds counts.
         generations, population: How many batches of models to try, and how many models in each.
         search_seeds: The runs of each of those models. More help where the score is noisy.
-        seeds: The winner is measured on seeds 0 to `seeds` - 1. The search and the final use those after them.
+        seeds: The winner is measured on seeds 0 to `seeds` - 1. The search uses the seeds after those.
         progress: As in `simulate`.
         options: Further options of `simulate`, such as `workers`, or the `record` that a score reads.
 
@@ -116,10 +121,10 @@ def worst_mdp(
         >>> found.mdp.to_file("worst.csv")  # doctest: +SKIP
     """
     leap = None if leap is None else checked_tolerance("leap", leap)
-    agents = _players(agent, against, leap)
+    agents = _checked_agents(agent, against, leap)
     if score is not None and not callable(score):
         raise InputError(f"score is {score!r:.60}; it must be a function, such as lambda result: result['regret']")
-    passed_on = [name for name in inspect.signature(simulate).parameters if name not in _OURS]
+    passed_on = [name for name in inspect.signature(simulate).parameters if name not in _SET_BY_SEARCH]
     checks.options("worst_mdp", options, [*list(inspect.signature(worst_mdp).parameters)[:-1], *passed_on])
     episodes = checks.whole("episodes", episodes)
     seed = checks.whole("seed", seed, least=0)
@@ -176,7 +181,7 @@ def worst_mdp(
     return WorstCase(mdp, *regret, *rival_regret, *scored, vector, history, result)
 
 
-def _players(agent: Any, against: Any, leap: float | None) -> dict[str, Agent]:
+def _checked_agents(agent: Any, against: Any, leap: float | None) -> dict[str, Agent]:
     """Validate the agent and its rival, and give them distinct labels."""
     given = {"agent": agent} | ({} if against is None else {"against": against})
     for name, each in given.items():
@@ -229,7 +234,9 @@ def every_table(vector: Vector, *, states: int, actions: int, horizon: int) -> M
 def _every_table_batch(vectors: Vectors, states: int, actions: int, horizon: int) -> MDPBatch:
     logits = vectors.reshape(-1, states, actions, states + 1)
     moves = _LEAST_CHANCE + (1 - states * _LEAST_CHANCE) * softmax(logits[..., :-1], axis=-1)
-    return tabled_batch(np.arange(states), moves, expit(logits[..., -1:]), horizon=horizon, reward_noise="bernoulli")
+    return batch_from_tables(
+        np.arange(states), moves, expit(logits[..., -1:]), horizon=horizon, reward_noise="bernoulli"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -278,12 +285,12 @@ class Family:
 def _built_alike(build: Build, vector: Vector, expected: Form) -> MDP:
     """Build a model, and refuse it if its form is not that of the model at the zero vector."""
     mdp = _built(build, vector)
-    for name, first, now in zip(Form._fields, expected, form(mdp), strict=True):
-        if now != first:
-            raise InputError(
-                f"family changes its shape: it gives {name} {first!r} at the zero vector and {now!r} at "
-                f"{_shown(vector)}; let the vector set only probabilities and rewards"
-            )
+    if form(mdp) != expected:
+        name, first, now = expected.first_difference(form(mdp))
+        raise InputError(
+            f"family changes its shape: it gives {name} {first!r} at the zero vector and {now!r} at "
+            f"{_shown(vector)}; let the vector set only probabilities and rewards"
+        )
     return mdp
 
 

@@ -91,13 +91,13 @@ def run(
     """Simulate, print a summary, and write result.nc and figures. A KEY given twice runs both values."""
     from euler_jax.cli import arguments, output, summaries
     from euler_jax.plots.curves import check_curves, overview
-    from euler_jax.plots.records import sheet_names, sheets
+    from euler_jax.plots.records import recorded_figure_names, recorded_figures
 
     pool = instances is not None
     agents = arguments.build_agents(agent or ["euler"], agent_option)
     mdps = arguments.build_sample(env, env_option, instances) if pool else arguments.build_envs(env, env_option)
     check_curves(len(agents) * (1 if pool else len(mdps)), "run fewer at a time")
-    figure_names = ["regret", *sheet_names(record or (), bool(epsilon), pool=pool)]
+    figure_names = ["regret", *recorded_figure_names(record or (), bool(epsilon), pool=pool)]
     destination = output.Destination(out, "run", ["result.nc", *(f"{name}.png" for name in figure_names)], overwrite)
     default_seeds = 1 if pool else 1024 if leap is None else 128
     could_leap = leap is None and all(each.why_not_leap() is None for each in agents)
@@ -122,7 +122,7 @@ def run(
     seconds = time.monotonic() - began
     with destination.claimed() as folder:
         ej.save(result, folder / "result.nc", overwrite=overwrite)
-        figures = {"regret": overview(result, pool=pool)} | sheets(result, mdps, pool=pool)
+        figures = {"regret": overview(result, pool=pool)} | recorded_figures(result, mdps, pool=pool)
         for name, figure in figures.items():
             output.save_figure(figure, folder / f"{name}.png", overwrite)
     summaries.show_run(result, mdps, seconds, pool=pool)

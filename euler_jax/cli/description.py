@@ -1,11 +1,10 @@
-"""What `euler-jax describe` and `euler-jax list` print and draw."""
+"""Print and draw the output of `euler-jax describe` and `euler-jax list`."""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
@@ -17,8 +16,7 @@ from euler_jax.cli import output
 from euler_jax.envs.catalogue import FAMILIES
 from euler_jax.mdp import MDP, Hardness, hardness, solve
 from euler_jax.mdp.measures import TERMS
-from euler_jax.mdp.model import traits
-from euler_jax.mdp.names import word_states
+from euler_jax.mdp.model import describe_start, traits
 
 _MEASURES = {
     "q_star": "Q*, the largest one-step variance (eq. 1)",
@@ -52,7 +50,7 @@ def model_summary(mdp: MDP) -> list[str]:
         f"S = {mdp.states:,}, A = {mdp.actions:,}, H = {mdp.horizon:,}, and {len(mdp.outcomes.reward):,} outcomes",
         *(f"- {trait}" for trait in traits(mdp)),
         f"Rewards are from {low:g} to {high:g}{noises.get(mdp.reward_noise, '')}.",
-        f"Episodes start in {word_states(mdp.state_names, np.flatnonzero(mdp.start)).removesuffix('.')}.",
+        describe_start(mdp),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where a command's files go, and how it shows its progress."""
+"""Choose the folder for a command's files, and show the command's progress."""
 
 import itertools
 import sys
@@ -22,7 +22,7 @@ DPI = 150
 _SECONDS_PER_LINE = 5
 _ESTIMATES_TO_SETTLE = 15
 _LONG_SECONDS = 3600
-_CLAIM = ".writing"  # a folder whose maker alone writes beside it
+_CLAIM = ".writing"  # Only the process that makes this subfolder may write in its parent.
 
 
 class Destination:
@@ -75,6 +75,7 @@ def _made(folder: Path) -> bool:
 
 
 def save_figure(figure: "Figure", path: Path, overwrite: bool) -> None:
+    """Save a figure atomically."""
     with files.atomic(path, overwrite=overwrite) as scratch:
         figure.savefig(scratch, dpi=DPI)
 

@@ -1,4 +1,4 @@
-"""What `euler-jax run` and `euler-jax worst` print and write about their results."""
+"""Print and write the results of `euler-jax run` and `euler-jax worst`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,13 +52,13 @@ def _show_tables(runs: xr.Dataset, over: str, console: Console, title: str, line
     elif runs.sizes["agent"] > 1:
         console.print(_ranking_table(runs, over))
     else:
-        console.print(_course_table(runs.isel(agent=0), over))
+        console.print(_checkpoint_table(runs.isel(agent=0), over))
         if _has_bounds(runs):
             console.print(f"{_broken(runs)} of {runs['first_violation'].size:,} runs ever broke lower <= V* <= upper.")
     console.print()
 
 
-def _course_table(runs: xr.Dataset, over: str) -> Table:
+def _checkpoint_table(runs: xr.Dataset, over: str) -> Table:
     """Tabulate one agent's means at the powers of ten and at the end, or at every checkpoint if there are few."""
     band = stats.confidence_band(runs["regret"], over=over)
     columns = {"mean regret": band["centre"], "± (95%)": band["high"] - band["centre"]}
@@ -73,6 +73,7 @@ def _course_table(runs: xr.Dataset, over: str) -> Table:
 
 
 def _ranking_table(runs: xr.Dataset, over: str) -> Table:
+    """Tabulate the agents from the least mean regret to the most."""
     numbers = _right("mean regret", "± (95%)", "behind the best\n(95%, all together)", "runs that\nbroke a bound")
     table = Table(*_right("rank"), Column("agent", overflow="fold"), *numbers, box=None)
     for label, row in stats.ranking(runs["regret"], over=over).to_dict("index").items():
@@ -84,7 +85,7 @@ def _ranking_table(runs: xr.Dataset, over: str) -> Table:
 
 
 def _stopping_table(runs: xr.Dataset, over: str) -> Table:
-    """Tabulate when each agent stopped. A time that lies beyond the end of the runs is shown as that."""
+    """Tabulate when each agent stopped. A time beyond the end of the runs is shown as "over" their length."""
     accuracy, end = runs["stop_at"].item(), runs.attrs["episodes"]
     headings = [f"runs that stopped\nat accuracy {accuracy:g}", "median\nepisodes", "(95%)", "runs that\nbroke a bound"]
     if "simple_regret" in runs:
@@ -113,6 +114,7 @@ def _has_bounds(runs: xr.Dataset) -> bool:
 
 
 def _broken(runs: xr.Dataset) -> str:
+    """Count the runs that broke a bound, or return a dash for an agent that has no bounds."""
     return f"{int((runs['first_violation'] > 0).sum()):,}" if _has_bounds(runs) else "-"
 
 
@@ -131,6 +133,7 @@ def _interval(low: float, high: float) -> str:
 
 
 def write_worst(found: WorstCase, folder: Path, overwrite: bool) -> None:
+    """Write the files of `euler-jax worst` into a folder."""
     model, figure, history, result = (folder / name for name in WORST_FILES)
     found.mdp.to_file(model, overwrite=overwrite)
     save(found.result, result, overwrite=overwrite)
@@ -143,6 +146,7 @@ def write_worst(found: WorstCase, folder: Path, overwrite: bool) -> None:
 
 
 def show_worst(found: WorstCase, label: str, tried: int) -> None:
+    """Print what a search found for the agent `label`, after it tried that many models."""
     mdp, length = found.mdp, found.result.attrs["episodes"]
     how = f"leaping at {found.result.attrs['leap']:g}" if "leap" in found.result.attrs else "played exactly"
     term = hardness(mdp).terms(length)["worst_case"]

@@ -62,10 +62,12 @@ class Buffer:
         )
 
     def reshape(self, *shape: int) -> "Buffer":
+        """View the same entries with another shape."""
         assert math.prod(shape) == math.prod(self.shape)
         return dataclasses.replace(self, shape=shape)
 
     def fill(self, number: Operand) -> None:
+        """Set every entry to one number."""
         flat = self.reshape(math.prod(self.shape))
         for index in self.code.parallel_for(*flat.shape):
             flat[index] = number
@@ -157,6 +159,7 @@ class Code(Listing):
         return Value(self, "<" + ", ".join(f"i32 {lane}" for lane in range(self.lanes)) + ">", INT, self.lanes)
 
     def index(self, index: Index) -> Value:
+        """Convert an index to a kernel value."""
         return index if isinstance(index, Value) else self.constant(index, INT)
 
     def variable(self, initial: Operand, dtype: DTypeLike | None = None, *, width: int | None = None) -> Buffer:

@@ -59,13 +59,16 @@ class Card:
         self._functions: dict[Kernel, Any] = {}
 
     def call(self, name: str, *arguments: Any) -> Any:
+        """Call a function of the driver in this GPU's context."""
         with self._current():
             return _call(name, *arguments)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> "Array":
+        """Allocate an uninitialised array."""
         return Array(self, shape, dtype)
 
     def array(self, values: np.ndarray) -> "Array":
+        """Copy an array to the GPU."""
         array = self.empty(values.shape, values.dtype)
         array.write(values)
         return array
@@ -115,6 +118,7 @@ class Array:
         weakref.finalize(self, card.free, self.pointer).atexit = False
 
     def write(self, values: np.ndarray) -> None:
+        """Copy values of the array's shape and type from the host."""
         assert (values.shape, values.dtype) == (self.shape, self.dtype)
         values = np.ascontiguousarray(values)
         self._card.call("cuMemcpyHtoD", self.pointer, values.ctypes.data, values.nbytes)

@@ -42,6 +42,7 @@ class Gamma(NamedTuple):
     power: Any
 
     def times_exp(self, power: Array | float) -> Array:
+        """Return this variable times exp(`power`)."""
         return self.factor * elementary.exp(power - self.power)
 
 

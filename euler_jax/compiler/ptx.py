@@ -80,6 +80,7 @@ def _fitted(
 def _written(
     writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, block: Block
 ) -> Kernel:
+    """Write a kernel's LLVM source for one layout of its blocks."""
     code, read = Team(block, lanes), structure.children()[0].num_leaves
     buffers = [Buffer(code, f"%a{i}", dtype, shape[:-1], shape[-1]) for i, (dtype, shape) in enumerate(forms)]
     writer(code, constants, *jax.tree.unflatten(structure, [buffer.lane(code.lane) for buffer in buffers]))

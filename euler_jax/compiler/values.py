@@ -32,6 +32,7 @@ class Listing:
         self._numbers = itertools.count()
 
     def fresh_name(self) -> str:
+        """Return a name that no instruction or label has used."""
         return f"v{next(self._numbers)}"
 
     def assign(self, instruction: str) -> str:
@@ -54,6 +55,7 @@ class Listing:
         )
 
     def constant(self, number: Any, dtype: DTypeLike) -> "Value":
+        """Make a scalar constant."""
         dtype = np.dtype(dtype)
         number = dtype.type(number)
         text = "0x" + struct.pack(">d", number).hex() if dtype.kind == "f" else str(int(number))
@@ -102,6 +104,7 @@ class Value:
         return Value(self.code, self.name, self.dtype, self.width)
 
     def broadcast(self, width: int) -> "Value":
+        """Repeat a scalar in every lane. A vector is returned as it is."""
         if width == self.width:
             return self
         assert self.width == 1
@@ -223,6 +226,7 @@ def minimum(a: Operand, b: Operand) -> Value:
 
 
 def sqrt(x: Value) -> Value:
+    """Take the square root, correctly rounded."""
     return call("sqrt", x)
 
 

@@ -23,11 +23,14 @@ from euler_jax.mdp.solution import at_start, induction, reachable_states
 from euler_jax.mdp.stack import Stack
 
 FAN_IN = 8  # the longest list that XLA sums in one vectorised loop; longer ones are cut into blocks of it
-# A model is ragged if a list is longer than this, and padding to it would multiply the size by more than that.
+# A model is ragged if its longest list exceeds _RAGGED_LENGTH, and padding all the lists to that length would
+# multiply their size by more than _RAGGED_WASTE.
 _RAGGED_LENGTH, _RAGGED_WASTE = 16, 3
 _ROW_OVERHEAD = 2  # what a row of a ragged model costs besides its slots, in slots
-_VALUE_ROUNDINGS, _REWARD_ROUNDINGS = 1000, 16  # below which a value has under three digits, and a difference one
-_UNLIKE, _DUST = 1e-3, 1e-12  # rewards closer than that share of their size, or than dust, may well merge
+_VALUE_ROUNDINGS = 1000  # A value below this many rounding errors has fewer than three correct digits.
+_REWARD_ROUNDINGS = 16  # A difference of rewards below this many has about one.
+# Two rewards are allowed to merge in rounding if they are within either of these distances.
+_RELATIVE_DISTANCE, _ABSOLUTE_DISTANCE = 1e-3, 1e-12
 
 
 class Shape(NamedTuple):
@@ -41,8 +44,8 @@ class Shape(NamedTuple):
         mask: The shape of `available`, or None.
         discounted: Whether there is a discount, or a terminal reward that differs between states.
         rows: The rows that the outcome lists of a ragged model are cut into, or 0 if they are padded to one length.
-        longest: For a ragged model, a bound on the slots of one pair. Read `widest`.
-        extra_range: By how much a terminal reward lets the rescaled values exceed the horizon. Read `ceiling`.
+        longest: For a ragged model, a bound on the slots of one pair. See `widest`.
+        extra_range: By how much a terminal reward lets the rescaled values exceed the horizon. See `ceiling`.
     """
 
     states: int
@@ -65,7 +68,7 @@ class Shape(NamedTuple):
         return next(iter(_members_by_shape(mdp.stack)))
 
     def setting(self, floats: type = np.float32, whole_numbers: type = np.int32) -> Setting:
-        """Return what an agent would be told, with stand-ins for the numbers. That is enough to trace it."""
+        """Return what an agent would be told, with placeholder numbers. That is enough to trace it."""
         plain = Setting(
             states=self.states,
             actions=self.actions,
@@ -113,17 +116,17 @@ class Shape(NamedTuple):
 
     @property
     def count_bytes(self) -> int:
-        """About the size, in 32 bits, of one set of counts and what is worked out from it."""
+        """The approximate bytes, in float32, of one set of counts and the estimates that come from it."""
         return 4 * (5 * self.entries + 10 * self.states * self.actions)
 
     @property
     def plan_bytes(self) -> int:
-        """About the size, in 32 bits, of one run's plan and episode."""
+        """The approximate bytes, in float32, of one run's plan and episode."""
         return 4 * 3 * self.horizon * (self.states + 2)
 
     @property
     def table_bytes(self) -> int:
-        """About the size, in 32 bits, of one instance's `Tables`."""
+        """The approximate bytes, in float32, of one instance's `Tables`."""
         lists = 5 * self.entries * (self.horizon if self.stage_dependent else 1)
         layout = self.rows + 2 * self.states * self.actions if self.rows else 0
         by_step = self.horizon * self.states * (self.actions + 2 + self.known_end)
@@ -382,7 +385,7 @@ def _solution_tables(models: Stack, shape: Shape, dtype: Any, check_bounds: str)
 
 
 def _model_tables(models: Stack, shape: Shape, dtype: Any) -> dict[str, Any]:
-    """Return the tables that restate the models."""
+    """Return the tables of the models' transitions, rewards and starts."""
     outcomes, layout = models.outcomes, ListLayout(models, shape)
     reward = layout.arrange(models.rescaled_rewards, np.float64)
     reward_sd = (models.reward_sd / models.span).reshape(-1, *[1] * (reward.ndim - 1))
@@ -423,15 +426,15 @@ def _lost_in_rounding(models: Stack, start_values: NDArray[Any], kind: np.finfo)
 
 
 def _check_precision(mdp: MDP, kind: np.finfo) -> None:
-    """Refuse a model whose range of rewards, or of terminal rewards, is so wide that unlike rewards merge."""
+    """Refuse a model whose range of rewards, or of terminal rewards, is so wide that distinct rewards merge."""
     bounds = mdp.reward_range
     terminal = 0.0 if mdp.terminal_reward is None else np.ptp(mdp.terminal_reward) / bounds.span
     rewards = np.unique(mdp.outcomes.reward)
     apart = np.diff(rewards)
     sizes = np.maximum(abs(rewards[:-1]), abs(rewards[1:]))
-    unlike = apart > np.maximum(_UNLIKE * sizes, _DUST * min(bounds.span, 1))
+    distinct = apart > np.maximum(_RELATIVE_DISTANCE * sizes, _ABSOLUTE_DISTANCE * min(bounds.span, 1))
     rounding = _rounding(bounds.span, bounds.rescale(rewards[1:]) + terminal, kind)
-    if (merged := unlike & (apart < _REWARD_ROUNDINGS * rounding)).any():
+    if (merged := distinct & (apart < _REWARD_ROUNDINGS * rounding)).any():
         one, other = rewards[merged.argmax() :][:2]
         wide = "range of terminal_reward" if terminal > 1 else f"reward_range ({bounds.low:g}, {bounds.high:g})"
         raise InputError(

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from euler_jax import checks
+from euler_jax import checks, files
 from euler_jax.checks import InputError
 from euler_jax.io import SETTINGS, SUFFIXES
 from euler_jax.mdp import MDP, MDPBatch
@@ -149,7 +149,8 @@ def identifier(word: str) -> str:
 def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP:
     """Build the environment that a command or a spec names. Paths are relative to `base`, and a map may be a file."""
     if isinstance(drawn := options.get("map"), str) and re.search(r"\.(txt|map)$", drawn, re.IGNORECASE):
-        options = {**options, "map": _read_map(base / drawn)}
+        text = files.read_text(base / drawn, _MOST_MAP_BYTES, f"a map has at most {MOST_CELLS:,} cells")
+        options = {**options, "map": text}
     if identifier(name) in names():
         return make(identifier(name), **options)
     if re.search(r"-v\d+$", name):
@@ -165,12 +166,3 @@ def build_env(name: str, options: Mapping[str, Any], base: Path = Path()) -> MDP
         f"unknown environment {name!r}; {checks.suggest(identifier(name), names())}, or give a file "
         f"({', '.join(SUFFIXES)}) or a Gymnasium id with its version, such as FrozenLake-v1"
     )
-
-
-def _read_map(path: Path) -> str:
-    if path.stat().st_size > _MOST_MAP_BYTES:
-        raise InputError(f"{path} is over {_MOST_MAP_BYTES // 10**6} MB; a map has at most {MOST_CELLS:,} cells")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error

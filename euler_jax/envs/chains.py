@@ -106,7 +106,7 @@ def chain(
     states = checks.whole("states", states, least=2, most=_MOST_STATES)
     slip = 1 / states if slip is None else checks.real("slip", slip, least=0, most=1)
     back = checks.choice("failure", failure, ("back", "stay")) == "back"
-    right = np.tile([slip * back, slip * (not back), 1 - slip], (states, 1))
+    right = np.tile([slip, 0, 1 - slip] if back else [0, slip, 1 - slip], (states, 1))
     outcomes = _line(right, checks.real("left_reward", left_reward, least=0, most=1))
     horizon = states if horizon is None else horizon
     return assemble(outcomes, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd, action_names=_ACTIONS)

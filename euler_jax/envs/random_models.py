@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import random_family
-from euler_jax.mdp.batch import MDPBatch, tabled_batch
+from euler_jax.mdp.batch import MDPBatch, batch_from_tables
 from euler_jax.mdp.outcomes import check_size, divisor, frozen
 
 
@@ -67,7 +67,7 @@ def garnet(
             lambda rng: ([rng.choice(states, branching, replace=False) for _ in range(pairs)], rng.random(uniforms)),
         )
     cuts = uniform[:, : -2 * pairs].reshape(len(uniform), states, actions, branching - 1)
-    return tabled_batch(
+    return batch_from_tables(
         successor.reshape(-1, states, actions, branching),
         np.diff(np.sort(cuts), prepend=0, append=1),
         _rewards(uniform[:, -2 * pairs :].reshape(-1, 2, states, actions), rewarded),
@@ -123,7 +123,7 @@ def dirichlet(
 
     rows, uniform, start = _draw(seed, draw)
     rewards = _rewards(uniform, rewarded)
-    batch = tabled_batch(
+    batch = batch_from_tables(
         np.arange(states), rows, rewards, horizon=horizon, reward_noise=reward_noise, reward_sd=reward_sd
     )
     return replace(batch, start=frozen(start / divisor(start.sum(axis=1, keepdims=True))))
@@ -162,7 +162,7 @@ def deterministic(
     successor, chosen = _draw(seed, draw)
     onward = np.roll(np.arange(states), -1)[:, None]
     successor = np.where(np.arange(actions) == chosen[:, 0], onward, successor)
-    return tabled_batch(successor[..., None], 1.0, _arms(chosen[:, 1], actions, gap)[..., None], horizon=horizon)
+    return batch_from_tables(successor[..., None], 1.0, _arms(chosen[:, 1], actions, gap)[..., None], horizon=horizon)
 
 
 @random_family
@@ -212,7 +212,7 @@ def contextual_bandit(
     means = np.clip(means + spread * np.linspace(-0.5, 0.5, contexts)[:, None], 0, 1)
     successor = np.full((contexts + extra, actions + extra, contexts), contexts)
     successor[:contexts, :actions] = np.arange(contexts)
-    return tabled_batch(
+    return batch_from_tables(
         successor,
         np.where(successor < contexts, 1 / contexts, np.arange(contexts) == 0),
         np.pad(means, ((0, 0), (0, extra), (0, extra)))[..., None],
@@ -258,7 +258,7 @@ def deep_sea(size: int = 10, *, stochastic: bool = False, shuffle: bool = True, 
     failure = 1 / size if checks.flag("stochastic", stochastic) else 0.0
     cost = 0.01 / size
     sea_bed = ((0, 0), (0, 1), (0, 0), (0, 0))
-    return tabled_batch(
+    return batch_from_tables(
         np.pad(successor, sea_bed, constant_values=cells),
         [1 - failure, failure],
         np.pad(right * ((column == size - 1) - cost), sea_bed),

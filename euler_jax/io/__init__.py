@@ -2,7 +2,7 @@
 
 `MDP.from_arrays` and its siblings document the arguments, and delegate to the functions here.
 
-    arrays, batches     dense and sparse arrays, for one model and for many
+    arrays              dense and sparse arrays, for one model and for many
     csv, npz            the two file formats
     table               from a table of transitions to a model, whatever held the table
     columns, rows       what a table's columns and cells mean
@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from euler_jax import checks, files
-from euler_jax.checks import InputError
+from euler_jax.checks import InputError, located
 from euler_jax.io import arrays, csv, gymnasium, npz, table
 from euler_jax.io.columns import Columns, TableOptions
-from euler_jax.io.source import SETTINGS, located, unmasked
+from euler_jax.io.source import SETTINGS, unmasked
 from euler_jax.mdp.model import MDP
 
 __all__ = ["SETTINGS", "SUFFIXES", "from_arrays", "from_file", "from_gymnasium", "from_table", "to_file"]
@@ -32,6 +32,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".npz")
 def from_arrays(
     P: Any, R: Any, *, name: str | None, layout: str | None, state_names: Any, action_names: Any, **options: Any
 ) -> MDP:
+    """Implement `MDP.from_arrays`."""
     given = _given_settings("from_arrays", options, "layout", "state_names", "action_names")
     source = arrays.read(P, R, layout, given)
     return replace(source, settings={"state_names": state_names, "action_names": action_names}).build(name, given)
@@ -40,6 +41,7 @@ def from_arrays(
 def from_file(
     path: Any, *, name: str | None, layout: str | None, decimal: str | None, columns: Any, rewards: Any, **options: Any
 ) -> MDP:
+    """Implement `MDP.from_file`."""
     given = _given_settings("from_file", options, "layout", "decimal", "columns", "rewards")
     with located(path):
         path = files.checked_path("path", path)
@@ -54,6 +56,7 @@ def from_file(
 
 
 def from_table(frame: Any, *, name: str | None, decimal: str | None, columns: Any, rewards: Any, **options: Any) -> MDP:
+    """Implement `MDP.from_table`."""
     given = _given_settings("from_table", options, "decimal", "columns", "rewards")
     reading = _table_options(given, columns, rewards, decimal)
     source = table.read(table.frame_rows(frame, reading), reading)
@@ -61,11 +64,13 @@ def from_table(frame: Any, *, name: str | None, decimal: str | None, columns: An
 
 
 def from_gymnasium(env: Any, *, name: str | None, **options: Any) -> MDP:
+    """Implement `MDP.from_gymnasium`."""
     given = _given_settings("from_gymnasium", {key: options.pop(key) for key in SETTINGS if key in options})
     return gymnasium.read(env, options, given).build(name, given)
 
 
 def to_file(mdp: MDP, path: Any, overwrite: bool) -> None:
+    """Implement `MDP.to_file`."""
     path = files.checked_path("path", path)
     write = npz.write if _is_archive(path) else csv.write
     with files.atomic(path, overwrite=overwrite) as scratch:

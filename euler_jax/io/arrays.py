@@ -13,7 +13,15 @@ from euler_jax.checks import InputError
 from euler_jax.io.source import Moves, Source, checked_mask, checked_tolerance, is_isolated, unmasked
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import batch_like, build_in_chunks
-from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, TO_FORBID, Outcomes, check_size, divisor, sums_to_one
+from euler_jax.mdp.outcomes import (
+    ROUNDING_BELOW_ZERO,
+    SUM_TOLERANCE,
+    TO_FORBID,
+    Outcomes,
+    check_size,
+    divisor,
+    sums_to_one,
+)
 from euler_jax.mdp.settings import RewardRange
 
 # The axes of each layout. N is the next state. An array without that axis holds next states, not probabilities.
@@ -140,7 +148,7 @@ def _moves(transitions: _Entries, rewards: _Entries, layout: str, is_flat: bool,
     # Bad entries would be refused later too, but only here can they be named by their index in the caller's arrays.
     unread = ~_pairs_read(moves, settings)[moves.step, moves.state, moves.action]
     if is_state is None:
-        transitions.require(unread | (values >= -DUST), "a probability must be a number from 0 to 1")
+        transitions.require(unread | (values >= -ROUNDING_BELOW_ZERO), "a probability must be a number from 0 to 1")
     else:
         cure = f"a next state must be a whole number from 0 to {states - 1}, or {_END} to end the episode"
         transitions.require(unread | is_state | moves.terminated, cure)
@@ -307,7 +315,7 @@ def _members(
     if valid and "start" in fields:
         start = np.maximum(fields["start"], 0)
         totals = start.sum(axis=1, keepdims=True)
-        valid = (fields["start"] >= -DUST).all() and sums_to_one(totals, tolerance).all()
+        valid = (fields["start"] >= -ROUNDING_BELOW_ZERO).all() and sums_to_one(totals, tolerance).all()
         fields["start"] = start / divisor(totals) if valid else start
     if options.get("start") is None and options.get("start_sequence") is None:
         valid = valid and not is_isolated(outcomes, 0, first.states)

@@ -1,4 +1,4 @@
-"""Work out from its name what a table's column, an archive's key or a file's setting stands for: its role."""
+"""Work out from its name what a column, an archive's key or a setting means. That meaning is called its role."""
 
 import difflib
 import re
@@ -34,7 +34,7 @@ _USUAL = {
     "start": rf"{_START}|isd|d0",
     "discount": r"gamma|discountfactor",
 }
-# Spellings that may bear on the model. Only the caller can say how.
+# Spellings that may affect the model. They are refused until the caller says what they mean.
 _SUSPECT = {
     "model": r"(id)?(outcome|model|mdp|scenario)(id|index)?",
     "step": r"[th]|s[tep]{2,4}|time|(time)?(steps?|stage|period|epoch)(id|idx|index|number)?|timeindex",
@@ -79,7 +79,7 @@ def suspected_role(name: str, *, is_column: bool) -> str | None:
 
 
 def _is_misspelling(word: str, role: str) -> bool:
-    """Tell whether a word is as like a role's name as one wrong letter would leave it."""
+    """Tell whether a word differs from a role's name by no more than about one letter."""
     return difflib.SequenceMatcher(None, word, role).ratio() >= (len(role) - 1) / len(role)
 
 
@@ -111,9 +111,8 @@ class Columns:
         for role, wanted in self.given.items():
             if wanted is not None and role in roles:
                 exact = [at for at, name in enumerate(names) if name.strip() == wanted]
-                if named := exact or [
-                    at for at, name in enumerate(names) if _normalised(name) == _normalised(wanted) != ""
-                ]:
+                alike = [at for at, name in enumerate(names) if _normalised(name) == _normalised(wanted) != ""]
+                if named := exact or alike:
                     found[role] = named
         settled = {*found, *(role for role, name in self.given.items() if name is None)}
         taken = {at for named in found.values() for at in named}
@@ -121,13 +120,12 @@ class Columns:
             if at not in taken and (role := role_of(name, roles)) and role not in settled:
                 found.setdefault(role, []).append(at)
         for role in found.keys() & COLUMNS:  # A column with the role's own name outranks a short or a vague one.
-            found[role] = [at for at in found[role] if _normalised(names[at]) in (_normalised(role), "prob")] or found[
-                role
-            ]
+            preferred = [at for at in found[role] if _normalised(names[at]) in (_normalised(role), "prob")]
+            found[role] = preferred or found[role]
         return found
 
     def assign(self, names: Sequence[str], roles: tuple[str, ...], kind: str = "column") -> dict[str, int]:
-        """Find the position of each role that is present, and refuse any other name that may bear on the model."""
+        """Find the position of each role that is present, and refuse any other name that may affect the model."""
         found = self.candidates(names, roles)
         for role, named in found.items():
             if len(named) > 1 and (role not in self.replaced or role in OPTIONAL):

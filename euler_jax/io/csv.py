@@ -118,7 +118,7 @@ def load(path: Path, options: TableOptions) -> tuple[Rows, SettingRows]:
         raise InputError("it is not UTF-8 text; save it as CSV UTF-8") from error
     if not text or text.isspace():
         raise InputError("it is empty; it needs a header, and a row for each transition")
-    if "\0" in text:  # pandas would end a cell there without a word.
+    if "\0" in text:  # pandas would silently end a cell there.
         raise InputError("it holds null bytes, so it is damaged or is not UTF-8 text; save it again as CSV UTF-8")
     header = _find_header(text, options)
     position = options.assign(header.names)
@@ -166,7 +166,7 @@ def _find_header(text: str, options: TableOptions) -> _Header:
     for match in re.finditer(r"(.*)\n?", text):
         line = match[1]
         is_comment = re.match(_COMMENT, line) is not None
-        # A file of ours may have a million rows of settings, which are not worth splitting.
+        # A file from `to_file` may have a million rows of settings, which are not worth splitting.
         is_worth_splitting = not is_comment or len(above) < 2 * _MAX_TITLE_LINES or "action" in line.lower()
         for delimiter in _DELIMITERS if is_worth_splitting else ():
             cells = _split(line[:_MAX_HEADER_LENGTH].lstrip("# "), delimiter)

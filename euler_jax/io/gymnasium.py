@@ -204,7 +204,7 @@ def _moves(owner: Any) -> tuple[Moves, list[str] | None, list[str] | None]:
     rows, listed = [], len(states)
     for state, choices in table.items():
         for action, outcomes in choices.items():
-            place = f"P[{names.spelt(state)}][{names.spelt(action)}]"
+            place = f"P[{names.as_name(state)}][{names.as_name(action)}]"
             for probability, to, reward, ended in _outcomes(place, outcomes):
                 if closed and not ended and to not in states:
                     raise InputError(f"{place} leads to {to}; a state is from {min(states)} to {max(states)}")
@@ -213,7 +213,7 @@ def _moves(owner: Any) -> tuple[Moves, list[str] | None, list[str] | None]:
     if not rows:
         raise InputError(f"P lists no outcome; fill it in, or, {_WITHOUT_MODEL}")
     check_size(len(states) * len(actions))
-    state_names, action_names = ([names.spelt(key) for key in index] for index in (states, actions))
+    state_names, action_names = ([names.as_name(key) for key in index] for index in (states, actions))
     lookalikes = Lookalikes(state_names, range(listed)) if len(states) > listed else None
     for at in range(listed, len(states)):
         if lookalikes and (meant := next((other for other in lookalikes.of(at) if other < listed), None)) is not None:

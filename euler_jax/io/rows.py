@@ -125,7 +125,7 @@ def _text(cell: Any) -> str:
         return cell
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
-    return "" if pd.isna(cell) is True else names.spelt(cell)
+    return "" if pd.isna(cell) is True else names.as_name(cell)
 
 
 def boolean(what: str, text: str) -> bool:

@@ -1,7 +1,6 @@
 """What every reader returns, how the caller's options apply to it, and what both file formats store."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -148,9 +147,10 @@ def _build(moves: Moves, settings: dict[str, Any]) -> MDP:
     settings |= {"horizon": horizon, "available": available, "tolerance": tolerance}
     mdp = assemble(outcomes, **settings)
     if not has_start and is_isolated(outcomes, first, moves.states):
+        default = names.describe_states(mdp.state_names, np.array([first]))
         raise InputError(
-            f"no start was given, and the default, {names.word_states(mdp.state_names, np.array([first]))}, leads to "
-            "no other state; say where episodes begin with the option start, even if it is there"
+            f"no start was given, and the default, {default}, leads to no other state; "
+            "say where episodes begin with the option start, even if it is there"
         )
     return mdp
 
@@ -187,15 +187,6 @@ def unmasked(name: str, given: Any) -> Any:
     if any(np.ma.is_masked(part) for part in parts):
         raise InputError(f"{name} has masked entries; fill them in, and say with available which pairs do not exist")
     return given
-
-
-@contextmanager
-def located(place: Any) -> Iterator[None]:
-    """Prefix the message of any `InputError` with the place where the input was found."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _jsonable(option: Any) -> Any:

@@ -10,13 +10,13 @@ from jaxtyping import Int
 from numpy.typing import NDArray
 
 from euler_jax import checks
-from euler_jax.checks import InputError
+from euler_jax.checks import InputError, located
 from euler_jax.io import typos
 from euler_jax.io.columns import TableOptions
 from euler_jax.io.rows import Labels, Rows
-from euler_jax.io.source import Moves, Source, located
+from euler_jax.io.source import Moves, Source
 from euler_jax.mdp import names
-from euler_jax.mdp.outcomes import DUST, check_size
+from euler_jax.mdp.outcomes import ROUNDING_BELOW_ZERO, check_size
 from euler_jax.mdp.settings import LONGEST_HORIZON
 
 
@@ -59,7 +59,7 @@ def read(rows: Rows, options: TableOptions, *, complete: bool = False) -> Source
 
     def describe(layer: Any, *indices: Any) -> str:
         place = indices if steps is None else (layer, *indices)
-        return names.word_pair(states.custom_names, actions.custom_names, *map(int, place))
+        return names.describe_pair(states.custom_names, actions.custom_names, *map(int, place))
 
     def name_pair(layer: Any, *indices: Any) -> str:
         own = pair == np.ravel_multi_index((layer % shape[0], *indices), shape)
@@ -109,7 +109,7 @@ def _check_cells(rows: Rows, available: NDArray[np.bool_], continues: NDArray[np
         is_blank = np.array([isinstance(cell, str) and not rows.clean(cell) for cell in rows.spellings(role)])
         if (blank := is_blank[rows[role]] & needed).any():
             raise InputError(f"{rows.place(blank.argmax())}: {role} is empty; fill it in{cure}")
-    if (wrong := available & ((rows["probability"] < -DUST) | (rows["probability"] > 1.5))).any():
+    if (wrong := available & ((rows["probability"] < -ROUNDING_BELOW_ZERO) | (rows["probability"] > 1.5))).any():
         at = wrong.argmax()
         raise InputError(f"{rows.place(at)}: probability is {rows['probability'][at]:.10g}; it must be from 0 to 1")
 

@@ -28,7 +28,7 @@ def check_states(
     state: Int[np.ndarray, " rows"],
     successor: Int[np.ndarray, " rows"],
 ) -> None:
-    """Refuse a mistyped state. As a next state it has no rows. As a state it is never entered, and lacks actions.
+    """Refuse a mistyped state: a next state that has no rows, or a state that is never entered and lacks actions.
 
     `totals` holds the sum of each pair's probabilities, and NaN if it has no rows. An unavailable row counts as 1.
     """
@@ -57,7 +57,7 @@ def check_states(
 def check_actions(
     rows: Rows, labels: list[str], totals: Float[np.ndarray, "layers states actions"], action: Int[np.ndarray, " rows"]
 ) -> None:
-    """Refuse a mistyped action. It holds rows that the action which was meant lacks, and is the rarer of the two."""
+    """Refuse a mistyped action: one that resembles a commoner action, and has rows that the commoner one lacks."""
     listed = ~np.isnan(totals)
     uses = listed.sum(axis=(0, 1))
     lookalikes = Lookalikes(labels, np.flatnonzero(uses > 1).tolist())
@@ -72,7 +72,7 @@ def check_actions(
 
 
 def _fit_together(totals: Float[np.ndarray, "..."], axis: int) -> bool:
-    """Tell whether the rows of two names could be those of one, since no pair's would then sum to well over 1."""
+    """Tell whether two names could be one, because merging their rows leaves no sum of probabilities well over 1."""
     return not (totals.sum(axis=axis) > 1.25).any()
 
 

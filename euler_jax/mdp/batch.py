@@ -22,7 +22,7 @@ _BYTES_PER_OUTCOME, _BYTES_PER_PAIR, _BYTES_PER_STATE, _BYTES_PER_MODEL = 2 * 24
 
 
 class Description(NamedTuple):
-    """The fields of an `MDP` that say what it is called and how it was made, and that change no result."""
+    """The fields of an `MDP` that name it and record how it was made. They affect no result."""
 
     name: str | None
     state_names: names.Names | None
@@ -103,9 +103,7 @@ class MDPBatch(Stack, Sequence[MDP]):
                 raise InputError(f"mdps[{index}] is a {type(mdp).__name__}; a batch needs MDPs")
         if len(set(map(form, mdps))) > 1:
             index = next(index for index, mdp in enumerate(mdps) if form(mdp) != form(mdps[0]))
-            name, own, first = next(
-                row for row in zip(Form._fields, form(mdps[index]), form(mdps[0]), strict=True) if row[1] != row[2]
-            )
+            name, own, first = form(mdps[index]).first_difference(form(mdps[0]))
             raise InputError(
                 f"mdps[{index}] has {name} = {own!r} and mdps[0] has {first!r}; the members of a batch must agree, "
                 "so keep these in a list"
@@ -127,7 +125,7 @@ class MDPBatch(Stack, Sequence[MDP]):
 
     @cached_property
     def labels(self) -> list[str]:
-        """What results call each model."""
+        """The label of each model in results."""
         return [each.name or f"mdp-{self.fingerprints[index][:8]}" for index, each in enumerate(self.descriptions)]
 
     @property
@@ -174,11 +172,36 @@ class MDPBatch(Stack, Sequence[MDP]):
         return self.count(value) > 0
 
     def count(self, value: Any) -> int:
-        """Count the members that have this model's fingerprint."""
+        """Count the members that have the same content as a model, whatever their names.
+
+        Args:
+            value: The model.
+
+        Returns:
+            The number of members that have its fingerprint.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> ej.envs.instances("garnet", 5).count(ej.envs.garnet(seed=3))
+            1
+        """
         return self.fingerprints.count(getattr(value, "fingerprint", ""))
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
-        """Find the first member that has this model's fingerprint."""
+        """Find the first member that has the same content as a model, whatever its name.
+
+        Args:
+            value: The model. A `ValueError` is raised if no member has its fingerprint.
+            start, stop: The range of indices to search, as for a list.
+
+        Returns:
+            The member's index.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> ej.envs.instances("garnet", 5).index(ej.envs.garnet(seed=3))
+            3
+        """
         return self.fingerprints.index(getattr(value, "fingerprint", ""), start, len(self) if stop is None else stop)
 
     def __add__(self, other: Iterable[MDP]) -> list[MDP]:
@@ -203,10 +226,15 @@ class Form(NamedTuple):
     mask_shape: tuple[int, ...] | None
     has_start_sequence: bool
 
+    def first_difference(self, other: "Form") -> tuple[str, Any, Any]:
+        """Return the first field in which two unequal forms differ: its name, this form's value and the other's."""
+        return next(row for row in zip(self._fields, self, other, strict=True) if row[1] != row[2])
+
 
 def form(models: MDP | Stack) -> Form:
     """Return the form of a model, or of the members of a batch."""
-    mask = None if models.available is None else models.available.shape[isinstance(models, Stack) :]
+    leading_axes = 1 if isinstance(models, Stack) else 0
+    mask = None if models.available is None else models.available.shape[leading_axes:]
     sizes = models.states, models.actions, models.horizon, models.stage_dependent
     return Form(*sizes, models.reward_noise, models.known_end, mask, models.start_sequence is not None)
 
@@ -243,7 +271,7 @@ def batch_like(template: MDP, outcomes: Outcomes, **per_model: NDArray[Any]) -> 
     return replace(one, outcomes=outcomes, **{name: frozen(array) for name, array in (arrays | per_model).items()})
 
 
-def tabled_batch(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike, **settings: Any) -> MDPBatch:
+def batch_from_tables(successor: ArrayLike, probability: ArrayLike, reward: ArrayLike, **settings: Any) -> MDPBatch:
     """Build stationary models from three arrays that broadcast to [models, states, actions, outcomes].
 
     All the models share the `settings`, which are those of `assemble`. They are checked on the first model only, so

@@ -1,4 +1,4 @@
-"""How hard a model is, by the quantities in the bounds of Zanette and Brunskill (2019) and by its gaps."""
+"""Measure how hard a model is, by its gaps and the quantities in the bounds of Zanette and Brunskill (2019)."""
 
 import math
 from dataclasses import dataclass, field
@@ -144,6 +144,12 @@ class Hardness(Measures[Number]):
 
     Attributes:
         reachable: The same over the (s, t) that some policy can reach from the start.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> hard = ej.hardness(ej.envs.chain(states=10))
+        >>> hard.max_return, hard.reachable.max_return
+        (10.0, 1.0)
     """
 
     reachable: Measures[Number]

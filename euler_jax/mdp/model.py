@@ -16,7 +16,6 @@ from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import Outcomes
 from euler_jax.mdp.settings import (
     LONGEST_HORIZON,
-    REWARD_NOISES,
     ByState,
     RewardRange,
     by_step_if_needed,
@@ -27,7 +26,7 @@ from euler_jax.mdp.stack import Stack
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["LONGEST_HORIZON", "MDP", "REWARD_NOISES", "assemble", "require_mdp", "traits"]
+__all__ = ["LONGEST_HORIZON", "MDP", "assemble", "describe_start", "require_mdp", "traits"]
 
 
 class Options(TypedDict, total=False):
@@ -43,7 +42,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MDP:
-    """A model that agents learn in. Take one from `euler_jax.envs`, or bring your own with a `from_` method.
+    """A model that agents learn in. Take one from `euler_jax.envs`, or load your own with a `from_` method.
 
     Attributes:
         horizon: The number of steps in an episode, H.
@@ -54,6 +53,12 @@ class MDP:
         available: Which actions each state has, by step if that matters; None if it has them all.
         discount, terminal_reward, known_end: As in `from_arrays`.
         state_names, action_names: Tuples of text, or None where they are only numbered.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> mdp = ej.envs.river_swim()
+        >>> mdp.states, mdp.actions, mdp.horizon
+        (6, 2, 20)
     """
 
     outcomes: Outcomes
@@ -165,9 +170,12 @@ class MDP:
         and most. A pair with no rows is unavailable, and a state with no rows ends the episode.
 
         Args:
-            layout: For an archive of arrays P and R.
+            path: The file, whose suffix is .csv, .tsv, .txt or .npz.
+            horizon, start, start_sequence, reward_noise, reward_range, name, options: As in `from_arrays`.
+            layout: The order of the axes, as in `from_arrays`, for an archive of arrays P and R.
             decimal: "," for a table whose numbers have decimal commas.
-            columns: The file's names for ours, as {"state": "from"} or {"P": "T"}. None says that it has no such one.
+            columns: The file's name for each column or array, as in {"state": "from"} or {"P": "T"}. A value of None
+                says that the file has no such column.
             rewards: A second table that holds the rewards, by state, by pair or by transition.
 
         Returns:
@@ -216,7 +224,8 @@ class MDP:
 
         Args:
             frame: A table with the columns state, action, next_state, probability and reward, and optionally step.
-            horizon: This and the other options are as in `from_file`.
+            horizon, start, start_sequence, reward_noise, reward_range, name, options: As in `from_file`.
+            decimal, columns, rewards: As in `from_file`.
 
         Returns:
             The model.
@@ -264,7 +273,8 @@ class MDP:
         Args:
             env: The environment, or its id.
             horizon: By default its shortest time limit.
-            start: By default its `initial_state_distrib` or `isd`. This and the rest are as in `from_file`.
+            start: By default its `initial_state_distrib` or `isd`.
+            start_sequence, reward_noise, reward_range, name: As in `from_file`.
             options: The other options of `from_arrays`, and those of `gymnasium.make` when `env` is an id.
 
         Returns:
@@ -331,7 +341,7 @@ class MDP:
 
     @property
     def label(self) -> str:
-        """What results call this model."""
+        """The model's label in results: its name, or else a hash of its content."""
         return self.name or f"mdp-{self.fingerprint[:8]}"
 
     @cached_property
@@ -373,7 +383,7 @@ class MDP:
 
 
 def traits(mdp: MDP) -> list[str]:
-    """List what sets a model apart from a plain one, in a phrase each."""
+    """List, in a phrase each, the optional features that a model has, such as a discount."""
     found = []
     if mdp.stage_dependent:
         found.append("stage-dependent")
@@ -385,11 +395,16 @@ def traits(mdp: MDP) -> list[str]:
         steps = " over all steps" if mdp.available.ndim == 3 else ""
         found.append(f"{(~mdp.available).sum():,} of {mdp.available.size:,} pairs unavailable{steps}")
     if mdp.ends is not None:
-        ends = names.word_states(mdp.state_names, np.flatnonzero(mdp.ends.reshape(-1, mdp.states)[-1]))
+        ends = names.describe_states(mdp.state_names, np.flatnonzero(mdp.ends.reshape(-1, mdp.states)[-1]))
         steps = " (at some steps)" if mdp.ends.ndim == 2 else ""
         known = ", as agents know" if mdp.known_end else ""
         found.append(f"ends in {ends}{steps}{known}")
     return found
+
+
+def describe_start(mdp: MDP) -> str:
+    """Write the sentence that says in which states a model's episodes start."""
+    return f"Episodes start in {names.describe_states(mdp.state_names, np.flatnonzero(mdp.start)).removesuffix('.')}."
 
 
 def require_mdp(caller: str, given: Any) -> None:

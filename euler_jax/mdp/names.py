@@ -57,19 +57,19 @@ def unless_numbers(names: list[str]) -> list[str] | None:
     return None if names == list(map(str, range(len(names)))) else names
 
 
-def spelt(key: Any) -> str:
+def as_name(key: Any) -> str:
     """Name a state or an action whose source identifies it by any value, such as a tuple."""
-    return f"({', '.join(map(spelt, key))})" if isinstance(key, tuple) else tidy(str(key))
+    return f"({', '.join(map(as_name, key))})" if isinstance(key, tuple) else tidy(str(key))
 
 
-def word_pair(states: Sequence[str] | None, actions: Sequence[str] | None, *pair: int) -> str:
-    """Describe a pair, after any step, for an error message: `step 3, state 'low', action 2`."""
+def describe_pair(states: Sequence[str] | None, actions: Sequence[str] | None, *pair: int) -> str:
+    """Describe a state and an action, after a step if one is given, as in `step 3, state 'low', action 2`."""
     *step, state, action = pair
     words = f"state {states[state] if states else state!r}, action {actions[action] if actions else action!r}"
     return f"step {step[0]}, {words}" if step else words
 
 
-def word_states(names: Sequence[str] | None, states: Int[np.ndarray, " some"]) -> str:
+def describe_states(names: Sequence[str] | None, states: Int[np.ndarray, " some"]) -> str:
     """Describe some states for a message: `state low`, or `7 states: 0, 1, 2, 3, ...`."""
     listed = ", ".join(names[state] if names else str(state) for state in map(int, states[:_SHOWN_STATES]))
     if len(states) == 1:

@@ -16,11 +16,11 @@ from euler_jax.checks import InputError
 
 MOST_OUTCOMES = 50_000_000
 SUM_TOLERANCE = 1e-5  # admits float32 rounding, and thirds written with six digits
-DUST = 3e-7  # how far below 0 rounding can leave 1 - p - q, even in float32
+ROUNDING_BELOW_ZERO = 3e-7  # how far below 0 rounding can leave 1 - p - q, even in float32
 _EXACT = 1e-12  # rows this close to 1 are left alone, so that a model written and read back keeps its bits
 TO_FORBID = "or, if that action is not allowed there, say so with available"
 
-NamePair = Callable[[int, int, int], str]  # words a step, a state and an action for an error message
+NamePair = Callable[[int, int, int], str]  # names a step, a state and an action for an error message
 
 
 def check_size(outcomes: int) -> None:
@@ -106,7 +106,7 @@ class Outcomes:
         pair, following = (column.astype(np.int64, copy=False).ravel() for column in columns[:2])
         chance, pay = (column.astype(np.float64, copy=False).ravel() for column in columns[2:])
         allowed = np.ones(pairs, bool) if available is None else np.broadcast_to(available, shape).ravel()
-        if not (read := allowed[pair] & ~((chance >= -DUST) & (chance <= 0))).all():
+        if not (read := allowed[pair] & ~((chance >= -ROUNDING_BELOW_ZERO) & (chance <= 0))).all():
             pair, following, chance, pay = pair[read], following[read], chance[read], pay[read]
 
         def named(pair: int) -> str:
@@ -138,7 +138,7 @@ class Outcomes:
         # Each sum is a new array. It also turns -0.0 into 0.0, so that equal models have equal bytes.
         lists = [following + 0, chance / divisor(totals)[pair], pay + 0.0]
         if not allowed.all():
-            counts, entries = _stand_ins(counts, allowed.reshape(-1, actions))
+            counts, entries = _fill_unavailable(counts, allowed.reshape(-1, actions))
             lists = [each[entries] for each in lists]
         offsets, following, chance, pay = map(frozen, (np.r_[0, counts.cumsum()], *lists))
         return cls(states, actions, offsets, following, chance, pay, layers, models)
@@ -267,7 +267,7 @@ def _ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     return np.repeat(starts + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())
 
 
-def _stand_ins(
+def _fill_unavailable(
     counts: Int[np.ndarray, " pairs"], allowed: Bool[np.ndarray, "rows actions"]
 ) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " outcomes"]]:
     """Return each pair's number of outcomes, and their entries, once unavailable pairs copy available ones."""

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import names
-from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, Outcomes, divisor, frozen, sums_to_one
+from euler_jax.mdp.outcomes import ROUNDING_BELOW_ZERO, SUM_TOLERANCE, Outcomes, divisor, frozen, sums_to_one
 
 _ROUNDING = float(np.finfo(np.float32).eps)
 _NEGLIGIBLE = 1e-5  # of the span: what `rescale` may clip
@@ -42,7 +42,7 @@ class RewardRange(NamedTuple):
 
     @classmethod
     def between(cls, least: Any, most: Any) -> "RewardRange":
-        """Return `around` for models with these least and greatest rewards. A lone reward is joined with 0."""
+        """Apply the rule of `around` to arrays of least and greatest rewards. Where they are equal, include 0."""
         unit = cls(0.0, 1.0).covers(least) & cls(0.0, 1.0).covers(most)
         low = np.where(least < most, least, np.minimum(least, 0.0))
         high = np.where(least < most, most, np.maximum(most, 0.0))
@@ -55,7 +55,7 @@ class RewardRange(NamedTuple):
 
     @property
     def cure(self) -> str:
-        """What to tell a user whose reward is not in the range."""
+        """The advice for a user whose reward is outside the range."""
         ends = f"{self.low:.10g}, {self.high:.10g}"
         return f"that is outside reward_range ({ends}), so pass a reward_range that covers it"
 
@@ -102,7 +102,7 @@ def checked_fields(
         pair = np.unravel_index(outcomes.pair[at], outcomes.shape)
         place = checks.place("rewards", pair)
         if state_names or action_names:
-            place = f"the reward of {names.word_pair(state_names, action_names, *map(int, pair))}"
+            place = f"the reward of {names.describe_pair(state_names, action_names, *map(int, pair))}"
         raise InputError(f"{place} is {outcomes.reward[at]:.10g}; {bounds.cure}")
     if name is not None and not isinstance(name, str):
         raise InputError(f"name is {name!r}; it must be text")
@@ -150,14 +150,18 @@ def _reward_sd(noise: str, given: Any) -> float | None:
 
 
 def by_label(options: Mapping[str, Any], state_names: Any) -> dict[str, Any]:
-    """Rewrite the states in these options as their source names them. If any name is a number, a number is a name."""
+    """Rewrite the states in these options as names. If any state's name is a number, numbers are read as names."""
     known = set(map(str, state_names)) if np.iterable(state_names) else set()
     numbered = any(name.removeprefix("-").isdecimal() for name in known)
 
     def label(state: Any) -> Any:
         if isinstance(state, int | np.integer):
             return str(int(state)) if numbered else state
-        return names.spelt(state) if not isinstance(state, list | np.ndarray) and names.spelt(state) in known else state
+        return (
+            names.as_name(state)
+            if not isinstance(state, list | np.ndarray) and names.as_name(state) in known
+            else state
+        )
 
     def labelled(option: str, given: Any) -> Any:
         if option == "start_sequence" and np.iterable(given) and not isinstance(given, str):
@@ -195,7 +199,7 @@ class States:
             start = {self._state("start", start): 1.0}
         other = "for a list of first states, use start_sequence"
         given = self.amounts("start", start, f", or one state ({other})")
-        checks.entries("start", given, given >= -DUST, "a probability must be a number from 0 to 1")
+        checks.entries("start", given, given >= -ROUNDING_BELOW_ZERO, "a probability must be a number from 0 to 1")
         given = np.maximum(given, 0)
         if not (given.any() and sums_to_one(given.sum(), tolerance)):
             raise InputError(

@@ -13,8 +13,8 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp.batch import MDPBatch, stacked
 from euler_jax.mdp.model import MDP, require_mdp
-from euler_jax.mdp.names import word_pair
-from euler_jax.mdp.outcomes import DUST, SUM_TOLERANCE, sums_to_one
+from euler_jax.mdp.names import describe_pair
+from euler_jax.mdp.outcomes import ROUNDING_BELOW_ZERO, SUM_TOLERANCE, sums_to_one
 from euler_jax.mdp.stack import Stack
 
 Number = TypeVar("Number", float, NDArray[np.float64])  # a float for one model, and an array for a batch
@@ -30,6 +30,12 @@ class Solution(Generic[Number]):
         values: V*, as seen from step 0: row t is weighed by discount^t. The last row is the terminal reward, or 0.
         start_value: V* at the first step, averaged over the start distribution.
         policy: The lowest optimal action that is available.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> solution = ej.solve(ej.envs.chain(states=3))
+        >>> solution.values.shape, solution.policy[0].tolist()
+        ((4, 3), [1, 1, 1])
     """
 
     values: Float[np.ndarray, "*models horizon+1 states"]
@@ -148,12 +154,18 @@ def reachable_states(models: Stack) -> Bool[np.ndarray, "models horizon states"]
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What a policy is worth, in the model's own reward units. Row t has H - t steps to go.
+    """The values and occupancy measure of a policy, in the model's own reward units. Row t has H - t steps to go.
 
     Attributes:
         values: As seen from step 0: row t is weighed by discount^t. The last row is the terminal reward, or 0.
         start_value: The value at the first step, averaged over the start distribution.
         occupancy: The probability of each state and action at each step. It is not discounted: each step sums to 1.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> always_left = [0] * 6
+        >>> ej.evaluate(ej.envs.river_swim(), always_left).occupancy[0, 0].tolist()
+        [1.0, 0.0]
     """
 
     values: Float[np.ndarray, "horizon+1 states"]
@@ -223,7 +235,7 @@ def _probabilities(mdp: MDP, policy: Any) -> Probabilities:
         chosen = checks.wholes("policy", table, most=actions - 1)
         return np.broadcast_to((chosen[..., None] == np.arange(actions)).astype(np.float64), full)
     chances = checks.floats("policy", table)
-    in_range = (chances >= -DUST) & (chances <= 1 + SUM_TOLERANCE)
+    in_range = (chances >= -ROUNDING_BELOW_ZERO) & (chances <= 1 + SUM_TOLERANCE)
     checks.entries("policy", chances, in_range, "a probability must be a number from 0 to 1")
     chances = np.maximum(chances, 0)
     totals = chances.sum(axis=-1)
@@ -279,6 +291,6 @@ def _check_available(mdp: MDP, chances: Probabilities) -> None:
         offered = np.flatnonzero(np.broadcast_to(mdp.available, wrong.shape)[step, state]).tolist()
         raise InputError(
             f"policy gives probability {chances[step, state, action]:.6g} to "
-            f"{word_pair(mdp.state_names, mdp.action_names, step, state, action)}, which is unavailable; "
+            f"{describe_pair(mdp.state_names, mdp.action_names, step, state, action)}, which is unavailable; "
             f"choose there from the actions {offered!r:.60}"
         )

@@ -1,4 +1,4 @@
-"""What all figures share: axes, ticks, curves with bands, legends, and the settings for print."""
+"""Provide what all figures share: axes, ticks, curves with bands, legends, and the settings for print."""
 
 import math
 import re
@@ -20,10 +20,10 @@ from matplotlib.transforms import ScaledTranslation
 
 from euler_jax import checks
 from euler_jax.plots.styles import Style, cycle
-from euler_jax.stats.runs import count_text, noted
+from euler_jax.stats.runs import noted
 
 _MARKER_SPACING = 0.15  # as a share of the diagonal of the axes
-_LETTERS_PER_INCH = 18  # of a legend in print
+_LETTERS_PER_INCH = 18  # in the text of a printed legend
 _LEGEND_FONTS: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small"}
 _PRINT_WIDTHS = {"column": 3.25, "page": 6.75}  # in inches, as at ICML
 _PRINT_TALLEST = 3.0
@@ -94,7 +94,7 @@ class _ShortLabels(LogFormatter):
 
 _SCREEN = Look((5.5, 3.8), linewidth=1.6, markersize=4, letters=60, axis_inches=0.5, legend_below=False)
 LOOK = ContextVar("look", default=_SCREEN)
-_RESIZABLE: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()  # our own figures' first heights
+_RESIZABLE: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()  # initial heights of our figures
 
 
 @contextmanager
@@ -158,17 +158,15 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
     return line
 
 
-def frame(ax: Axes, planned: int | str | None = None) -> None:
-    """Finish axes whose scales are set: ticks, grid, and the label of an axis of episodes that names K if given."""
-    told = "each checkpoint" if isinstance(planned, str) else planned and count_text(planned)
-    ax.set_xlabel(episode_label(f"planned for {told}" if told else ""))
+def frame(ax: Axes) -> None:
+    """Set the ticks, the grid and the borders of axes whose scales are already set."""
     _tidy_ticks(ax)
     ax.grid(alpha=0.25, linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def episode_label(planned: str) -> str:
-    """Word an axis of episodes, from what `planned_text` says of the runs."""
+    """Return the label of an axis of episodes, given what `planned_text` says of the runs."""
     if planned == "planned for each checkpoint":
         return "episodes K, each in a run planned for K"
     return typeset(f"episode, in a run {planned}") if planned else "episode"

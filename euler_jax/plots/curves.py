@@ -203,7 +203,7 @@ def regret_against(
 
 
 def _scatter(ax: Axes, means: xr.DataArray, against: str, style: Style, level: float, crowd: int) -> str:
-    """Draw one agent's points and their fitted line, and word its slope. Points shrink and fade as they crowd."""
+    """Draw one agent's points and their fitted line, and describe its slope. Points shrink and fade as they crowd."""
     x, y, look = means[against].values, means.values.ravel(), LOOK.get()
     sparseness = min(1, (100 / crowd) ** 0.5)
     dots = {"markersize": look.markersize * max(0.4, sparseness**0.5), "alpha": max(0.15, 0.8 * sparseness**0.5)}
@@ -230,7 +230,7 @@ def overview(result: xr.Dataset, pool: bool = False) -> Figure:
     rows = math.ceil(result.sizes["agent"] * (1 if pool else result.sizes["instance"]) / 2)
     figure = Figure(figsize=(5 * columns, 4.4 + 0.22 * rows), layout="constrained")
     panels = figure.subplots(1, columns)
-    # On a linear axis, a leapt run would learn within one pixel.
+    # On a linear axis, a leaping run would learn within one pixel.
     regret(result, panels[0], log="x" if leap_text(result) else False, pool=pool)
     regret(result, panels[1], band="quantile", log=bool((result["regret"] > 0).any()), pool=pool)
     if columns == 3:

@@ -19,8 +19,8 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, hardness, solve
 from euler_jax.mdp.measures import TERMS
-from euler_jax.mdp.model import require_mdp
-from euler_jax.mdp.names import MOVES, Grid, word_pair, word_states
+from euler_jax.mdp.model import describe_start, require_mdp
+from euler_jax.mdp.names import MOVES, Grid, describe_pair
 from euler_jax.mdp.solution import induction
 from euler_jax.plots.canvas import Entry, add_legend, axes
 
@@ -141,12 +141,16 @@ def theory(
     ax, entries = axes(ax), []
     for name, dashes in zip(chosen, itertools.cycle(_DASHES)):
         source, formula = TERMS[name]
-        note = "which is 0" if not curves[name].any() else "no constants" if through is None else "scaled"
+        note = "no constants" if through is None else "scaled"
+        if np.isinf(curves[name]).any():
+            note = "which is infinite"
+        elif not curves[name].any():
+            note = "which is 0"
         remarks = {
             "with H S A for S A": mdp.stage_dependent and "S A" in formula,
             "reachable": reachable,
             "recalled": "recalled" in source,
-            "which is infinite" if np.isinf(curves[name]).any() else note: True,
+            note: True,
         }
         (line,) = ax.plot(counts, curves[name], color="0.35", linewidth=1.1, linestyle=dashes)
         entries.append(Entry(", ".join([formula, *filter(remarks.get, remarks)]), line))
@@ -183,21 +187,27 @@ def portrait(mdp: MDP, caption: str = "") -> Figure:
     name_ticks(right.xaxis, list(map(str, range(mdp.horizon))))
 
     rows = range(0, pairs, math.ceil(pairs / _MOST_WRITTEN_ROWS))
-    left.set_yticks(rows, [word_pair(mdp.state_names, mdp.action_names, *divmod(row, mdp.actions)) for row in rows])
+    left.set_yticks(rows, [describe_pair(mdp.state_names, mdp.action_names, *divmod(row, mdp.actions)) for row in rows])
     for ax in (left, middle, right):
         ax.title.set_fontsize("medium")
         ax.tick_params(length=0)
         ax.hlines(np.arange(mdp.actions, pairs, mdp.actions) - 0.5, *ax.get_xlim(), color=_WALL, linewidth=0.8)
     for label in left.get_yticklabels():
         label.set_parse_math(False)
-    starts = f"Episodes start in {word_states(mdp.state_names, np.flatnonzero(mdp.start)).removesuffix('.')}."
-    lines = [textwrap.fill(line, int(11 * size[0])) for line in (caption or mdp.label, starts)]
+    lines = [textwrap.fill(line, int(11 * size[0])) for line in (caption or mdp.label, describe_start(mdp))]
     figure.suptitle("\n".join(lines), parse_math=False, fontsize="medium")
     return figure
 
 
 def _gap(gap: float) -> str:
-    return "★" if gap == 0 else "-" if math.isinf(gap) else "<.001" if gap < 0.001 else f"{gap:.{2 + (gap < 0.1)}f}"
+    """Format a gap. A star marks an optimal action, and a dash an unavailable one."""
+    if gap == 0:
+        return "★"
+    if math.isinf(gap):
+        return "-"
+    if gap < 0.001:
+        return "<.001"
+    return f"{gap:.3f}" if gap < 0.1 else f"{gap:.2f}"
 
 
 def _cells(ax: Axes, table: np.ndarray, colours: Any, limits: Sequence[float], word: Callable[[float], str]) -> bool:
@@ -216,7 +226,7 @@ def _cells(ax: Axes, table: np.ndarray, colours: Any, limits: Sequence[float], w
 
 
 def _decisive_actions(gaps: np.ndarray) -> np.ndarray:
-    """Mark the optimal actions of the states in which some action loses, or in which one is forced."""
+    """Mark the optimal actions of the states that have a suboptimal action, or only one available action."""
     offered, optimal = np.isfinite(gaps), gaps == 0
     forced = (offered.sum(axis=1) == 1) & (gaps.shape[1] > 1)
     return optimal & ((offered & ~optimal).any(axis=1) | forced)[:, None]

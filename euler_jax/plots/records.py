@@ -15,7 +15,7 @@ from euler_jax import checks, stats
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
-from euler_jax.mdp.names import word_pair
+from euler_jax.mdp.names import describe_pair
 from euler_jax.plots.canvas import Entry, add_legend, axes, draw_curve, episode_label, frame, typeset, wrapped
 from euler_jax.plots.curves import Curves, caption
 from euler_jax.plots.models import name_ticks
@@ -157,7 +157,7 @@ def regret_by_pair(result: xr.Dataset, ax: Axes | None = None, *, mdp: MDP | Non
     """
     _require(result, ["regret_by_pair"], 'record="regret_by_pair"')
     most = checks.whole("most", most)
-    runs = final(_one_cell(result, mdp))
+    runs = final(_one_agent_and_instance(result, mdp))
     mean = runs["regret_by_pair"].mean("seed", skipna=False).stack(pair=["state", "action"]).transpose("pair", "step")
     table, totals = mean.values, mean.values.sum(axis=1)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
@@ -218,7 +218,7 @@ def bonus_terms(
     _require(result, list(BONUS_TERMS), 'an Euler agent and record="reports"')
     if "episode" not in result.dims:
         raise InputError("this figure needs the result's episode dimension; select checkpoints with a list")
-    runs = _one_cell(result, mdp)
+    runs = _one_agent_and_instance(result, mdp)
     step = _place(runs, "step", step, None, int(runs["step"][0]))
     state = _place(runs, "state", state, mdp and mdp.state_names, mdp and int(mdp.start.argmax()))
     action = _place(runs, "action", action, mdp and mdp.action_names, mdp and int(solve(mdp).policy[step, state]))
@@ -252,7 +252,7 @@ def _require(result: xr.Dataset, needed: Sequence[str], cure: str) -> None:
         raise InputError(f"the result has no {lacking[0]}, which this figure draws; simulate with {cure}")
 
 
-def _one_cell(result: xr.Dataset, mdp: MDP | None) -> xr.Dataset:
+def _one_agent_and_instance(result: xr.Dataset, mdp: MDP | None) -> xr.Dataset:
     """Select the runs of one agent on one instance, all finished, without the padding for larger instances."""
     for dim in ("agent", "instance"):
         if result[dim].size != 1:
@@ -292,7 +292,7 @@ def _place(runs: xr.Dataset, dim: str, given: int | str | None, names: Sequence[
 
 
 def _pair(mdp: MDP | None, *place: int) -> str:
-    return word_pair(mdp and mdp.state_names, mdp and mdp.action_names, *map(int, place))
+    return describe_pair(mdp and mdp.state_names, mdp and mdp.action_names, *map(int, place))
 
 
 def _share(share: float) -> str:
@@ -303,8 +303,8 @@ def _heading(runs: xr.Dataset) -> str:
     return wrapped(f"{noted(runs['agent'].item(), notes(runs, runs))} on {runs['instance'].item()}")
 
 
-def sheet_names(record: Collection[str], epsilons: bool, pool: bool = False) -> list[str]:
-    """List the names that `sheets` may give, known before the run."""
+def recorded_figure_names(record: Collection[str], epsilons: bool, pool: bool = False) -> list[str]:
+    """List the names of the figures that `recorded_figures` may draw. They are known before the run."""
     asked = {
         "mistakes": epsilons,
         "stopping_time": epsilons,
@@ -314,7 +314,7 @@ def sheet_names(record: Collection[str], epsilons: bool, pool: bool = False) -> 
     return [name for name in asked if asked[name]]
 
 
-def sheets(result: xr.Dataset, mdps: Sequence[MDP], pool: bool = False) -> dict[str, Figure]:
+def recorded_figures(result: xr.Dataset, mdps: Sequence[MDP], pool: bool = False) -> dict[str, Figure]:
     """Draw each figure whose variables the result has, by name. Pooled instances have no figure of their own."""
     places = itertools.product(range(result.sizes["agent"]), enumerate(() if pool else mdps))
     cells = [(result.isel(agent=agent, instance=instance), mdp) for agent, (instance, mdp) in places]

@@ -1,4 +1,4 @@
-"""How each curve is told from the others: its colour, dash and marker, and its label."""
+"""Choose the colour, dash, marker and label that tell each curve from the others."""
 
 import itertools
 import json
@@ -22,13 +22,13 @@ _SPARE_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#8C510A", "#AA449
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1)), (0, (7, 1.2, 1, 1.2, 1, 1.2)))
 _STYLES = len(_MARKERS) * len(_DASHES)
-# The first eight all leap and are often drawn together, so they have a colour each. A new kind goes last.
+# The first eight agents are often drawn together, so each has its own colour. Add a new agent at the end.
 _KINDS = (
     *("euler", "ucbvi", "orlc", "epsilon_greedy", "ucrl2", "ubev", "ubev_s", "strong_euler"),
     *("euler_gp", "monotone_ucbvi", "q_learning", "ucbmq", "greedy_ucbvi", "mvp", "psrl", "rlsvi", "policy_gradient"),
     *("rand_ql", "opsrl", "eqo", "ucb_advantage", "bpi_ucrl", "bpi_ucbvi", "rf_express", "kl_ucrl"),
 )
-_RECOLOURED = {"kl_ucrl": "#CC79A7"}  # its turn would give it the colour of EULER, with which it is compared
+_RECOLOURED = {"kl_ucrl": "#CC79A7"}  # By its position it would share a colour with EULER, its usual rival.
 _BETWEEN_OPTIONS = re.compile(r", (?![^(\[{]*[)\]}])")  # a comma that is inside no brackets
 
 
@@ -52,7 +52,7 @@ def style(name: str) -> Style:
 def curve_styles(result: Runs, instances: int, ax: Axes | None = None) -> list[Style]:
     """Choose a style for each agent on each instance. None repeats the colour and marker of a line already on `ax`.
 
-    On several instances, the colour tells the agent and the dash tells the instance. Beyond five instances, dashes and
+    On several instances, the colour shows the agent and the dash shows the instance. Beyond five instances, dashes and
     markers do so together, or colours too if there is only one agent.
     """
     drawn = [(line.get_color(), line.get_marker()) for line in ax.lines] if ax else []

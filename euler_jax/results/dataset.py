@@ -19,7 +19,7 @@ from euler_jax.results.variables import BY_STEP, CURVE, OF_COUNTS, RECORDS, REPO
 Recipe = Mapping[str, Any]
 
 SIZES = ("states", "actions", "horizon")
-SHARED_OPTIONS = ("bonus_scale", "delta")  # one more would take a name that users' programs may use
+SHARED_OPTIONS = ("bonus_scale", "delta")  # Adding to these could take a name that users' programs already use.
 _SIZED_BY = {"step": "horizon", "state": "states", "next_state": "states", "action": "actions"}
 _KIND_KEYS = ("name", "import", "file", "gymnasium")
 _EVERY_VARIABLE = variables_of(RECORDS, leaps=True, epsilons=1, stops=True, by_step=True)

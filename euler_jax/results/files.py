@@ -105,8 +105,7 @@ def read(path: PathLike, kind: str) -> xr.Dataset:
     if (found := dataset.attrs.get("format")) != stamp(kind)["format"]:
         held = f"holds a {found}" if found else "was not saved by euler_jax"
         raise InputError(f"{path} {held}; name a saved {kind}")
-    if (version := dataset.attrs["format_version"]) > _VERSIONS[kind]:
-        raise InputError(f"{path} has format version {version}, and this is {_VERSIONS[kind]}; upgrade euler-jax")
+    files.check_version(path, dataset.attrs["format_version"], _VERSIONS[kind])
     for holder in (dataset, *dataset.variables.values()):
         for name in json.loads(holder.attrs.pop(_JSON_NAMES, "[]")):
             holder.attrs[name] = json.loads(holder.attrs[name])

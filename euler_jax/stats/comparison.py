@@ -181,6 +181,11 @@ class WorstCase:
         inside: Whether that is neither end. If it is an end, a longer family may hold a worse member.
         scores: Each member's mean on the trial seeds. The largest of these is biased high.
         values: The worst member's values on the other seeds, which are what to report.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> worst = ej.stats.worst_case(measure, family)  # doctest: +SKIP
+        >>> ej.stats.confidence_band(worst.values)  # doctest: +SKIP
     """
 
     position: int

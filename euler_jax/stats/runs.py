@@ -66,7 +66,7 @@ def finite(values: xr.DataArray) -> xr.DataArray:
 
 
 def distinct(runs: xr.DataArray | xr.Dataset, name: str) -> list[Any]:
-    """List the different values of a coordinate, which a join may have spread over any dimensions. NaN is unknown."""
+    """List the different values of a coordinate, over whatever dimensions it has. NaN is left out."""
     if name not in runs.coords:
         return []
     return [value for value in dict.fromkeys(runs[name].values.ravel().tolist()) if value == value]
@@ -79,7 +79,7 @@ def count_text(count: int) -> str:
 
 
 def planned_text(runs: xr.DataArray | xr.Dataset) -> str:
-    """Say which K the agents were told, or nothing if that is not known."""
+    """Say for how many episodes the agents planned, or return nothing if that is not known."""
     if "planned_episodes" not in runs.coords or runs["planned_episodes"].isnull().any():
         return ""
     if "episode" in runs["planned_episodes"].dims and (runs["planned_episodes"] == runs["episode"]).all():
@@ -88,16 +88,18 @@ def planned_text(runs: xr.DataArray | xr.Dataset) -> str:
 
 
 def leap_text(runs: xr.DataArray | xr.Dataset) -> str:
-    """Say at which tolerance the runs leapt, or nothing if all were exact."""
+    """Say at which leaping tolerance the runs were made, or return nothing if all were exact."""
     tolerances = distinct(runs, "leap")
-    if not tolerances:  # an old file of joined results tells only of its first part
+    if not tolerances:  # Joined results of format 1 have only their first part's attributes.
         return "leaping" if "leap" in runs.attrs else ""
     listed = " or ".join(f"{tolerance:g}" for tolerance in tolerances if tolerance)
-    return listed and f"{'partly ' if 0 in tolerances else ''}leaping at tolerance {listed}"
+    if not listed:
+        return ""
+    return f"partly leaping at tolerance {listed}" if 0 in tolerances else f"leaping at tolerance {listed}"
 
 
 def notes(part: xr.DataArray | xr.Dataset, whole: xr.DataArray | xr.Dataset) -> str:
-    """List the caveats of some runs, and their K and tolerance if those vary within the whole."""
+    """List the caveats of some runs, with their planned episodes and tolerance if those vary within `whole`."""
     found = [each for caveat in distinct(part, "caveat") for each in str(caveat).split("; ")]
     if len(distinct(whole, "planned_episodes")) > 1 and planned_text(whole) != "planned for each checkpoint":
         found.append(planned_text(part))

@@ -17,7 +17,7 @@ from euler_jax.stats.runs import final, noted, notes, require_distinct, units
 
 _SIGNS = {"lowest": 1, "highest": -1}
 _PLAIN_POWERS = range(-3, 7)  # others are written as powers of ten
-_DIGITS_ALONE, _MOST_DIGITS = 4, 7  # of a mean with no interval, and of any
+_DIGITS_ALONE, _MOST_DIGITS = 4, 7  # significant digits of a mean with no interval, and the most of any mean
 _LATEX_POWER = r"\rule{0pt}{2.5ex}$\times 10^{%d}$"  # the strut keeps the exponent clear of the line above
 # Where pylatexenc would leave a sign that a table misreads, or take it from a bitmap (Type 3) font.
 _LATEX_SIGNS = {

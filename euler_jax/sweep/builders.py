@@ -113,9 +113,11 @@ class Builder:
                 self.parameters = parameters
 
     def takes(self, option: str) -> bool:
+        """Tell whether the class or function has an option."""
         return self.is_imported if self.parameters is None else option in self.parameters
 
     def takes_list(self, option: str) -> bool:
+        """Tell whether one value of an option is itself a list, so that a list need not be an axis of the grid."""
         if self.parameters is None or option not in self.parameters:
             return option in LIST_OPTIONS
         parameter = self.parameters[option]
@@ -135,6 +137,8 @@ class Builder:
 
 
 class AgentBuilder(Builder):
+    """The agent that an [[agents]] table names."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name, AGENTS)
         if self._build is None:
@@ -164,13 +168,13 @@ class AgentBuilder(Builder):
             else:
                 built[option] = _with_tuples(option, value)
         component = self._call(built, kind)
-        if self.is_imported and not self._is_told_by_recipe(component):
+        if self.is_imported and not self._is_described_by_recipe(component):
             kept = {name: identity.key(value) for name, value in component.options.items()}
             hidden = (name for name in sorted(built) if kept.get(name) != identity.key(built[name]))
             arguments |= {name: identity.described(options[name]) for name in hidden}
         return component, arguments
 
-    def _is_told_by_recipe(self, value: Any) -> bool:
+    def _is_described_by_recipe(self, value: Any) -> bool:
         """Return whether a value's recipe shows all that a user's function was given.
 
         An argument can also end up in a closure, in a class that the function defines, or in a choice among namesakes.
@@ -181,7 +185,7 @@ class AgentBuilder(Builder):
         home = sys.modules.get(getattr(self._build, "__module__", ""))
         is_named = kind.name == snake_case(kind.__name__) and kind.name not in OUR_NAMES
         is_known = is_ours(value) or (is_named and getattr(home, kind.__name__, None) is kind)
-        return kind is self._build or (is_known and all(map(self._is_told_by_recipe, value.options.values())))
+        return kind is self._build or (is_known and all(map(self._is_described_by_recipe, value.options.values())))
 
 
 def _with_tuples(option: str, value: Any) -> Any:
@@ -193,6 +197,8 @@ def _with_tuples(option: str, value: Any) -> Any:
 
 
 class EnvBuilder(Builder):
+    """The environment that an [[envs]] table names. Paths are relative to `base`."""
+
     def __init__(self, name: str, base: Path) -> None:
         super().__init__(name, FAMILIES, (base / name).is_file())
         self._base = base
@@ -227,4 +233,5 @@ class GivenModels(Builder):
         self.name = label
 
     def build(self, options: dict[str, Any]) -> MDP | MDPBatch:
+        """Return the models."""
         return self._call(options, MDP, MDPBatch)

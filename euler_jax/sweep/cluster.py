@@ -36,14 +36,14 @@ try:
 except ModuleNotFoundError as error:
     raise InputError("a scheduler needs Dask; install the extra, with pip install '.[dask]' in the clone") from error
 
-_TASKS_PER_THREAD = 2  # so that a worker never waits for its next
+_TASKS_PER_THREAD = 2  # so that a worker never waits for its next task
 _CONNECT_SECONDS = 30
-_GRACE_SECONDS = 20  # for snapshots to come back after a signal
+_GRACE_SECONDS = 20  # how long to wait for snapshots after a signal
 _POLL_SECONDS = 0.1
 _HALT_POLL_SECONDS = 1
-_accelerators = threading.Lock()  # a shard takes all that its process has
+_accelerators = threading.Lock()  # A shard uses all of its process's accelerators.
 _building = threading.Lock()
-_agents: dict[tuple[str, Shape], Agent] = {}  # a worker's, so that it checks and compiles each once
+_agents: dict[tuple[str, Shape], Agent] = {}  # A worker caches its agents, to check and compile each only once.
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""`estimate`: what a sweep will take, from timing a little of it."""
+"""Estimate the time, memory and disk space that a sweep needs, by timing a little of it."""
 
 import time
 from collections import defaultdict
@@ -35,6 +35,10 @@ class Estimate:
         disk_bytes: About what the new shards will take.
         seconds: About how long it will take, compiling included.
         device: The kind of device that was timed.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> hours = ej.sweep.estimate("sweep.toml").seconds / 3600  # doctest: +SKIP
     """
 
     runs: int
@@ -106,7 +110,7 @@ def estimate(
 
 
 class _Trial:
-    """The first moments of the shards of one program, which are run and encoded as in a sweep but never written."""
+    """A timing of the first few seconds of one program's shards, which are run and encoded but never written."""
 
     def __init__(self, schedule: Schedule, todos: Sequence[Todo], machine: Machine) -> None:
         delivered: list[int] = []

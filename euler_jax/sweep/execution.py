@@ -1,4 +1,4 @@
-"""`run`: do the shards that a folder lacks, on this machine or on a cluster."""
+"""Run the shards that a sweep's folder lacks, on this machine or on a cluster."""
 
 import contextlib
 import functools
@@ -26,7 +26,8 @@ from euler_jax.sweep.shard import Shard, ShardError, ShardInputs, WorkQueue
 from euler_jax.sweep.spec import SpecLike, read
 from euler_jax.sweep.store import SHARDS, Folder, Status, folder_status, log, shard_count
 
-_COPIES = 3  # of a shard's results while it is written: the arrays, their file, and what the library makes between
+# While a shard is written its results are held three times: as arrays, as a file, and in the library's buffers.
+_COPIES = 3
 
 
 def run(
@@ -121,6 +122,7 @@ def count_threads(schedule: Schedule, machine: Machine) -> int:
 
 
 def _work_locally(queue: WorkQueue, schedule: Schedule, machine: Machine) -> None:
+    """Run the queue's shards on this machine. An agent that fails is dropped, and the others continue."""
     with ShardWriter(lambda shard: queue.store(shard.name, shard.files())) as writer:
         while not queue.stopping():
             try:
@@ -160,11 +162,11 @@ def _drive(queue: WorkQueue, schedule: Schedule, machine: Machine, writer: "Shar
                 writer.wait()
                 return queue.report({})
         except Exception:
-            with contextlib.suppress(OSError):  # the first error says more
+            with contextlib.suppress(OSError):  # The first error is the more informative one.
                 save()
             raise
         save()
-        if machine.card_failure != card_failure:  # the CPU kernel wants more threads than a card
+        if machine.card_failure != card_failure:  # The CPU kernel uses more threads than a GPU does.
             driver.threads = count_threads(schedule, machine)
 
 
@@ -185,6 +187,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         self._lock = threading.RLock()
 
     def submit(self, shard: Shard) -> None:
+        """Start writing a shard, once the one before it is written."""
         with self._lock:
             self.wait()
             self.names = [shard.name]
@@ -203,7 +206,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
 
 
 def _update_manifest(grid: Grid, folder: Folder) -> None:
-    """Make the folder answer for this grid. If that sets finished runs aside, keep the manifest that opens them."""
+    """Write this grid's manifest. If finished runs fall outside it, archive the old manifest, which opens them."""
     manifest = grid.manifest
     before = folder.manifest() if folder.has_manifest else None
     if before is not None and before.key not in {each.key for each in (manifest, *grid.history[:1])}:
@@ -218,6 +221,7 @@ def _update_manifest(grid: Grid, folder: Folder) -> None:
 
 
 def _what_is_set_aside(before: Manifest, grid: Grid) -> str | None:
+    """Explain why the new grid does not use all the runs of the last manifest, or return None if it does."""
     now = grid.manifest
     stored = {(type(member), member.label): member.key for member in (*before.agents, *before.instances)}
     changed = [m for m in (*now.agents, *now.instances) if stored.get((type(m), m.label), m.key) != m.key]
@@ -236,6 +240,7 @@ def _what_is_set_aside(before: Manifest, grid: Grid) -> str | None:
 
 
 def _announce(schedule: Schedule, folder: Folder) -> None:
+    """Log the work that is left, and warn of damaged shards, slow backends and a lack of disk space."""
     for path in sorted(folder.damaged):
         log.warning("%s is damaged, so its runs are done again.", path)
     for label, reason in {p.sample.label: p.sample.why_not_kernel for p in schedule.programs}.items():

@@ -6,7 +6,6 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,9 +34,9 @@ from euler_jax.sweep.manifest import (
 from euler_jax.sweep.spec import Entry, EnvEntry, Source, as_list
 
 LIMITS = {"agents": 10**4, "instances": 10**6, "pairs of an agent and an instance": 10**7, "runs": 10**9}
-_KEPT_BYTES = 2**28  # of models; others are built again when their turn comes
+_KEPT_BYTES = 2**28  # Models beyond this much memory are dropped, and built again when they are needed.
 _CHUNK_BYTES = 2**25
-_MODEL_BYTES = 2000  # besides its tables
+_MODEL_BYTES = 2000  # what a model takes besides its tables
 AnyMember = TypeVar("AnyMember", bound=Member)
 
 
@@ -66,7 +65,7 @@ class _Table(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Chunk:
-    """Models of one shape that were built together: part `number` of what `build` gives. `batch` keeps them, if any."""
+    """Models of one shape that were built together: part `number` of what `build` gives. `batch` may cache them."""
 
     batch: MDPBatch | None
     build: Callable[[], Any]
@@ -100,14 +99,14 @@ class Grid:
 
         agent_tables = list(self._tables("agents", spec.agents, AgentBuilder))
         env_tables = list(self._tables("envs", spec.envs, self._env_builder))
-        with prefixed(source.name):
+        with checks.located(source.name):
             sizes = (sum(table.size for table in tables) for tables in (agent_tables, env_tables))
             _check_size(*sizes, seeds=seed_count(spec.seeds))
         self._built = {table.place: _build_agents(table) for table in agent_tables}
         instances = _members(env_tables, self._instances)
         self._restore_instance_keys(instances)
         self._distinct_shapes = set(self.shapes.values())
-        with prefixed(source.name):
+        with checks.located(source.name):
             every_agent = (agent for built in self._built.values() for agent, _ in built)
             options = spec.options.resolved(every_agent, self._distinct_shapes)
             self.options, key = matching.matched_options(options, spec, history)
@@ -129,6 +128,7 @@ class Grid:
         return Instances.of(batches, (self.manifest.instance(key).label for key in keys))
 
     def model(self, key: str) -> MDP:
+        """Return the model of the instance that has this key."""
         chunk, position = self._places[key]
         return self._batch(chunk)[position]
 
@@ -137,7 +137,7 @@ class Grid:
 
     def _tables(self, kind: str, entries: Sequence[Entry], builder_of: Callable[[str], Builder]) -> Iterator[_Table]:
         for number, entry in enumerate(entries, 1):
-            with prefixed(place := f"{self.source.name}: [[{kind}]] number {number}"):
+            with checks.located(place := f"{self.source.name}: [[{kind}]] number {number}"):
                 table = _Table(place, entry, builder_of(entry.name), {}, [])
                 if table.builder.parameters is not None:
                     known = [*table.builder.parameters, *type(entry).model_fields]
@@ -246,17 +246,8 @@ class Grid:
             member.key = stored.get(member.key, member.key)
 
 
-@contextmanager
-def prefixed(place: str) -> Iterator[None]:
-    """Begin the message of any `InputError` in the block with the place where the input was found."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error.__cause__
-
-
 def _build_agents(table: _Table) -> list[tuple[Agent, dict[str, Any]]]:
-    with prefixed(table.place):
+    with checks.located(table.place):
         return [table.builder.build(options) for options in table.points()]
 
 
@@ -264,7 +255,7 @@ def _members(tables: list[_Table], expand: Callable[[_Table], Iterator[AnyMember
     """Expand the tables, refuse repeats, and make the labels unique."""
     members: dict[str, AnyMember] = {}
     for table in tables:
-        with prefixed(table.place):
+        with checks.located(table.place):
             for member in expand(table):
                 if member.key in members:
                     raise InputError(f"it repeats {members[member.key].label}, which repeats runs; list each once")

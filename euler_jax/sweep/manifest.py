@@ -53,6 +53,7 @@ class Coverage:
             self.add(runs)
 
     def add(self, runs: RunSet) -> None:
+        """Add a set of runs to the union."""
         for pair in runs.pairs:
             edges = self._edges.setdefault(pair, [])
             for start, stop in runs.seeds:
@@ -77,6 +78,7 @@ class Coverage:
 
 
 def seed_count(ranges: SeedRanges) -> int:
+    """Count the seeds in some ranges."""
     return sum(stop - start for start, stop in ranges)
 
 
@@ -87,6 +89,7 @@ def seed_ranges(rising: NDArray[np.int64]) -> SeedRanges:
 
 
 def seed_array(ranges: SeedRanges) -> NDArray[np.int64]:
+    """Expand ranges into an array of seeds."""
     return np.concatenate([start + np.arange(stop - start, dtype=np.int64) for start, stop in ranges])
 
 
@@ -131,7 +134,7 @@ def _with_open_ends(start: int, inner: Sequence[int], stop: int, left: int, righ
 
 
 class Member(BaseModel):
-    """An agent or an instance of a grid. Its key stands for everything that its runs depend on."""
+    """An agent or an instance of a grid. Its key is a hash of everything that its runs depend on."""
 
     label: str
     key: str
@@ -188,9 +191,11 @@ class Manifest(BaseModel):
         return _edges(self.seeds)
 
     def agent(self, key: str) -> AgentMember:
+        """Look up an agent by its key."""
         return self.agents[self.agent_index[key]]
 
     def instance(self, key: str) -> InstanceMember:
+        """Look up an instance by its key."""
         return self.instances[self.instance_index[key]]
 
     def intersection(self, runs: RunSet) -> RunSet:
@@ -215,10 +220,11 @@ def lengthens(options: RunOptions, shorter: RunOptions) -> bool:
 
 
 def can_be_lengthened(options: RunOptions) -> bool:
+    """Return whether a sweep with these options can later be given more episodes."""
     return options.planned_episodes == EACH or int(options.planned_episodes) > options.checkpoints[-1]
 
 
-def can_go_on(options: RunOptions, shorter: RunOptions) -> bool:
+def can_resume(options: RunOptions, shorter: RunOptions) -> bool:
     """Return whether the states of shorter runs lead to the same result as playing the longer runs from the start."""
     if not lengthens(options, shorter):
         return False

@@ -34,8 +34,8 @@ from euler_jax.sweep.manifest import (
 from euler_jax.sweep.spec import Spec
 from euler_jax.sweep.store import log
 
-_KEEP_VALUES = ("mvp", "monotone_ucbvi", "greedy_ucbvi", "euler_gp")
-_ALWAYS_IN_ALL = {*OF_PLAN, *OF_COUNTS}  # the rest has depended on the version, the agents and the models
+_AGENTS_WITH_STORED_VALUES = ("mvp", "monotone_ucbvi", "greedy_ucbvi", "euler_gp")
+_ALWAYS_IN_ALL = {*OF_PLAN, *OF_COUNTS}  # record="all" has included these in every version.
 
 
 def matched_options(options: RunOptions, spec: Spec, history: Sequence[Manifest]) -> tuple[RunOptions, str]:
@@ -149,14 +149,14 @@ def _content(member: InstanceMember) -> str:
 
 
 def changed_meaning(mdp: MDP, stored: Manifest) -> bool:
-    """Return whether agents now play a model otherwise than they did in a stored sweep.
+    """Return whether agents now play a model differently than they did in a stored sweep.
 
     In format 1 a discount or a terminal reward made a model stage-dependent, so agents learnt each step apart. And the
     agents that keep values between episodes did not give a known end its exact value.
     """
     if stored.format_version > 1:
         return False
-    if mdp.known_end and any(agent.recipe["name"] in _KEEP_VALUES for agent in stored.agents):
+    if mdp.known_end and any(agent.recipe["name"] in _AGENTS_WITH_STORED_VALUES for agent in stored.agents):
         return True
     return mdp.discount < 1 or mdp.terminal_reward is not None
 

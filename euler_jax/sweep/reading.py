@@ -30,11 +30,11 @@ from euler_jax.sweep.store import (
     stored_backends,
 )
 
-_MOST_NAMED = 3  # damaged files in a message
+_MOST_NAMED = 3  # the most damaged files that a message names
 
 
 class Piece(NamedTuple):
-    """Some runs of a shard under the labels that they have now, and the positions of those in the manifest."""
+    """Some runs of a shard under their current labels, with their agents' and instances' places in the manifest."""
 
     runs: xr.Dataset
     agents: list[int]
@@ -74,6 +74,7 @@ class Reader:
         return sorted(shorter, key=lambda each: (each.options.checkpoints[-1], each.runs.size))
 
     def pieces(self) -> Iterator[Piece]:
+        """Yield the finished runs, and at the end refuse an incomplete sweep or warn of it."""
         finished = 0
         for piece in self.pieces_with(self.manifest.key):
             finished += len(piece.agents) * len(piece.instances) * piece.runs.sizes["seed"]
@@ -237,6 +238,7 @@ class _WholeSweep:
         self._variables |= changed
 
     def dataset(self) -> xr.Dataset:
+        """Label the arrays, without copying them."""
         manifest, options = self._manifest, self._manifest.options
         backend = np.full(self._width.shape, "", object)
         for name, ran in sorted(self._backends.items()):

@@ -1,4 +1,4 @@
-"""The files of `euler-jax report`: tidy CSV tables, tables for a paper, and figures."""
+"""Write the files of `euler-jax report`: tidy CSV tables, tables for a paper, and figures."""
 
 import itertools
 import textwrap
@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from euler_jax import checks
-from euler_jax.plots.canvas import as_text, draw_curve, frame
+from euler_jax.plots.canvas import as_text, draw_curve, episode_label, frame
 from euler_jax.plots.styles import curve_styles, full_labels
 from euler_jax.results.variables import CURVE
 from euler_jax.stats import stopping_time, tables
-from euler_jax.stats.runs import leap_text, noted
+from euler_jax.stats.runs import leap_text, noted, planned_text
 from euler_jax.sweep.manifest import seed_array
 from euler_jax.sweep.reading import Reader
 from euler_jax.sweep.summaries import Environments
@@ -27,7 +27,7 @@ TABLES = {"table.md": ("markdown", "\n"), "table.tex": ("latex", "% ")}  # each 
 _ROWS_AT_ONCE = 2**18
 _CURVES_PER_PANEL = 10
 _ROWS_PER_PAGE = 4
-Row = tuple[int, slice]  # of a figure: an environment, and some agents
+Row = tuple[int, slice]  # A row of a figure shows one environment and some agents.
 
 
 def write_summary(summary: xr.Dataset, path: Path) -> None:
@@ -99,7 +99,7 @@ def regret_tables(reader: Reader, summary: xr.Dataset) -> dict[str, str]:
 def _last_values(reader: Reader, name: str) -> list[xr.DataArray]:
     """Read each run's value at the last checkpoint, as an array [agent, instance, seed] for each environment.
 
-    Paired ties and medians need these, as a summary's moments will not do.
+    Paired differences and medians cannot be computed from a summary's moments.
     """
     manifest = reader.manifest
     seeds = seed_array(manifest.seeds)
@@ -145,7 +145,7 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
     figure = Figure(figsize=(13, 3.7 * len(rows)), layout="constrained")
     for (environment, agents), (left, right) in zip(rows, figure.subplots(len(rows), 2, squeeze=False), strict=True):
         part = summary.isel(environment=environment, agent=agents)
-        _draw(part, left, log="leap" in part.attrs)  # on a linear axis, a leapt run would learn within one pixel
+        _draw(part, left, log="leap" in part.attrs)  # on a linear axis, a leaping run would learn within one pixel
         lines = _draw(part, right, log=True)
         left.set_title(textwrap.fill(part["environment"].item(), 60), parse_math=False, fontsize="medium")
         left.set_ylabel("cumulative regret")
@@ -161,7 +161,8 @@ def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
     bands = part["regret"].to_dataset("statistic").rename(mean="centre")
     lines = [draw_curve(ax, bands.isel(agent=row), style, floor=0) for row, style in enumerate(curve_styles(part, 1))]
     ax.set_xscale("log" if log else "linear")
-    frame(ax, part.attrs["planned_episodes"])
+    ax.set_xlabel(episode_label(planned_text(part)))
+    frame(ax)
     return lines
 
 

@@ -16,17 +16,17 @@ from euler_jax.results.dataset import blank_arrays
 from euler_jax.runtime.batching import Group, Job
 from euler_jax.runtime.options import RunOptions, no_reports
 from euler_jax.runtime.recording import variables
-from euler_jax.sweep.grid import Grid, prefixed
-from euler_jax.sweep.manifest import Coverage, Pair, RunSet, can_be_lengthened, can_go_on, seed_count, split_seeds
+from euler_jax.sweep.grid import Grid
+from euler_jax.sweep.manifest import Coverage, Pair, RunSet, can_be_lengthened, can_resume, seed_count, split_seeds
 from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, Folder, ShardFooter, engine_of, log, stored_backends
 
 MOST_SHARDS = 10**6
 _CPU_SHARD_BYTES = 2**25
 _ACCELERATOR_SHARD_BYTES = 2**30
 _CPU_SHARD_EPISODES = 10**8
-_LEAPT_EPISODES = 10**5  # about what a long leapt run costs
+_LEAPING_EPISODES = 10**5  # A long leaping run costs about as much as this many exact episodes.
 _FEWEST_RUNS = 128  # one tile
-_HEADER_BYTES = 40_000  # of a shard's file
+_HEADER_BYTES = 40_000  # what a shard's file takes besides its arrays
 
 
 class Part(NamedTuple):
@@ -37,6 +37,7 @@ class Part(NamedTuple):
 
     @classmethod
     def checked(cls, given: Any) -> "Part":
+        """Validate the option `shard`, which is (I, N), "I/N" or None."""
         if given is None:
             return cls()
         match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", given) if isinstance(given, str) else None
@@ -69,7 +70,7 @@ class Program(NamedTuple):
 
     @property
     def _shard_shape(self) -> tuple[int, int, int]:
-        """A shard takes seeds first, then agents, which share an instance's tables, and then instances."""
+        """The numbers of instances, agents and seeds in a shard. It is filled with seeds first, and instances last."""
         agents = self.runs_per_shard // seed_count(self.runs.seeds)
         return max(1, agents // len(self.runs.agents)), max(1, agents), self.runs_per_shard
 
@@ -87,7 +88,7 @@ class Program(NamedTuple):
 
 
 class Todo(NamedTuple):
-    """A shard that is left to do. `origin` is the kind and name of the file of a shorter sweep that it goes on from."""
+    """A shard that is left to do. `origin` is the kind and name of the file of a shorter sweep that it resumes from."""
 
     program: Program
     footer: ShardFooter
@@ -102,6 +103,7 @@ class Todo(NamedTuple):
         return self.program.run_bytes * self.footer.runs.size
 
     def with_agents(self, agents: Sequence[str]) -> "Todo":
+        """Restrict the shard to these agents."""
         if (runs := self.footer.runs._replace(agents=tuple(agents))) == self.footer.runs:
             return self
         return Todo(self.program, self.footer.model_copy(update={"runs": runs}))
@@ -124,7 +126,7 @@ class Schedule:
         states = list(_saved_states(grid, folder)) if folder else []
         begun = {pair: each.backend for _, each in states for pair in manifest.intersection(each.runs).pairs}
         stored = stored_backends(finished, manifest, folder) if folder else {}
-        with prefixed(grid.source.name):
+        with checks.located(grid.source.name):
             self.programs = list(_programs(grid, platform, part.total * workers, begun | stored))
             has_reports = any(program.sample.backend.reports for program in self.programs)
             if "reports" in grid.source.spec.options.record and not has_reports:
@@ -145,7 +147,7 @@ class Schedule:
         self.todo: list[Todo] = []
         for kind, footer in states:
             if not own.missing(footer.runs) and not covered.overlap(footer.runs):
-                self._go_on_from(kind, footer, covered)
+                self._resume_from(kind, footer, covered)
         self.todo += [self._todo(program, rest) for program, runs in dealt for rest in covered.missing(runs)]
 
     @property
@@ -161,8 +163,8 @@ class Schedule:
         footer = ShardFooter(settings=self.grid.manifest.key, runs=runs, backend=program.sample.backend.name)
         return Todo(program, footer)
 
-    def _go_on_from(self, kind: str, footer: ShardFooter, covered: Coverage) -> None:
-        """Schedule the runs of a saved state as one shard, if the state can still serve them."""
+    def _resume_from(self, kind: str, footer: ShardFooter, covered: Coverage) -> None:
+        """Schedule the runs of a saved state as one shard, if they can still resume from it."""
         if footer.format_version == 1:
             log.warning("A snapshot is from an earlier version of euler-jax, so its shard starts again.")
             return
@@ -177,15 +179,18 @@ class Schedule:
 
 
 def size_text(size: int) -> str:
+    """Format a number of bytes in MB or GB."""
     if size >= 1e9:
         return f"{size / 1e9:,.1f} GB"
     return f"{size / 1e6:,.1f} MB" if size < 1e7 else f"{size / 1e6:,.0f} MB"
 
 
 def _saved_states(grid: Grid, folder: Folder) -> Iterator[tuple[str, ShardFooter]]:
-    """Yield the kind and the footer of each state that the grid's runs could go on from, the furthest first."""
+    """Yield the kind and the footer of each state that the grid's runs could resume from, the furthest first."""
     yield from ((SNAPSHOTS, footer) for footer in folder.footers(SNAPSHOTS, grid.manifest.key))
-    lengths = {each.key: each.options.checkpoints[-1] for each in grid.history if can_go_on(grid.options, each.options)}
+    lengths = {
+        each.key: each.options.checkpoints[-1] for each in grid.history if can_resume(grid.options, each.options)
+    }
     for key in sorted(lengths, key=lengths.__getitem__, reverse=True):
         for kind in (FINAL_STATES, SNAPSHOTS):
             yield from ((kind, footer) for footer in folder.footers(kind, key))
@@ -200,7 +205,7 @@ def _programs(grid: Grid, platform: str, parts: int, begun: Mapping[Pair, str]) 
         models = grid.models(instances[: _FEWEST_RUNS // len(seeds)])
         for agents in _grouped({key: jax.tree.structure(agent) for key, agent in grid.agents.items()}).values():
             runs = RunSet(tuple(agents), tuple(instances), manifest.seeds)
-            options = grid.options._replace(backend=_staying_backend(grid.options, runs, begun))
+            options = grid.options._replace(backend=_continuing_backend(grid.options, runs, begun))
             job = Job({manifest.agent(key).label: grid.agents[key] for key in agents}, models, seeds, options, platform)
             (sample,) = job.groups
             one_run = 1, 1, 1, len(options.checkpoints)
@@ -222,8 +227,8 @@ def _grouped(values: Mapping[str, Any]) -> dict[Any, list[str]]:
     return keys
 
 
-def _staying_backend(options: RunOptions, runs: RunSet, begun: Mapping[Pair, str]) -> str:
-    """Under "auto", keep runs on the backend that they began on, where another would give other bits."""
+def _continuing_backend(options: RunOptions, runs: RunSet, begun: Mapping[Pair, str]) -> str:
+    """Under "auto", keep runs on the backend that they began on, where another would round differently."""
     backends = {begun[pair] for pair in runs.pairs if pair in begun} if begun else set()
     if options.backend == "auto" and (backends == {"jax"} or (backends == {"fused"} and options.leap is not None)):
         return backends.pop()
@@ -244,14 +249,14 @@ def _check_backend(grid: Grid, program: Program, stored: Mapping[Pair, str]) -> 
 
 
 def _default_shard_size(grid: Grid, run_bytes: int, platform: str, parts: int) -> int:
-    """Choose a power of two: on a CPU about a minute's work, on an accelerator a wide batch, and one for every part."""
+    """Choose a power of two: about a minute's work on a CPU, a wide batch on an accelerator, and a shard per part."""
     wanted = grid.manifest.runs.size // parts if parts > 1 else math.inf
     most_bytes = _ACCELERATOR_SHARD_BYTES
     if platform == "cpu":
         # A sweep that is lengthened keeps its cut, so that each part finds the final states of its own shards.
         episodes = min(manifest.options.episodes for manifest in (grid.manifest, *grid.history))
         if grid.options.leap is not None:
-            episodes = min(episodes, _LEAPT_EPISODES)
+            episodes = min(episodes, _LEAPING_EPISODES)
         wanted = min(wanted, _CPU_SHARD_EPISODES // episodes)
         most_bytes = _CPU_SHARD_BYTES
     return 2 ** int(math.log2(max(1, min(max(wanted, _FEWEST_RUNS), most_bytes // run_bytes))))

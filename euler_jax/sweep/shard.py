@@ -1,4 +1,4 @@
-"""Shards under way: the simulation of one, and the queue that hands them out and stores their files."""
+"""Simulate one shard, and keep the queue that hands out shards and stores their files."""
 
 import io
 import threading
@@ -47,6 +47,7 @@ class ShardInputs(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid, todo: Todo) -> "ShardInputs":
+        """Collect the inputs of a shard from its grid."""
         runs = todo.footer.runs
         agents = {grid.manifest.agent(key).label: grid.agents[key] for key in runs.agents}
         return cls(todo.footer, todo.program.options, agents, grid.models(runs.instances))
@@ -67,6 +68,7 @@ class Shard(Task):
             )
 
     def run(self, segment: Segment, wanted: Callable[[], bool]) -> bool:
+        """Run a segment as `Task` does, and turn an agent's failure into a `ShardError`."""
         try:
             return super().run(segment, wanted)
         except CardError:
@@ -75,7 +77,7 @@ class Shard(Task):
             raise ShardError(self.name, str(error)) from error
 
     def resume(self, snapshot: bytes) -> bool:
-        """Go on from a saved state, and return whether it could serve: it cannot with other libraries."""
+        """Resume from a saved state. Return False if it cannot be used, because other library versions saved it."""
         footer, content = split_file(snapshot)
         if any(footer.versions[name] != results.versions()[name] for name in _STATE_DEPENDS_ON):
             return False
@@ -98,7 +100,7 @@ class Shard(Task):
 
 
 class WorkQueue:
-    """A schedule being carried out into a folder. Threads may share one.
+    """The shards of a schedule that are waiting or running, and the folder that takes them. Threads may share one.
 
     Attributes:
         save_every: The seconds for which work may go unsaved.
@@ -139,7 +141,7 @@ class WorkQueue:
         return None
 
     def saved_state(self, todo: Todo) -> bytes | None:
-        """Return the furthest state from which a shard can go on, if there is one."""
+        """Return the furthest saved state from which a shard can resume, if there is one."""
         for kind, name in filter(None, [(SNAPSHOTS, todo.footer.name), todo.origin]):
             if (state := self.folder.read(kind, name)) is not None:
                 return state
@@ -148,6 +150,7 @@ class WorkQueue:
         return None
 
     def note_restart(self, name: str) -> None:
+        """Warn that a shard's saved state could not be used."""
         log.warning("The state of shard %s was saved with other libraries, so it starts again.", name)
 
     def store(self, name: str, files: Mapping[str, bytes]) -> None:
@@ -162,7 +165,7 @@ class WorkQueue:
                 self.folder.remove(*origin)
 
     def fail(self, name: str, message: str) -> None:
-        """Give up a shard's agent. If the shard has several, try each alone to find those that fail."""
+        """Drop a shard's agent from the sweep. If the shard has several, try each alone to find those that fail."""
         self.folder.remove(SNAPSHOTS, name)
         with self._lock:
             todo = self._open.pop(name)
@@ -174,6 +177,7 @@ class WorkQueue:
                 log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agent).label, message)
 
     def put_back_open_shards(self) -> None:
+        """Return the running shards to the front of the queue."""
         with self._lock:
             self._put_back(list(self._open.values()))
             self._open.clear()

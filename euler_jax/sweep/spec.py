@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.files import PathLike, checked_path
+from euler_jax.files import PathLike, checked_path, read_text
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.runtime.options import MOST_SEEDS, RunOptions, checked_seeds
 from euler_jax.sweep.manifest import SeedRanges, seed_ranges
@@ -173,13 +173,7 @@ def _with_plain_containers(value: Any) -> Any:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MOST_BYTES:
-        cure = "give a count of seeds, or use lists as axes, instead of listing runs"
-        raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB; {cure}")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    text = read_text(path, MOST_BYTES, "give a count of seeds, or use lists as axes, instead of listing runs")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -24,7 +24,7 @@ from euler_jax.sweep.manifest import FORMAT_VERSION, Coverage, Manifest, Pair, R
 log = logging.getLogger("euler_jax.sweep")
 SHARDS = "shards/{}.nc"  # finished runs
 SNAPSHOTS = "snapshots/{}.npz"  # the state of an unfinished shard
-FINAL_STATES = "final_states/{}.npz"  # the state of a finished shard, from which a longer sweep goes on
+FINAL_STATES = "final_states/{}.npz"  # the state of a finished shard, from which a longer sweep resumes
 _MANIFEST = "sweep.json"
 _EARLIER = "earlier"  # has a folder for each manifest that was replaced
 _TRAILER = struct.Struct("<II")  # the length of the footer's JSON, and the CRC-32 of all before these two numbers
@@ -102,14 +102,9 @@ def _parse_footer(text: bytes) -> ShardFooter:
 
 
 def _check_footer(footer: ShardFooter, path: Path) -> None:
-    _check_version(path, footer.format_version)
+    files.check_version(path, footer.format_version, FORMAT_VERSION)
     if footer.name != path.stem:
         raise DamageError
-
-
-def _check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, and this is {FORMAT_VERSION}; upgrade euler-jax")
 
 
 class Folder:
@@ -134,6 +129,7 @@ class Folder:
         return (self.path / _MANIFEST).exists()
 
     def manifest(self) -> Manifest:
+        """Read the folder's manifest, and refuse a folder that has none or a damaged one."""
         path = self.path / _MANIFEST
         if not self.path.exists():
             raise InputError(f"there is no folder {self.path}; name the one that was given as --out")
@@ -144,7 +140,7 @@ class Folder:
             raise InputError(f"{self.path} is a folder with no {_MANIFEST}; {cure}")
         try:
             fields = json.loads(path.read_bytes())
-            _check_version(path, fields["format_version"])
+            files.check_version(path, fields["format_version"], FORMAT_VERSION)
             return Manifest.model_validate(fields)
         except InputError:
             raise
@@ -162,6 +158,7 @@ class Folder:
         return [each.manifest() for each in (self, *self.earlier()) if each.has_manifest]
 
     def write_manifest(self, manifest: Manifest) -> None:
+        """Write the folder's manifest, replacing any that it has."""
         self._write(self.path / _MANIFEST, manifest.model_dump_json(indent=1).encode())
 
     def archive(self, manifest: Manifest) -> Path:
@@ -171,6 +168,7 @@ class Folder:
         return path
 
     def file(self, kind: str, name: str) -> Path:
+        """Return the path of a shard's file of that kind."""
         return self.root / kind.format(name)
 
     def footers(self, kind: str, settings: str) -> list[ShardFooter]:
@@ -191,6 +189,7 @@ class Folder:
         return None
 
     def write(self, kind: str, name: str, file: bytes) -> None:
+        """Write a shard's file of that kind, atomically."""
         self._write(path := self.file(kind, name), file)
         self.damaged.discard(path)
 
@@ -238,6 +237,11 @@ class Status:
         snapshots: The number of shards that have been begun, and saved part of the way.
         damaged: The files that are not as they were written. Running the sweep again redoes them.
         earlier: Folders that open the sweep as it was before each change of its spec that set runs aside.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> ej.sweep.status("results/small").complete  # doctest: +SKIP
+        True
     """
 
     runs: int
@@ -260,6 +264,7 @@ class Status:
 
 
 def shard_count(count: int) -> str:
+    """Format a number of shards."""
     return "1 shard" if count == 1 else f"{count:,} shards"
 
 

@@ -1,4 +1,4 @@
-"""`summary`: means and intervals over a folder's runs, in memory that does not grow with their number."""
+"""Compute means and intervals over a folder's runs, in memory that does not grow with their number."""
 
 import json
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from euler_jax.sweep.manifest import Manifest, seed_count
 from euler_jax.sweep.reading import Piece, Reader
 
 _STATISTICS = ["mean", "std", "low", "high"]
-_MOST_CURVES = 11  # variables that are curves, for the size of a summary
+_MOST_CURVES = 11  # the most variables that can be curves, which bounds a summary's size
 Curves = Float[np.ndarray, "curves episodes"]
 
 
@@ -51,6 +51,7 @@ def summary(folder: PathLike, *, level: float = 0.95, partial: bool = False) -> 
 
 
 def summarise(reader: Reader, level: float) -> xr.Dataset:
+    """Compute `summary` from a reader that is already open."""
     tally = _Tally(reader.manifest)
     with np.errstate(invalid="ignore"):  # a bound or a certificate may be infinite, and then has no deviation
         for piece in reader.pieces():
@@ -67,6 +68,7 @@ class Environments(NamedTuple):
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Environments":
+        """Group a manifest's instances into environments."""
         found: dict[tuple[str, bool], int] = {}
         keys = ((each.family or each.label, each.family is not None) for each in manifest.instances)
         of_instance = np.array([found.setdefault(key, len(found)) for key in keys])
@@ -116,6 +118,7 @@ class _Tally:
         self._counts = {name: np.zeros(self._shape, np.int64) for name in ("runs", "bounded", "broken", "stopped")}
 
     def add(self, piece: Piece) -> None:
+        """Add the runs of a piece to the moments and the counts."""
         runs = piece.runs
         environments = self._environments.of_instance[piece.instances]
         first = runs["first_violation"].values
@@ -151,6 +154,7 @@ class _Tally:
         self._add_units(agent, self._environments.of_instance[instance], self._open.pop((agent, instance)).mean[None])
 
     def dataset(self, level: float) -> xr.Dataset:
+        """Return the summary of the runs that were added."""
         for agent, instance in list(self._open):
             self._close(agent, instance)
         manifest, options = self._manifest, self._manifest.options

@@ -39,7 +39,12 @@ __all__ = ["Info", "Model", "Plan", "State", "init", "plan", "step"]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """An MDP as a pytree of arrays. Make one with `Model.of`, `Model.stack` or `Model.from_arrays`."""
+    """An MDP as a pytree of arrays. Make one with `Model.of`, `Model.stack` or `Model.from_arrays`.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> model = ej.core.Model.of(ej.envs.river_swim())
+    """
 
     _tables: Tables
     _key: UInt32[Array, "2"]
@@ -164,7 +169,14 @@ class Model:
 
 
 class State(NamedTuple):
-    """One run between episodes, as plain arrays. `episode` counts those played. The rest is the engine's own."""
+    """One run between episodes, as plain arrays. `episode` counts those played. The rest is the engine's own.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> agent, model = ej.agents.Euler(), ej.core.Model.of(ej.envs.river_swim(horizon=2))
+        >>> float(ej.core.init(agent, model, seed=0, planned_episodes=100).planned_episodes)
+        100.0
+    """
 
     episode: Int[Array, ""]
     planned_episodes: Float[Array, ""]
@@ -182,6 +194,14 @@ class Info(NamedTuple):
         upper, lower: The bounds on the optimal start value; NaN where the agent keeps none.
         states, actions, rewards: What was played. The rewards include the discount and the terminal reward.
         certificate: The agent's own bound on the error of its recommendation; NaN if it has none.
+
+    Example:
+        >>> import jax
+        >>> import euler_jax as ej
+        >>> agent, model = ej.agents.Euler(), ej.core.Model.of(ej.envs.river_swim(horizon=2))
+        >>> _, info = jax.jit(ej.core.step)(agent, model, ej.core.init(agent, model, 0, planned_episodes=100))
+        >>> info.states.shape, info.rewards.shape
+        ((3,), (2,))
     """
 
     regret: Float[Array, ""]
@@ -204,6 +224,13 @@ class Plan(NamedTuple):
         certificate: The agent's own bound on `simple_regret`; NaN if it has none.
         simple_regret: V* less the exact value of the recommendation, under the start distribution. It is NaN where
             `Info.regret` would be.
+
+    Example:
+        >>> import jax
+        >>> import euler_jax as ej
+        >>> agent, model = ej.agents.Euler(), ej.core.Model.of(ej.envs.river_swim(horizon=2))
+        >>> jax.jit(ej.core.plan)(agent, model, ej.core.init(agent, model, 0, planned_episodes=100)).policy.shape
+        (2, 6)
     """
 
     policy: Array

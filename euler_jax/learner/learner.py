@@ -42,6 +42,12 @@ class Plan:
         upper, lower: Bounds on V*, as seen from step 0 like `solve(mdp).values`; NaN where the agent keeps none.
         recommendation: The actions that the agent would return as its answer. Most agents recommend `policy`.
         certificate: The agent's own bound on the error of its recommendation; NaN if it has none.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> plan = ej.Learner(ej.agents.Euler(), states=3, actions=2, horizon=4, episodes=10).plan()
+        >>> plan.policy.shape, plan.upper.shape
+        ((4, 3), (5, 3))
     """
 
     policy: Int[np.ndarray, "horizon states"]

@@ -26,12 +26,12 @@ from euler_jax.engine.scan import traced
 from euler_jax.engine.scan.episode import Options, at_start, first_memories, plan_and_score, play_episode
 from euler_jax.engine.scan.rollout import trajectory
 from euler_jax.engine.scan.vector_ops import gather
+from euler_jax.engine.shapes import Part, Shape, by_shape
 from euler_jax.engine.state import EXACT, Batch, RecordFlags, Runs, Tile, blank_state
-from euler_jax.engine.tables import Part, Shape, Tables, by_shape, tabulate, value_units
+from euler_jax.engine.tables import Tables, tabulate, value_units
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import stacked
-from euler_jax.mdp.model import LONGEST_HORIZON
-from euler_jax.mdp.settings import RewardRange, States
+from euler_jax.mdp.settings import LONGEST_HORIZON, RewardRange, States
 
 __all__ = ["Info", "Model", "Plan", "State", "init", "plan", "step"]
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 import euler_jax as ej
 from euler_jax.analysis import worst
 from euler_jax.analysis.worst import Evolution, every_table
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.shapes import Shape
 
 EULER = ej.agents.Euler()
 BRIEF = {"episodes": 1000, "generations": 3, "population": 4, "seeds": 8, "progress": False}

@@ -14,8 +14,7 @@ from euler_jax.agents.base import (
     Setting,
 )
 from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
-from euler_jax.agents.bpi_ucbvi import BPIUCBVI
-from euler_jax.agents.bpi_ucrl import BPIUCRL
+from euler_jax.agents.best_policy import BPIUCBVI, BPIUCRL
 from euler_jax.agents.catalogue import make, names
 from euler_jax.agents.euler import Euler, EulerGP, StrongEuler
 from euler_jax.agents.intervals import (

@@ -7,8 +7,7 @@ from euler_jax import checks
 from euler_jax.agents import identity
 from euler_jax.agents.base import Agent, CountAgent
 from euler_jax.agents.baselines import EpsilonGreedy, PolicyGradient
-from euler_jax.agents.bpi_ucbvi import BPIUCBVI
-from euler_jax.agents.bpi_ucrl import BPIUCRL
+from euler_jax.agents.best_policy import BPIUCBVI, BPIUCRL
 from euler_jax.agents.component import Component
 from euler_jax.agents.euler import Euler, EulerGP, StrongEuler
 from euler_jax.agents.intervals import INTERVALS, REWARD_BONUSES

@@ -16,7 +16,7 @@ from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import Form, batch_from_tables, form
-from euler_jax.mdp.model import LONGEST_HORIZON
+from euler_jax.mdp.settings import LONGEST_HORIZON
 from euler_jax.progress import Listener, reporter
 from euler_jax.runtime.batching import numbered
 from euler_jax.runtime.options import checked_tolerance

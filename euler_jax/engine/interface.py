@@ -19,8 +19,8 @@ from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.engine import faults
 from euler_jax.engine.devices import Machine, pinned_settings
 from euler_jax.engine.layout import Layout, RunCost, Workload
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Batch, Mode, Reading, RecordFlags, State
-from euler_jax.engine.tables import Shape
 
 # Each is imported when it is first asked for, since loading LLVM takes time that the JAX backend can save.
 BACKENDS = {

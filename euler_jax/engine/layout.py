@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from euler_jax.agents import GeneralAgent, Setting
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Mode
-from euler_jax.engine.tables import Shape
 
 MOST_TILE_BYTES = 2**28
 _TILE_READING_BYTES = 2**24  # for the readings of one call, where the window is part of the compiled program

@@ -22,8 +22,8 @@ from euler_jax.agents.catalogue import is_built_in
 from euler_jax.engine import faults, overflow
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan import trial
+from euler_jax.engine.shapes import by_shape
 from euler_jax.engine.state import Mode
-from euler_jax.engine.tables import by_shape
 from euler_jax.mdp import MDP, MDPBatch
 
 _EPISODES_TRIED = 64

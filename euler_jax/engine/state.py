@@ -19,7 +19,8 @@ from euler_jax.agents import Agent, Bracket, CountAgent
 from euler_jax.agents.base import Leaf
 from euler_jax.engine.faults import Failure
 from euler_jax.engine.rewards import LAWS
-from euler_jax.engine.tables import Shape, Tables
+from euler_jax.engine.shapes import Shape
+from euler_jax.engine.tables import Tables
 
 
 class Mode(NamedTuple):

@@ -6,8 +6,9 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.envs.catalogue import family
 from euler_jax.mdp import MDP
-from euler_jax.mdp.model import LONGEST_HORIZON, assemble
+from euler_jax.mdp.model import assemble
 from euler_jax.mdp.outcomes import MOST_OUTCOMES, check_size, tabled
+from euler_jax.mdp.settings import LONGEST_HORIZON
 
 _MOST_ACTIONS = MOST_OUTCOMES // 10
 

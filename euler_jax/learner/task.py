@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from euler_jax import checks
 from euler_jax.agents import Episode, Setting
 from euler_jax.checks import InputError
-from euler_jax.mdp.model import LONGEST_HORIZON
 from euler_jax.mdp.outcomes import SUM_TOLERANCE, check_size
-from euler_jax.mdp.settings import RewardRange, States
+from euler_jax.mdp.settings import LONGEST_HORIZON, RewardRange, States
 
 _LARGEST_NOISE = 1e12  # in widths of the reward range: sums of their squares must fit in float32
 

@@ -15,7 +15,6 @@ from euler_jax.files import PathLike
 from euler_jax.mdp import names
 from euler_jax.mdp.outcomes import Outcomes
 from euler_jax.mdp.settings import (
-    LONGEST_HORIZON,
     ByState,
     RewardRange,
     by_step_if_needed,
@@ -25,8 +24,6 @@ from euler_jax.mdp.stack import Stack
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-__all__ = ["LONGEST_HORIZON", "MDP", "assemble", "describe_start", "require_mdp", "traits"]
 
 
 class Options(TypedDict, total=False):

@@ -15,8 +15,9 @@ from euler_jax.checks import InputError
 from euler_jax.engine import faults, interface, noise, probe
 from euler_jax.engine.interface import Backend, Program
 from euler_jax.engine.layout import Layout, Workload
+from euler_jax.engine.shapes import Part, Shape, by_shape
 from euler_jax.engine.state import Batch, RecordFlags, Tile, blank_state, counts_per_step, observe
-from euler_jax.engine.tables import Part, Shape, Tables, by_shape, tabulate
+from euler_jax.engine.tables import Tables, tabulate
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.results.variables import OF_COUNTS, OF_PLAN
 from euler_jax.runtime.options import RunOptions, check_runs

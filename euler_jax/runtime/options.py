@@ -13,8 +13,8 @@ from euler_jax import checks
 from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.checks import InputError
 from euler_jax.engine.interface import CHOICES
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import EXACT, LEAPING, Mode, counts_per_step
-from euler_jax.engine.tables import Shape
 from euler_jax.results.variables import RECORDS, all_records
 
 MOST_SEEDS = 100_000_000

@@ -8,8 +8,9 @@ import numpy as np
 
 from euler_jax.engine.rewards import LAWS
 from euler_jax.engine.rules import is_random
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Counts, Reading
-from euler_jax.engine.tables import Shape, Tables, tabulate, value_units
+from euler_jax.engine.tables import Tables, tabulate, value_units
 from euler_jax.results.variables import BY_STEP, REPORT
 from euler_jax.runtime.batching import Group, Packed
 

@@ -12,7 +12,6 @@ from euler_jax import results
 from euler_jax.agents import CountAgent
 from euler_jax.agents.catalogue import full_caveat, recipe
 from euler_jax.engine.state import Reading
-from euler_jax.mdp import MDP
 from euler_jax.results.dataset import blank_arrays, labelled_dataset, with_options
 from euler_jax.results.variables import REPORT, RUN, Variable, variables_of, with_report
 from euler_jax.runtime.batching import Group, Job, Packed, as_slice
@@ -151,11 +150,6 @@ class BatchRecorder:
 
 def _rows(reading: Reading, rows: slice) -> Reading:
     return jax.tree.map(lambda array: array[rows], reading)
-
-
-def instance_recipe(mdp: MDP) -> dict[str, Any]:
-    """Say how a model was made, with its fingerprint."""
-    return {**mdp.recipe, "fingerprint": mdp.fingerprint}
 
 
 def attributes(

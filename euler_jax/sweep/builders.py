@@ -18,7 +18,7 @@ from euler_jax.agents.component import Component, snake_case
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan.trial import signature
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.shapes import Shape
 from euler_jax.envs.catalogue import FAMILIES, LIST_OPTIONS, build_env, identifier, instances
 from euler_jax.io import SUFFIXES
 from euler_jax.mdp import MDP, MDPBatch

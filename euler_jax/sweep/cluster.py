@@ -20,7 +20,7 @@ from euler_jax import results
 from euler_jax.agents import Agent
 from euler_jax.checks import InputError
 from euler_jax.engine.devices import Machine
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.shapes import Shape
 from euler_jax.runtime.driver import Driver
 from euler_jax.runtime.runner import threads_for
 from euler_jax.sweep.builders import AgentBuilder, importable, program_hash

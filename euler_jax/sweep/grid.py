@@ -15,7 +15,7 @@ from euler_jax import checks
 from euler_jax.agents import Agent
 from euler_jax.agents.catalogue import full_caveat, is_built_in
 from euler_jax.checks import InputError
-from euler_jax.engine.tables import Shape, by_shape
+from euler_jax.engine.shapes import Shape, by_shape
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.names import brief, label_with_options
 from euler_jax.runtime.batching import Instances, numbered

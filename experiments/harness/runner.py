@@ -20,7 +20,7 @@ from euler_jax.agents.catalogue import is_built_in, recipe
 from euler_jax.agents.identity import without_addresses
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.engine.scan.trial import signature
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.shapes import Shape
 from experiments.harness import study
 
 Size = TypeVar("Size")

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import euler_jax as ej
 from euler_jax import agents, core
-from euler_jax.engine import tables
+from euler_jax.engine import shapes
 from tests.support import planning
 from tests.support.planning import Thorough, assert_same_runs
 
@@ -25,13 +25,13 @@ def hub(horizon=4, per_step=False, **options):
         P, R = np.stack([P[:, :: (-1) ** t] for t in range(horizon)]), rng.random((horizon, *P.shape))
         options["layout"] = "HSAS"
     mdp = ej.MDP.from_arrays(P, R, horizon, **options)
-    assert tables.Shape.of(mdp).rows
+    assert shapes.Shape.of(mdp).rows
     return mdp
 
 
 def padded(monkeypatch, *arguments, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "_RAGGED_LENGTH", np.inf)
+        patch.setattr(shapes, "_RAGGED_LENGTH", np.inf)
         return ej.simulate(*arguments, backend="fused", **options)
 
 

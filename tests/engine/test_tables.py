@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax.engine.noise import CERTAIN
-from euler_jax.engine.tables import Shape, by_shape, tabulate, value_units
+from euler_jax.engine.shapes import Shape, by_shape
+from euler_jax.engine.tables import tabulate, value_units
 from euler_jax.mdp import stack
 
 P, R = ej.envs.river_swim(3).to_arrays()

@@ -13,7 +13,8 @@ import euler_jax as ej
 from euler_jax import envs
 from euler_jax.engine import noise
 from euler_jax.engine.scan.rollout import rollout
-from euler_jax.engine.tables import Shape, tabulate
+from euler_jax.engine.shapes import Shape
+from euler_jax.engine.tables import tabulate
 
 OPTIONS = [(name, option) for name in envs.names() for option in inspect.signature(getattr(envs, name)).parameters]
 OTHER = {

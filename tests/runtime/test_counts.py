@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
-from euler_jax.engine.tables import Shape
+from euler_jax.engine.shapes import Shape
 from euler_jax.results.variables import RECORDS
 from euler_jax.runtime.options import RunOptions
 from tests.models import one_run, small

@@ -14,8 +14,8 @@ from euler_jax.agents import Agent, Backup, Bracket, CountAgent, Moments, Pair
 from euler_jax.agents.base import Extras
 from euler_jax.compiler.graph import Graph, given
 from euler_jax.engine.rules import backup_of, plays_at_random, report_of, uncarried, undeclared
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Mode, counts_per_step
-from euler_jax.engine.tables import Shape
 
 PAIR = ("visits", "mean_reward", "reward_variance")
 _MOMENTS = ("upper_mean", "upper_variance", "lower_mean", "lower_variance", "distance")

@@ -13,8 +13,9 @@ from euler_jax.engine.fused.choice import ActionValue
 from euler_jax.engine.fused.formulas import Formulas
 from euler_jax.engine.fused.moments import TERMINAL, Successors
 from euler_jax.engine.fused.planner import Planner, Step
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Runs, Tile
-from euler_jax.engine.tables import Shape, Tables
+from euler_jax.engine.tables import Tables
 
 
 class General(Planner, ABC):

@@ -26,8 +26,8 @@ from euler_jax.engine.fused.general import General
 from euler_jax.engine.fused.moments import Successors
 from euler_jax.engine.fused.planner import Step
 from euler_jax.engine.noise import Use
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import EXACT, Runs, Tile
-from euler_jax.engine.tables import Shape
 
 _BETA_EFFORT = 32  # against one outcome in a backup
 

@@ -19,8 +19,9 @@ from euler_jax.engine.scan.planner import Knowledge, Planner, Step
 from euler_jax.engine.scan.rollout import Path, count, rollout, trajectory
 from euler_jax.engine.scan.scoring import ExactScorer, Score
 from euler_jax.engine.scan.vector_ops import gather, over_tiles, total
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Counts, Reading, Runs, State, Stored, Tile, observe
-from euler_jax.engine.tables import Shape, Tables
+from euler_jax.engine.tables import Tables
 
 
 class Options(NamedTuple):

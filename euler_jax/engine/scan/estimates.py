@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int
 from euler_jax.agents import Bracket, CountAgent, Extras, Moments, Pair
 from euler_jax.engine import rules
 from euler_jax.engine.scan.vector_ops import Arrays, ListIndex, gather, is_shared, maximum, minimum, scatter_add, total
+from euler_jax.engine.shapes import FAN_IN
 from euler_jax.engine.state import Counts, Stored
-from euler_jax.engine.tables import FAN_IN, Tables
+from euler_jax.engine.tables import Tables
 
 _MOST_INLINED = 8  # outcomes of one state, over all its actions, for which LLVM still vectorises a single loop
 

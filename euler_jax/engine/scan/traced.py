@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, UInt32
 from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.engine import noise, rules
-from euler_jax.engine.tables import Shape, Tables
+from euler_jax.engine.shapes import Shape
+from euler_jax.engine.tables import Tables
 from euler_jax.mdp.settings import RewardRange
 
 _TOLERANCE = 1e-4  # of float32 probabilities that should sum to 1, and of rescaled rewards at 0 or 1

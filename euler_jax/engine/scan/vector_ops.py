@@ -15,7 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, Shaped
 
-from euler_jax.engine.tables import FAN_IN, Tables
+from euler_jax.engine.shapes import FAN_IN
+from euler_jax.engine.tables import Tables
 
 Arrays = tuple[Array, ...]
 

@@ -14,8 +14,8 @@ from euler_jax.agents import Bracket, Euler
 from euler_jax.compiler import cpu
 from euler_jax.engine import interface
 from euler_jax.engine.interface import Program
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import EXACT
-from euler_jax.engine.tables import Shape
 from tests.models import Accountant, Simple, small
 
 

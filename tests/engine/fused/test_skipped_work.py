@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
 from euler_jax import agents
-from euler_jax.engine import tables
+from euler_jax.engine import shapes
 
 simulate = functools.partial(ej.simulate, backend="fused", progress=False)
 EULER = agents.Euler(bonus_scale=0.01)
@@ -83,11 +83,11 @@ def hub(**options):
 
 
 def assert_ragged_equals_padded(monkeypatch, agent, mdp, episodes, **options):
-    assert tables.Shape.of(mdp).rows
+    assert shapes.Shape.of(mdp).rows
     options["record"] = ["transitions", "mean_reward", "reward_variance", "regret_by_pair"]
     ragged = simulate(agent, mdp, episodes, 16, **options)
-    monkeypatch.setattr(tables, "_RAGGED_LENGTH", 10**9)
-    assert not tables.Shape.of(mdp).rows
+    monkeypatch.setattr(shapes, "_RAGGED_LENGTH", 10**9)
+    assert not shapes.Shape.of(mdp).rows
     padded = simulate(agent, mdp, episodes, 16, **options)
     assert (ragged["transitions"].isel(episode=-1, state=1, action=0) > 0).sum("next_state").max() > 8
     for name in ragged:

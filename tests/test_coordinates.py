@@ -31,7 +31,7 @@ def through_a_file(result, folder):
 
 
 def through_an_old_file(result, folder):
-    old = result.drop_vars([*OPTIONS, "planned_episodes", "leap"]).assign_attrs(format_version=1)
+    old = result.drop_vars([*OPTIONS, "planned_episodes", "leap", "stop_at"]).assign_attrs(format_version=1)
     old.to_netcdf(folder / "old.nc", engine="h5netcdf")
     return ej.load(folder / "old.nc")
 

@@ -124,3 +124,13 @@ def test_a_reward_free_run_that_has_stopped_plans_every_reward_within_its_accura
     errors = ej.planning_error(result, mdp, np.random.default_rng(0).random((200, 3, 3, 2))).max("reward")
     assert "step" in result["transitions"].dims and np.isfinite(result["stopped_at"]).all()
     assert errors.isel(episode=-1).max() <= 0.1 < errors.isel(episode=0).min()
+
+
+@pytest.mark.parametrize("dim", PAIR)
+def test_states_and_actions_are_read_by_their_numbers_in_any_order(dim):
+    result = result_of(counts([0, 7, 3], [0, 1, 3]), counts([0, 1, 3], [0, 2, 2]))
+    result = result.assign_coords({dim: range(result.sizes[dim])})
+    errors = ej.planning_error(result.sortby(dim, ascending=False), MDP, PAYS)
+    np.testing.assert_allclose(errors.squeeze(), [[0, 0], [0.5, 5]])
+    with pytest.raises(ej.InputError, match="only some steps, states or actions"):
+        ej.planning_error(result.isel({dim: [0] * result.sizes[dim]}), MDP, PAYS)

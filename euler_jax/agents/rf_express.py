@@ -16,8 +16,8 @@ class RFExpress(OptimisticPlanner):
         W = min(H, 15 H^2 beta / n + (1 + 1 / H) p_hat . max_a W')
 
     With w the value of W at the start, its certificate is 2 (3 e sqrt(w) + w). That bounds the loss of planning in the
-    empirical model, for every reward in [0, 1]. Its answer is that model, so score it with `planning_error`: its regret
-    and its simple regret are those of a policy that only explores.
+    empirical model, for every reward in the model's `reward_range`, in whose units it is reported. Its answer is that
+    model, so score it with `planning_error`: its regret and its simple regret are those of a policy that only explores.
 
     Args:
         delta: The probability with which the certificate may fail.

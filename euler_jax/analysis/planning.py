@@ -13,6 +13,7 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
+from euler_jax.stats.runs import numbered
 
 _PAIR_DIMS = ("state", "action", "next_state")
 _CHUNK_ENTRIES = 2**22  # runs are planned in groups whose temporaries have about this many entries
@@ -105,9 +106,7 @@ def _errors(result: xr.Dataset, mdp: MDP, rewards: Float[np.ndarray, "..."]) -> 
         counts = result[name]
         own = {"step": mdp.horizon, "state": mdp.states, "action": mdp.actions, "next_state": mdp.states}
         own = {dim: size for dim, size in own.items() if dim in counts.dims}
-        counts = counts.isel({dim: slice(size) for dim, size in own.items()}).transpose(..., *own)
-        if any(counts.sizes[dim] != size for dim, size in own.items()):
-            raise InputError(f"result holds only some steps, states or actions of {mdp.label}; pass them all")
+        counts = numbered(counts, own, mdp.label).transpose(..., *own)
         runs = counts.isel(dict.fromkeys(own, 0), drop=True)
         table = counts.values.reshape(runs.size, own.get("step", 1), mdp.states * mdp.actions, mdp.states)
         losses = _losses(table, mdp, rewards).reshape(*runs.shape, len(rewards))

@@ -38,6 +38,7 @@ from euler_jax.stats.runs import (
     notes,
     planned_text,
     require_distinct,
+    stop_text,
     units,
 )
 
@@ -301,8 +302,8 @@ class Curves:
         self.over = "instance" if pool else "seed"
         self._band, self._level = checks.choice("band", band, _BANDS), level
         self.caption = caption(result, band, level, self.over)
-        if along == "episode" and (accuracies := distinct(result, "stop_at")):  # a stopped run's curve goes flat
-            self.caption += "\nruns stop at accuracy " + " or ".join(f"{each:g}" for each in accuracies)
+        if along == "episode" and (stopping := stop_text(result)):  # a stopped run's curve goes flat
+            self.caption += f"\n{stopping}"
         self.ax = axes(ax)
         self.entries: list[Entry] = []
 

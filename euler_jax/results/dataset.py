@@ -123,11 +123,10 @@ def run_coordinates(
         episodes: The checkpoints.
         planned_episodes: The K that agents were told, or "each" if it equals the checkpoint.
         leap: The leaping tolerance. Exact runs have None, and their coordinate is a tolerance of 0.
-        stop_at: The accuracy at which runs stop. Without one there is no such coordinate.
+        stop_at: The accuracy at which runs stop. Runs with no stopping rule have None, and their coordinate is 0.
     """
     planned = ("episode", np.array(episodes)) if planned_episodes == "each" else planned_episodes
-    coordinates = {"planned_episodes": planned, "leap": float(leap or 0)}
-    return coordinates if stop_at is None else coordinates | {"stop_at": float(stop_at)}
+    return {"planned_episodes": planned, "leap": float(leap or 0), "stop_at": float(stop_at or 0)}
 
 
 def only_by_step(result: xr.Dataset) -> xr.Dataset:

@@ -1,5 +1,6 @@
 """Select runs for a statistic or a figure, and describe them, however they were joined or reordered."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,6 +61,24 @@ def final(runs: Runs) -> Runs:
     return latest.isel(episode=0)
 
 
+def numbered(runs: Runs, sizes: Mapping[str, int], model: str) -> Runs:
+    """Select a model's own steps, states and actions in order, however a selection left them, and without padding.
+
+    Args:
+        runs: A result, or one of its variables.
+        sizes: The model's size on each of those dimensions.
+        model: Its label, for the refusal of a selection that lacks some.
+    """
+    places = {}
+    for dim, size in sizes.items():
+        numbers = runs[dim].values.ravel()
+        order = np.argsort(numbers)[:size]
+        if not np.array_equal(numbers[order], np.arange(size)):
+            raise InputError(f"result holds only some steps, states or actions of {model}; pass them all, once")
+        places[dim] = slice(size) if np.array_equal(order, np.arange(size)) else order
+    return runs.isel(places)
+
+
 def finite(values: xr.DataArray) -> xr.DataArray:
     """Mark the values that are neither missing nor censored."""
     return abs(values) < np.inf
@@ -98,13 +117,26 @@ def leap_text(runs: xr.DataArray | xr.Dataset) -> str:
     return f"partly leaping at tolerance {listed}" if 0 in tolerances else f"leaping at tolerance {listed}"
 
 
+def stop_text(runs: xr.DataArray | xr.Dataset) -> str:
+    """Say at which accuracy the runs stop, or nothing if none has a stopping rule."""
+    accuracies = distinct(runs, "stop_at")
+    listed = " or ".join(f"{accuracy:g}" for accuracy in accuracies if accuracy)
+    return listed and f"{'some ' if 0 in accuracies else ''}runs stop at accuracy {listed}"
+
+
 def notes(part: xr.DataArray | xr.Dataset, whole: xr.DataArray | xr.Dataset) -> str:
-    """List the caveats of some runs, with their planned episodes and tolerance if those vary within `whole`."""
+    """List the caveats of some runs, with their planned episodes, tolerance and stopping rule if those vary.
+
+    One variable at a checkpoint always has its stopping rule named, since a stopped run's value is an earlier one.
+    """
     found = [each for caveat in distinct(part, "caveat") for each in str(caveat).split("; ")]
     if len(distinct(whole, "planned_episodes")) > 1 and planned_text(whole) != "planned for each checkpoint":
         found.append(planned_text(part))
     if len(distinct(whole, "leap")) > 1:
         found.append(leap_text(part))
+    at_checkpoint = isinstance(whole, xr.DataArray) and "episode" in whole.coords
+    if "stop_at" not in whole.dims and (at_checkpoint or len(distinct(whole, "stop_at")) > 1):
+        found.append(stop_text(part))
     return "; ".join(dict.fromkeys(filter(None, found)))
 
 

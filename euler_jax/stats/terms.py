@@ -14,7 +14,7 @@ from euler_jax.checks import InputError
 from euler_jax.engine.devices import pinned_settings
 from euler_jax.mdp import MDP, solve
 from euler_jax.mdp.model import require_mdp
-from euler_jax.stats.runs import distinct, require_distinct
+from euler_jax.stats.runs import distinct, numbered, require_distinct
 
 _OF_PLAN = ("upper_values", "action_probabilities")
 _OF_COUNTS = ("transitions", "mean_reward", "reward_variance")
@@ -117,9 +117,9 @@ def _runs_of(result: xr.Dataset, agent: Euler, mdp: MDP) -> xr.Dataset:
     models = {settings["instances"].get(label, {}).get("fingerprint"): label for label in result["instance"].values}
     if not agents or mdp.fingerprint not in models:
         raise InputError(f"the result has no runs of {agent.label} on {mdp.label}; pass those that were simulated")
-    states, actions = slice(mdp.states), slice(mdp.actions)
     runs = result.sel(agent=agents[0], instance=models[mdp.fingerprint]).sortby("episode").transpose(*_CURVE, ...)
-    return runs.isel(step=slice(mdp.horizon), state=states, action=actions, next_state=states)
+    sizes = {"step": mdp.horizon, "state": mdp.states, "action": mdp.actions, "next_state": mdp.states}
+    return numbered(runs, sizes, mdp.label)
 
 
 def _reward_bonus(agent: Euler, mdp: MDP, planned: int, visits: np.ndarray, variance: np.ndarray) -> np.ndarray:

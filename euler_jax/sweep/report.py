@@ -115,7 +115,7 @@ def _last_values(reader: Reader, name: str) -> list[xr.DataArray]:
 def _caveats(summary: xr.Dataset) -> list[str]:
     """List what a reader of the regret must know about how the runs were made."""
     caveats = [leap_text(summary)]
-    if "stop_at" in summary.coords:
+    if summary["stop_at"].item():
         caveats.append(f"regret is counted until a run stops at accuracy {summary['stop_at'].item():g}")
     return list(filter(None, caveats))
 

@@ -108,3 +108,15 @@ def test_a_median_stopping_time_lies_between_the_order_statistics_of_the_sign_te
 def test_one_censored_seed_does_not_censor_a_sampled_instance():
     band = ej.stats.stopping_time(TIMES[1:].rename(agent="instance"), over="instance")
     assert (band["centre"], band["stopped"]) == ((2.5 + 65) / 2, 7 / 8)
+
+
+def test_a_stopping_rule_is_named_on_the_runs_that_had_it_and_on_no_others():
+    options = {"episodes": 20, "seeds": 3, "progress": False}
+    stopped = ej.simulate({"stops": ej.agents.Euler()}, ej.envs.river_swim(), stop_at=100, **options)
+    plain = ej.simulate({"plays on": ej.agents.Euler()}, ej.envs.river_swim(), **options)
+    note = "runs stop at accuracy 100"
+    assert note in ej.stats.table(stopped["regret"])
+    assert note not in ej.stats.table(stopped["stopped_at"]) + ej.stats.table(plain["regret"])
+    for parts in ([stopped, plain], [plain, stopped]):
+        joined = xr.concat([part["regret"] for part in parts], "agent", coords="different", compat="equals")
+        assert ej.stats.ranking(joined)["caveat"].droplevel("instance").to_dict() == {"stops": note, "plays on": ""}

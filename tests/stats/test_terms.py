@@ -100,3 +100,9 @@ def test_a_result_that_cannot_give_the_terms_is_refused(result):
     ]:
         with pytest.raises(ej.InputError, match=message):
             ej.stats.regret_terms(*arguments)
+
+
+def test_the_terms_do_not_depend_on_the_order_of_steps_states_or_actions(result):
+    mdp = small(reward_noise="bernoulli")
+    backwards = result.sortby(["step", "state", "action"], ascending=False)
+    assert ej.stats.regret_terms(backwards, Euler(), mdp).equals(ej.stats.regret_terms(result, Euler(), mdp))

@@ -114,7 +114,7 @@ class WorkQueue:
         folder: Folder,
         save_every: float,
         stopping: Callable[[], bool],
-        report: Callable[[float], None],
+        report: Callable[[float], object],
     ) -> None:
         self.grid = schedule.grid
         self.folder = folder

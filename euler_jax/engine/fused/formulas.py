@@ -129,7 +129,7 @@ class Inputs:
 
     def __init__(self, agent: Agent, shape: Shape, mode: Mode) -> None:
         (numbers, structure), floats = jax.tree.flatten(agent), mode.floats
-        lanes = (2,) * isinstance(agent, CountAgent)
+        lanes = (2,) if isinstance(agent, CountAgent) else ()
         self._floats, self._pairs = floats, (shape.states, shape.actions, 2)
         options = [given(f"option {index}", floats, lanes) for index in range(len(numbers))]
         self.agent: Any = jax.tree.unflatten(structure, options)

@@ -342,6 +342,7 @@ class _Traced(Visit):
         return given("highest", by_copy.dtype, (), by_copy)
 
     def beta(self, a: Array | float, b: Array | float) -> Array:
-        shape, shapes = [self.copies] * bool(self.copies), (jnp.asarray(each, EXACT.floats) for each in (a, b))
+        shape = [self.copies] if self.copies else []
+        shapes = (jnp.asarray(each, EXACT.floats) for each in (a, b))
         copy = given("copy", INT, shape) if self.copies else jnp.int32(0)
         return given(f"beta {next(self.numbers)}", EXACT.floats, shape, *shapes, copy)

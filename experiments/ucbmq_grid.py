@@ -64,7 +64,8 @@ def unpaid_in_simulate(agent: ej.agents.Agent, grid: ej.MDP, seeds: int, checkpo
     moves = ej.simulate(agent, mdp, checkpoints[-1], seeds, checkpoints=checkpoints, record="transitions")[
         "transitions"
     ]
-    return checkpoints - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(["state", "action"]).values
+    summed = [dim for dim in ("step", "state", "action") if dim in moves.dims]  # some agents count by step
+    return checkpoints - moves.isel(agent=0, instance=0, state=slice(-1), next_state=-1).sum(summed).values
 
 
 def untold(grid: ej.MDP, seeds: int, learner_seeds: int, checkpoints: np.ndarray) -> xr.Dataset:

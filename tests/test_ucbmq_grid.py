@@ -12,6 +12,7 @@ from experiments import ucbmq_grid
 @pytest.mark.parametrize(
     ("label", "same"), [("Greedy-UCBVI", True), ("UCBMQ", True), ("OptQL", True), ("UCBVI", False)]
 )
+@pytest.mark.slow
 def test_playing_on_in_the_goal_changes_only_ucbvis_values(label, same):
     grid = ej.envs.open_grid(2, 2, 6, at_goal="stay")
     stopping, staying = (ej.Learner(ucbmq_grid.AGENTS[label], 4, 4, 6, 200) for _ in range(2))

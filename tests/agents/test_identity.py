@@ -72,6 +72,7 @@ def test_an_attribute_set_in_post_init_is_run_and_recorded():
     assert pulls_of_the_first_arm([Derived(), agent]) == [10, 0]
 
 
+@pytest.mark.slow
 def test_options_that_are_equal_but_of_other_types_are_not_confused():
     class Typed(Choosing):
         def arm_of(self, option):

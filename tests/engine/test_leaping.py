@@ -186,6 +186,6 @@ def test_what_cannot_leap_is_refused_with_the_reason(options, message):
 
 def test_a_device_without_float64_is_named(monkeypatch):
     tpu = types.SimpleNamespace(platform="tpu", device_kind="TPU v5")
-    monkeypatch.setattr(Machine, "local", lambda workers: Machine((tpu,), 1))
+    monkeypatch.setattr(Machine, "local", lambda workers, backend: Machine((tpu,), 1))
     with pytest.raises(ej.InputError, match="leaping needs float64, which a tpu lacks"):
         ej.simulate(Euler(), small(), 10, 2, leap=0.01)

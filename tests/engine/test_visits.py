@@ -68,6 +68,7 @@ def test_it_learns_as_the_same_agent_does_in_numpy(simulate):
     assert_allclose(run["visits"][-1], visits.sum(axis=0))
 
 
+@pytest.mark.slow
 def test_it_keeps_the_contract():
     ej.check_agent(Averaging())
 
@@ -119,6 +120,7 @@ def test_first_entries_of_another_form_are_refused(simulate, entries, told):
         simulate(Odd(), small(), 5, 1)
 
 
+@pytest.mark.slow
 def test_what_the_kernel_would_pass_over_keeps_an_agent_on_jax():
     class Contrary(agents.QLearning):
         def plan(self, memory, setting, key):

@@ -24,6 +24,7 @@ class Nudged(Simple):
         return self.nudge * pair.mean_reward, 1 + 0 * pair.visits
 
 
+@pytest.mark.slow
 def test_parting_is_excused_at_a_tie_within_rounding_and_nowhere_else():
     mdp = ej.MDP.from_arrays(np.ones((1, 2, 1)), [[0.2, 0.8]], 1)
 

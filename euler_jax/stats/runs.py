@@ -71,7 +71,7 @@ def numbered(runs: Runs, sizes: Mapping[str, int], model: str) -> Runs:
     """
     places = {}
     for dim, size in sizes.items():
-        numbers = np.ravel(runs[dim])
+        numbers = np.ravel(runs[dim].data)
         order = np.argsort(numbers)[:size]
         if not np.array_equal(numbers[order], np.arange(size)):
             raise InputError(f"result holds only some steps, states or actions of {model}; pass them all, once")

@@ -156,6 +156,12 @@ class Simulation:
         Returns:
             The result so far, as `simulate` gives it: at the checkpoints of every call up to now, and at `episodes`.
             Later calls leave it unchanged.
+
+        Example:
+            >>> import euler_jax as ej
+            >>> simulation = ej.Simulation(ej.agents.Euler(), ej.envs.river_swim(), seeds=8, planned_episodes=1000)
+            >>> simulation.run(100, checkpoints=[10])["episode"].values.tolist()
+            [10, 100]
         """
         episodes = checks.whole("episodes", episodes, most=MOST_PLANNED)
         planned = episodes if self._planned is None else self._planned

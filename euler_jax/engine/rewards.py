@@ -21,8 +21,8 @@ class Law:
     """Rewards that are paid exactly, and the base of the others.
 
     Attributes:
-        tallies: How many a run keeps.
-        by_outcome: Whether each outcome has its own, and not only each pair.
+        tallies: The number of integer sums that a run keeps of its rewards.
+        by_outcome: Whether those sums are kept for each outcome, and not only for each pair.
     """
 
     tallies, by_outcome = 0, False

@@ -74,13 +74,13 @@ def _assembled(assembler: str, path: Path, architecture: str) -> str:
 
 
 def _program(name: str) -> str | None:
-    """From a toolkit, or from NVIDIA's wheel, which JAX's plug-in brings."""
+    """Find one of NVIDIA's programs, in a toolkit or in the wheel that JAX's plug-in installs."""
     wheel = Path(sysconfig.get_path("purelib"), "nvidia")
     return shutil.which(name) or next(map(str, wheel.glob(f"*/bin/{name}")), None)
 
 
 def build_yardsticks(mdp: ej.MDP, folder: Path, architecture: str = "native") -> list[Path]:
-    """A program for each block that suits the model. There are none without a toolkit."""
+    """Build a program for each block size that suits the model. There are none without a toolkit."""
     if not shutil.which("nvcc"):
         return []
     successors, probabilities, rewards = outcome_lists(mdp)
@@ -100,7 +100,7 @@ def build_yardsticks(mdp: ej.MDP, folder: Path, architecture: str = "native") ->
 
 
 def best_yardstick(programs: list[Path], runs: int, episodes: int) -> tuple[float, float] | None:
-    """The most episodes a second, and that program's mean regret. A block may be too large for the card."""
+    """Return the best rate, and that program's mean regret. A block may be too large for the card."""
     done = (
         subprocess.run([each, str(runs), str(episodes)], capture_output=True, text=True, check=False)
         for each in programs

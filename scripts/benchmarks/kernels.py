@@ -56,7 +56,7 @@ def launches(hlo: str) -> Launches:
 
 
 def episode(mdp: ej.MDP, device: Any, tiles: int) -> Launches:
-    """Of one episode of EULER, compiled for a device that need not be present."""
+    """Describe one episode of EULER, compiled for a device that need not be present."""
     programs = OnMesh((device,), EXACT, Options())
 
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:

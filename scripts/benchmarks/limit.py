@@ -31,7 +31,7 @@ def limit(duration: float) -> None:
 
 
 def _operations(mdp: ej.MDP) -> tuple[int, int]:
-    """A pair with m > 1 outcomes takes 8 m + 6 multiplies and 3 roots; one with 1 takes 6; and a state takes 2."""
+    """Count multiplies and roots: 8 m + 6 and 3 for a pair with m > 1 outcomes, 6 for one with 1, and 2 for a state."""
     lengths = (mdp.to_arrays()[0] > 0).sum(axis=-1)
     multiplies = np.where(lengths > 1, 8 * lengths + 6, 6).sum() + 2 * mdp.states
     return mdp.horizon * int(multiplies), mdp.horizon * 3 * int((lengths > 1).sum())

@@ -11,7 +11,7 @@ from rlberry_scool.agents.ucbvi import ucbvi
 
 
 def main(path: str, planner: str, duration: str) -> None:
-    """With a duration of 0 it plays one episode and ends."""
+    """Time rlberry's agent. With a duration of 0, play one episode and end."""
     set_level("ERROR")
     if planner == "numba":
         import numba

@@ -146,7 +146,7 @@ class Flows:
             self._tally(subkey(key, Purpose.REWARDS), added)
 
     def _follow_action(self, moves: Multinomial, place: tuple[Value, Value], here: Value, count: _Count) -> None:
-        """One action has all of a lane's episodes, so one split serves all lanes, each at its action's chances."""
+        """Split a state's episodes over the outcomes of each lane's one action, in a single draw for all lanes."""
         code, (step, state), length = self._code, place, functools.partial(self._estimates.length, place[0])
         chosen, longest = self._policy[place], code.variable(1, INT, width=1)
         for action in code.unrolled(self._actions):

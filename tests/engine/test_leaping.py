@@ -70,10 +70,11 @@ def test_a_leap_draws_what_its_episodes_would(simulate, noise, per_step):
             first = (P * (gain + first)).sum(-1).mean(-1)
         return start @ first, start @ second - (start @ first) ** 2
 
-    assert (result["visits"].sum(["state", "action"]) == episodes * H).all()
+    visits = result["visits"].sum("step") if per_step else result["visits"]
+    assert (visits.sum(["state", "action"]) == episodes * H).all()
     assert_moments(result["reward"], *moments(R, R if noise == "bernoulli" else R**2))
     for pair in np.eye(6).reshape(6, 3, 2, 1):
-        assert_moments((result["visits"] * pair[..., 0]).sum(["state", "action"]), *moments(pair, pair))
+        assert_moments((visits * pair[..., 0]).sum(["state", "action"]), *moments(pair, pair))
     loss = oracle.optimal_values(P, (P * R).sum(-1), H)[0] - oracle.policy_values(
         P, (P * R).sum(-1), np.full((H, 3, 2), 0.5)
     )
@@ -142,6 +143,8 @@ RIVALS = [agent for agent in map(ej.agents.make, ej.agents.names()[1:]) if agent
 def test_every_rival_that_may_leap_stays_close_to_the_exact_engine(agent):
     """Power: with a standard error under 0.8%, a bias of 5% would fail 19 times in 20. The docs have finer figures."""
     seeds = 512 if agent.name == "ubev_s" else 128
+    if agent.name == "kl_ucrl":  # at its own radius its regret is too small and scattered for that standard error
+        agent = ej.agents.KLUCRL(bonus_scale=5)
     table = ej.check_leaping(agent, PROBLEMS["garnet"][1], 10_000, seeds, tolerances=[0.01]).squeeze().sel(leap=0.01)
     assert table["bias_error"] < 0.008 and abs(table["bias"]) < 0.02 + 2 * table["bias_error"]
 

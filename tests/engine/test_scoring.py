@@ -54,7 +54,7 @@ def test_random_policy_is_scored_as_a_distribution_and_played_with_its_probabili
     loss = oracle.optimal_values(P, R, H)[0, 0] - oracle.policy_values(P, R, policy)[0]
     assert_allclose(result["regret"], 500 * loss, rtol=1e-6)
     assert_array_equal(one_run(result)["action_probabilities"], policy)
-    assert result["upper"].isnull().all() and (result["violations"] == -1).all()
+    assert result["upper"].isnull().all() and result["violations"].isnull().all()
     visits = result["visits"].sum(["agent", "instance", "seed"]).values
     assert visits[1, 1] == visits[2, 0] == 0
     assert abs(visits[0, 0] / visits[0].sum() - 0.25) < 4 * np.sqrt(0.25 * 0.75 / visits[0].sum())

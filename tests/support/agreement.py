@@ -93,7 +93,8 @@ def assert_agree(agent, mdps, checkpoints, *, tolerance, fused_agent=None, **opt
     ours = ej.simulate({"it": fused_agent or agent}, mdps, backend="fused", **options).squeeze("agent")
     theirs = ej.simulate({"it": agent}, mdps, backend="jax", **options).squeeze("agent")
     flipped = abs(ours["action_probabilities"] - theirs["action_probabilities"]) > 1e-6
-    parted = flipped.any(["step", "state", "action"]) | (ours["visits"] != theirs["visits"]).any(["state", "action"])
+    differs = flipped | (ours["visits"] != theirs["visits"])
+    parted = differs.any(["step", "state", "action"]).transpose("instance", "seed", "episode")
     for instance, seed in np.argwhere(parted.any("episode").values):
         assert "leap" not in options, "leaping runs parted"
         where = {"instance": instance, "seed": seed, "episode": parted.values[instance, seed].argmax()}

@@ -49,11 +49,11 @@ def spec(**changes):
 
 @functools.cache
 def long_spec():
-    """Three shards, each of about a second on a core of this machine, so that there is time to interrupt them."""
+    """Three shards, each of about two seconds on a core of this machine, so that there is time to interrupt them."""
     for _ in range(2):  # the first time compiles
         began = time.process_time()
         ej.simulate(greedy(), garnet(), 10**5, 16, workers=1)
-    return spec(episodes=round(10**5 / (time.process_time() - began)), seeds=48, runs_per_shard=16)
+    return spec(episodes=round(2 * 10**5 / (time.process_time() - began)), seeds=48, runs_per_shard=16)
 
 
 @functools.cache

@@ -76,12 +76,15 @@ def test_a_snapshot_that_cannot_serve_is_named_and_its_shard_starts_again(tmp_pa
 @posix
 @pytest.mark.slow
 def test_sigterm_saves_and_sigkill_at_random_moments_loses_no_bit(tmp_path):
-    out = tmp_path / "out"
-    command = "sweep", write(tmp_path / "spec.toml", long_spec()), "--out", out, "--workers", 1
-    with start(*command) as process:  # too soon for a timed snapshot
-        wait_for(lambda: shards(out), process)
-        process.terminate()
-        assert "Stopped, with the work saved" in process.communicate(timeout=300)[0] and process.returncode == 143
+    for attempt in range(3):  # a signal that comes just as a shard ends leaves no unfinished runs to save
+        out = tmp_path / f"out-{attempt}"
+        command = "sweep", write(tmp_path / "spec.toml", long_spec()), "--out", out, "--workers", 1
+        with start(*command) as process:  # too soon for a timed snapshot
+            wait_for(lambda out=out: shards(out), process)
+            process.terminate()
+            assert "Stopped, with the work saved" in process.communicate(timeout=300)[0] and process.returncode == 143
+        if snapshots(out):
+            break
     assert snapshots(out) and not ej.sweep.status(out).complete
 
     moments = []

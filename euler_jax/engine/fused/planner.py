@@ -375,5 +375,10 @@ def key_of(tile: Tile[Buffer], stream: Stream) -> tuple[Value, Value]:
     return tile.keys[int(stream), 0], tile.keys[int(stream), 1]
 
 
-def dot(a: Buffer, b: Buffer) -> Value:
-    return a.code.total(a.shape[0], lambda state: a[state] * b[state], a.dtype)
+def dot(values: Buffer, weights: Buffer) -> Value:
+    """Return a weighted sum over states. A value may be infinite where its weight is 0."""
+
+    def term(state: Index) -> Value:
+        return where(weights[state] > 0, values[state], 0) * weights[state]
+
+    return values.code.total(values.shape[0], term, values.dtype)

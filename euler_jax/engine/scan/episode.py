@@ -128,7 +128,8 @@ def _knowledge(agent: CountAgent, runs: Runs, tables: Tables) -> Knowledge:
 
 def at_start(values: Any, tables: Tables) -> Any:
     """Average a pytree of first-step values over the start distribution. They may be infinite outside it."""
-    return jax.tree.map(lambda value: total(lambda x, p: jnp.where(p > 0, p * x, 0), value, tables.start), values)
+    # The choice comes before the product. After it, the sum would round differently when lanes share their start.
+    return jax.tree.map(lambda value: total(lambda x, p: p * jnp.where(p > 0, x, 0), value, tables.start), values)
 
 
 def play_episode(tile: Tile, runs: Runs, episode: Array, options: Options) -> tuple[Runs, ScoredPlan, Path]:

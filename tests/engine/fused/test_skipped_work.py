@@ -143,3 +143,21 @@ def test_outcomes_with_one_successor_count_as_one_successor():
     mdp = ej.MDP.from_gymnasium(table, horizon=2, start=0)
     seen = simulate(Counting(), mdp, 100, 1, checkpoints=[100], record="reports")["report_seen"]
     assert_array_equal(seen.squeeze(), [[2, 1], [2, 1]])
+
+
+def test_an_infinite_value_outside_the_start_does_not_spoil_the_certificate():
+    """Episodes start in state 0 and stay there. State 1 is never visited, so its carried 1 / n is infinite."""
+
+    class Reciprocal(agents.CountAgent):
+        def prepare(self, pair, setting):
+            return pair
+
+        def backup(self, prepared, following):
+            return agents.Backup(agents.Bracket.up_to(prepared.mean_reward), carried={"error": 1 / prepared.visits})
+
+        def certificate(self, bounds, carried, setting):
+            return carried["error"]
+
+    mdp = ej.MDP.from_arrays(np.eye(2)[:, None], [[0.5], [0.5]], horizon=1, start=0)
+    result = simulate(Reciprocal(), mdp, 5, 1, checkpoints=[5], record="certificate", check_bounds="everywhere")
+    assert result["certificate"].item() == 1 / 4

@@ -1,20 +1,21 @@
 """Compiling the JAX backend's programs, and running them on one core or by `shard_map` over several devices."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from euler_jax.agents import CountAgent, GeneralAgent
+from euler_jax.agents import Agent, CountAgent, GeneralAgent
 from euler_jax.engine import rules
 from euler_jax.engine.devices import Machine, refuse_if_forked
 from euler_jax.engine.interface import Program, Report
 from euler_jax.engine.layout import Layout, RunCost, Workload, memory_bytes, random_policy_bytes, share_out
 from euler_jax.engine.scan import episode, general, leaping, trial
 from euler_jax.engine.scan.episode import Options
+from euler_jax.engine.shapes import Shape
 from euler_jax.engine.state import Batch, Mode, Reading, State, Tile, blank_state, counts_per_step, stored_bytes
 
 COMPILER_OPTIONS = {
@@ -26,6 +27,17 @@ _TEMPORARIES = 16  # arrays as large as a general agent's largest; PSRL's draws 
 _GPU_UNROLL = 10  # halves the kernels of an episode; more saves none, and compiles slowly
 _TILES, _WHOLE = PartitionSpec("tiles"), PartitionSpec()
 _EXACT = State(episode=_WHOLE, runs=_TILES)  # type: ignore[arg-type]
+# The working memory of each kind of agent, and whether it has a certificate. Tracing again can take a second a call.
+_TRACED: dict[Hashable, tuple[int, bool]] = {}
+
+
+def _own_bytes(agent: Agent, shape: Shape, mode: Mode) -> int:
+    """Estimate the memory that one run of the agent needs beyond its counts and its plan."""
+    setting = shape.setting(mode.floats, mode.whole_numbers)
+    if isinstance(agent, GeneralAgent):
+        temporaries = _TEMPORARIES * 4 * trial.largest_array(agent, setting)
+        return memory_bytes(agent, general.presented(agent, setting)) + temporaries
+    return random_policy_bytes(shape, mode) if isinstance(agent, CountAgent) and rules.plays_at_random(agent) else 0
 
 
 class JaxBackend:
@@ -39,13 +51,10 @@ class JaxBackend:
         setting = shape.setting(mode.floats, mode.whole_numbers)
         self._signature = trial.signature(agent, setting, reports=wanted.reports)
         self.reports = trial.report_shapes(agent, setting) if wanted.reports else {}
-        own = 0
-        if isinstance(agent, GeneralAgent):
-            own = memory_bytes(agent, general.presented(agent, setting))
-            own += _TEMPORARIES * 4 * trial.largest_array(agent, setting)
-        elif isinstance(agent, CountAgent) and rules.plays_at_random(agent):
-            own = random_policy_bytes(shape, mode)
-        self.has_certificate = trial.has_certificate(agent, setting)
+        key = jax.tree.structure(agent), self._signature, shape, mode
+        if key not in _TRACED:
+            _TRACED[key] = _own_bytes(agent, shape, mode), trial.has_certificate(agent, setting)
+        own, self.has_certificate = _TRACED[key]
         self.cost = RunCost(counts_per_step(agent, shape), own + stored_bytes(agent, shape))
 
     def width(self, workload: Workload) -> int:

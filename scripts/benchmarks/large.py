@@ -34,7 +34,7 @@ def sparse(duration: float) -> None:
             mdp.to_file(path)
         works = {
             "from sparse arrays": partial(
-                ej.MDP.from_arrays, transitions, outcomes.expect(outcomes.reward), mdp.horizon
+                ej.MDP.from_arrays, transitions, outcomes.expect(outcomes.reward), mdp.horizon, layout="SAS"
             ),
             **{f"from {path.suffix}": partial(ej.MDP.from_file, path) for path in paths},
             "solve": partial(ej.solve, mdp),

@@ -26,7 +26,7 @@ from euler_jax.runtime.runner import threads_for
 from euler_jax.sweep.builders import AgentBuilder, importable, program_hash
 from euler_jax.sweep.manifest import AgentMember, key_of
 from euler_jax.sweep.matching import described
-from euler_jax.sweep.schedule import Todo
+from euler_jax.sweep.schedule import PendingShard
 from euler_jax.sweep.shard import Shard, ShardError, ShardInputs, WorkQueue
 from euler_jax.sweep.store import SNAPSHOTS, log
 
@@ -80,8 +80,8 @@ def work(queue: WorkQueue, client: distributed.Client, workers: int | None) -> N
             if had_workers and not threads:
                 log.warning("No worker is left. Waiting for one to join the scheduler.")
             had_workers = threads > 0
-            while len(chains.running) < _TASKS_PER_THREAD * max(threads, 1) and (todo := queue.take()):
-                chains.submit(todo, queue.saved_state(todo))
+            while len(chains.running) < _TASKS_PER_THREAD * max(threads, 1) and (pending := queue.take()):
+                chains.submit(pending, queue.saved_state(pending))
             if not chains.running:
                 return queue.report({})
             chains.collect()
@@ -126,7 +126,7 @@ class _Chains:
     """The tasks that Dask has been given, one for each open shard."""
 
     def __init__(self, queue: WorkQueue, client: distributed.Client, workers: int | None) -> None:
-        self.running: dict[distributed.Future, Todo] = {}
+        self.running: dict[distributed.Future, PendingShard] = {}
         self.halt = distributed.Event(f"euler-jax-{uuid.uuid4().hex}", client)
         self._queue = queue
         self._client = client
@@ -135,11 +135,11 @@ class _Chains:
         base = queue.grid.source.base.absolute()
         self._options = _WorkerOptions(base, results.versions()["euler-jax"], queue.save_every, self.halt.name, workers)
 
-    def submit(self, todo: Todo, snapshot: bytes | None, last_worker: str | None = None) -> None:
+    def submit(self, pending: PendingShard, snapshot: bytes | None, last_worker: str | None = None) -> None:
         """Add a task to a shard's chain. Later tasks go first, so that few shards are open at once."""
         grid = self._queue.grid
-        inputs = ShardInputs.of(grid, todo)._replace(agents={})
-        agents = [(grid.manifest.agent(key), grid.tables[key]) for key in todo.footer.runs.agents]
+        inputs = ShardInputs.of(grid, pending)._replace(agents={})
+        agents = [(grid.manifest.agent(key), grid.tables[key]) for key in pending.footer.runs.agents]
         # As one object, which Dask does not search for tasks and keys.
         call = functools.partial(_advance, self._options, inputs, agents, snapshot)
         preference = {"workers": [last_worker], "allow_other_workers": True} if last_worker else {}
@@ -147,7 +147,7 @@ class _Chains:
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"shard-{uuid.uuid4().hex}"
             future = self._client.submit(call, key=key, priority=int(snapshot is not None), **preference)
-        self.running[future] = todo
+        self.running[future] = pending
         self._completed.add(future)
 
     def collect(self) -> None:
@@ -156,23 +156,23 @@ class _Chains:
             time.sleep(_POLL_SECONDS)
         while self._completed.has_ready():
             future, outcome = next(self._completed)
-            todo = self.running.pop(future)
+            pending = self.running.pop(future)
             if isinstance(outcome, _Outcome):
-                self._store(todo, outcome)
+                self._store(pending, outcome)
             elif isinstance(outcome, ShardError):
                 self._queue.fail(outcome.name, outcome.message)
             elif outcome is not None:
                 future.result()  # raises the task's error
         self._queue.report(self._shares)
 
-    def _store(self, todo: Todo, outcome: _Outcome) -> None:
-        name = todo.footer.name
+    def _store(self, pending: PendingShard, outcome: _Outcome) -> None:
+        name = pending.footer.name
         if outcome.restarted:
             self._queue.note_restart(name)
         self._queue.store(name, outcome.files)
         self._shares[name] = outcome.share_done
         if SNAPSHOTS in outcome.files and not self._queue.stopping():
-            self.submit(todo, outcome.files[SNAPSHOTS], outcome.worker)
+            self.submit(pending, outcome.files[SNAPSHOTS], outcome.worker)
 
 
 def _platform() -> str:

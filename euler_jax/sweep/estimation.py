@@ -14,7 +14,7 @@ from euler_jax.runtime.driver import Driver
 from euler_jax.sweep.builders import importable
 from euler_jax.sweep.execution import ShardWriter, count_threads, shard_memory
 from euler_jax.sweep.grid import Grid
-from euler_jax.sweep.schedule import Part, Schedule, Todo, size_text
+from euler_jax.sweep.schedule import Part, PendingShard, Schedule, size_text
 from euler_jax.sweep.shard import Shard, ShardError, ShardInputs
 from euler_jax.sweep.spec import SpecLike, read
 from euler_jax.sweep.store import Folder
@@ -91,28 +91,30 @@ def estimate(
     with importable(source.base):
         grid = Grid(source, folder.history() if folder else ())
         schedule = Schedule(grid, folder, Part.checked(shard), machine.platform)
-        by_program: dict[int, list[Todo]] = defaultdict(list)
-        for todo in schedule.todo:
-            by_program[id(todo.program)].append(todo)
+        by_program: dict[int, list[PendingShard]] = defaultdict(list)
+        for pending in schedule.pending_shards:
+            by_program[id(pending.program)].append(pending)
         programs = sorted(by_program.values(), key=_cost, reverse=True)
         timed = programs[:_MOST_TRIALS]
         try:
-            trials = [_Trial(schedule, todos, machine) for todos in timed]
+            trials = [_Trial(schedule, pending_shards, machine) for pending_shards in timed]
         except ShardError as error:
             raise InputError(error.message) from error.__cause__
     seconds = 0.0
     if trials:
-        seconds = sum(trial.seconds for trial in trials) * _cost(schedule.todo) / sum(map(_cost, timed))
+        seconds = sum(trial.seconds for trial in trials) * _cost(schedule.pending_shards) / sum(map(_cost, timed))
         seconds += sum(trial.compile_seconds for trial in trials) * len(programs) / len(trials)
     memory = max((trial.memory for trial in trials), default=_resident_bytes())
     device = ", ".join(sorted({device for trial in trials for device in trial.devices})) or machine.platform
-    return Estimate(schedule.runs, schedule.runs_left, len(schedule.todo), memory, schedule.disk_bytes, seconds, device)
+    return Estimate(
+        schedule.runs, schedule.runs_left, len(schedule.pending_shards), memory, schedule.disk_bytes, seconds, device
+    )
 
 
 class _Trial:
     """A timing of the first few seconds of one program's shards, which are run and encoded but never written."""
 
-    def __init__(self, schedule: Schedule, todos: Sequence[Todo], machine: Machine) -> None:
+    def __init__(self, schedule: Schedule, pending_shards: Sequence[PendingShard], machine: Machine) -> None:
         delivered: list[int] = []
         self.devices: set[str] = set()
 
@@ -124,26 +126,26 @@ class _Trial:
         def runs_done() -> float:
             return sum(delivered) + sum(each.footer.runs.size * each.share_done for each in list(driver.open))
 
-        shards = (Shard(ShardInputs.of(schedule.grid, todo), machine) for todo in todos)
+        shards = (Shard(ShardInputs.of(schedule.grid, pending), machine) for pending in pending_shards)
         driver = Driver(shards, threads := count_threads(schedule, machine), deliver)
         self.seconds = 0.0
         with ShardWriter(Shard.files) as writer:
             began = time.monotonic()
             ended = driver.run(lambda: not runs_done())
             self.compile_seconds = time.monotonic() - began
-            self.memory = _resident_bytes() + min(threads, len(todos)) * shard_memory(schedule)
+            self.memory = _resident_bytes() + min(threads, len(pending_shards)) * shard_memory(schedule)
             if not ended:
                 before = runs_done()
                 began = time.monotonic()
                 driver.run(lambda: time.monotonic() - began < _TRIAL_SECONDS or runs_done() <= before)
-                left = sum(todo.footer.runs.size for todo in todos) - before
+                left = sum(pending.footer.runs.size for pending in pending_shards) - before
                 self.seconds = (time.monotonic() - began) * (left / (runs_done() - before) if left else 1)
                 self.memory = max(self.memory, _resident_bytes())
         self.devices.update(shard.device for shard in driver.open)
 
 
-def _cost(todos: Sequence[Todo]) -> float:
-    return sum(todo.cost for todo in todos)
+def _cost(pending_shards: Sequence[PendingShard]) -> float:
+    return sum(pending.cost for pending in pending_shards)
 
 
 def _resident_bytes() -> int:

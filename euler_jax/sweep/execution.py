@@ -90,7 +90,7 @@ def run(
         _announce(schedule, folder)
         with _deferred_signals() as stopping, reporter(progress) as report:
             queue = WorkQueue(schedule, folder, save_every, stopping, report)
-            if schedule.todo:
+            if schedule.pending_shards:
                 work(queue)
             if stopping():
                 log.warning("Stopped, with the work saved. Run the same sweep again to go on.")
@@ -108,17 +108,17 @@ def run(
 
 def shard_memory(schedule: Schedule) -> int:
     """Estimate the memory that the largest shard takes while it is written."""
-    return _COPIES * max(todo.file_bytes for todo in schedule.todo)
+    return _COPIES * max(pending.file_bytes for pending in schedule.pending_shards)
 
 
 def count_threads(schedule: Schedule, machine: Machine) -> int:
     """Count the threads that the machine can use and that free memory allows, if each has a shard of its own."""
-    if not schedule.todo:
+    if not schedule.pending_shards:
         return 1
     checks.memory("one shard", largest := shard_memory(schedule), "lower runs_per_shard, or record less")
     threads = threads_for([program.sample for program in schedule.programs], machine)
     most = max(1, memory.free_bytes() // largest - 1)  # one more is being written
-    return threads if len(schedule.todo) <= most else min(threads, most)
+    return threads if len(schedule.pending_shards) <= most else min(threads, most)
 
 
 def _work_locally(queue: WorkQueue, schedule: Schedule, machine: Machine) -> None:
@@ -137,9 +137,9 @@ def _drive(queue: WorkQueue, schedule: Schedule, machine: Machine, writer: "Shar
     """Run the queue's shards until all are written or a signal comes, with snapshots at intervals and at any error."""
 
     def shards() -> Iterator[Shard]:
-        while todo := queue.take():
-            shard = Shard(ShardInputs.of(queue.grid, todo), machine)
-            if (state := queue.saved_state(todo)) and not shard.resume(state):
+        while pending := queue.take():
+            shard = Shard(ShardInputs.of(queue.grid, pending), machine)
+            if (state := queue.saved_state(pending)) and not shard.resume(state):
                 queue.note_restart(shard.name)
             yield shard
 
@@ -247,7 +247,7 @@ def _announce(schedule: Schedule, folder: Folder) -> None:
         if reason:
             log.warning("%s runs on the slower JAX backend, since the kernel cannot run it: %s", label, reason)
     if schedule.runs:
-        counts = f"{schedule.runs_left:,}", f"{schedule.runs:,}", shard_count(len(schedule.todo))
+        counts = f"{schedule.runs_left:,}", f"{schedule.runs:,}", shard_count(len(schedule.pending_shards))
         log.info("%s of %s runs are left to do, in %s.", *counts)
     else:
         log.warning("This part has no shard, since there are more parts than shards; lower runs_per_shard to use it.")

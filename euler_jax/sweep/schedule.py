@@ -87,7 +87,7 @@ class Program(NamedTuple):
                 yield from (RunSet(agents, instances, seeds) for seeds in split_seeds(self.runs.seeds, seed_step))
 
 
-class Todo(NamedTuple):
+class PendingShard(NamedTuple):
     """A shard that is left to do. `origin` is the kind and name of the file of a shorter sweep that it resumes from."""
 
     program: Program
@@ -102,11 +102,11 @@ class Todo(NamedTuple):
     def file_bytes(self) -> int:
         return self.program.run_bytes * self.footer.runs.size
 
-    def with_agents(self, agents: Sequence[str]) -> "Todo":
+    def with_agents(self, agents: Sequence[str]) -> "PendingShard":
         """Restrict the shard to these agents."""
         if (runs := self.footer.runs._replace(agents=tuple(agents))) == self.footer.runs:
             return self
-        return Todo(self.program, self.footer.model_copy(update={"runs": runs}))
+        return PendingShard(self.program, self.footer.model_copy(update={"runs": runs}))
 
 
 class Schedule:
@@ -144,24 +144,26 @@ class Schedule:
         _warn_of_other_versions(reused)
         covered = Coverage(footer.runs for footer in reused)
         self.states = [(kind, each.name) for kind, each in states if manifest.intersection(each.runs) == each.runs]
-        self.todo: list[Todo] = []
+        self.pending_shards: list[PendingShard] = []
         for kind, footer in states:
             if not own.missing(footer.runs) and not covered.overlap(footer.runs):
                 self._resume_from(kind, footer, covered)
-        self.todo += [self._todo(program, rest) for program, runs in dealt for rest in covered.missing(runs)]
+        self.pending_shards += [
+            self._pending_shard(program, rest) for program, runs in dealt for rest in covered.missing(runs)
+        ]
 
     @property
     def runs_left(self) -> int:
-        return sum(todo.footer.runs.size for todo in self.todo)
+        return sum(pending.footer.runs.size for pending in self.pending_shards)
 
     @property
     def disk_bytes(self) -> int:
         """About the size of the shards that are left."""
-        return sum(todo.file_bytes + _HEADER_BYTES for todo in self.todo)
+        return sum(pending.file_bytes + _HEADER_BYTES for pending in self.pending_shards)
 
-    def _todo(self, program: Program, runs: RunSet) -> Todo:
+    def _pending_shard(self, program: Program, runs: RunSet) -> PendingShard:
         footer = ShardFooter(settings=self.grid.manifest.key, runs=runs, backend=program.sample.backend.name)
-        return Todo(program, footer)
+        return PendingShard(program, footer)
 
     def _resume_from(self, kind: str, footer: ShardFooter, covered: Coverage) -> None:
         """Schedule the runs of a saved state as one shard, if they can still resume from it."""
@@ -173,8 +175,8 @@ class Schedule:
             fits = set(agents) <= set(program.runs.agents) and set(instances) <= set(program.runs.instances)
             if fits and engine_of(footer.backend) == engine_of(program.sample.backend.name):
                 is_shorter = footer.settings != self.grid.manifest.key
-                todo = self._todo(program, footer.runs)
-                self.todo.append(todo._replace(origin=(kind, footer.name)) if is_shorter else todo)
+                pending = self._pending_shard(program, footer.runs)
+                self.pending_shards.append(pending._replace(origin=(kind, footer.name)) if is_shorter else pending)
                 covered.add(footer.runs)
 
 

@@ -21,7 +21,7 @@ from euler_jax.runtime.options import RunOptions
 from euler_jax.runtime.runner import Segment, Task
 from euler_jax.sweep.grid import Grid
 from euler_jax.sweep.manifest import can_be_lengthened, seed_array
-from euler_jax.sweep.schedule import Schedule, Todo
+from euler_jax.sweep.schedule import PendingShard, Schedule
 from euler_jax.sweep.store import FINAL_STATES, SHARDS, SNAPSHOTS, Folder, ShardFooter, engine_of, log, split_file
 
 _STATE_DEPENDS_ON = ("euler-jax", "jax", "jaxlib")
@@ -46,11 +46,11 @@ class ShardInputs(NamedTuple):
     instances: Instances
 
     @classmethod
-    def of(cls, grid: Grid, todo: Todo) -> "ShardInputs":
+    def of(cls, grid: Grid, pending: PendingShard) -> "ShardInputs":
         """Collect the inputs of a shard from its grid."""
-        runs = todo.footer.runs
+        runs = pending.footer.runs
         agents = {grid.manifest.agent(key).label: grid.agents[key] for key in runs.agents}
-        return cls(todo.footer, todo.program.options, agents, grid.models(runs.instances))
+        return cls(pending.footer, pending.program.options, agents, grid.models(runs.instances))
 
 
 class Shard(Task):
@@ -122,27 +122,27 @@ class WorkQueue:
         self.stopping = stopping
         self.failures: dict[str, str] = {}
         self._report = report
-        self._waiting = deque(schedule.todo)
-        self._open: dict[str, Todo] = {}
-        self._total_cost = self._waiting_cost = sum(todo.cost for todo in schedule.todo)
+        self._waiting = deque(schedule.pending_shards)
+        self._open: dict[str, PendingShard] = {}
+        self._total_cost = self._waiting_cost = sum(pending.cost for pending in schedule.pending_shards)
         self._share_done = 0.0
         self._lock = threading.RLock()
 
-    def take(self) -> Todo | None:
+    def take(self) -> PendingShard | None:
         """Open the next shard, passing over any that another process has finished meanwhile."""
         with self._lock:
             while self._waiting:
-                todo = self._waiting.popleft()
-                self._waiting_cost -= todo.cost
-                todo = todo.with_agents([key for key in todo.footer.runs.agents if key not in self.failures])
-                if todo.footer.runs.agents and self.folder.read(SHARDS, name := todo.footer.name) is None:
-                    self._open[name] = todo
-                    return todo
+                pending = self._waiting.popleft()
+                self._waiting_cost -= pending.cost
+                pending = pending.with_agents([key for key in pending.footer.runs.agents if key not in self.failures])
+                if pending.footer.runs.agents and self.folder.read(SHARDS, name := pending.footer.name) is None:
+                    self._open[name] = pending
+                    return pending
         return None
 
-    def saved_state(self, todo: Todo) -> bytes | None:
+    def saved_state(self, pending: PendingShard) -> bytes | None:
         """Return the furthest saved state from which a shard can resume, if there is one."""
-        for kind, name in filter(None, [(SNAPSHOTS, todo.footer.name), todo.origin]):
+        for kind, name in filter(None, [(SNAPSHOTS, pending.footer.name), pending.origin]):
             if (state := self.folder.read(kind, name)) is not None:
                 return state
             if (path := self.folder.file(kind, name)).exists():
@@ -168,10 +168,10 @@ class WorkQueue:
         """Drop a shard's agent from the sweep. If the shard has several, try each alone to find those that fail."""
         self.folder.remove(SNAPSHOTS, name)
         with self._lock:
-            todo = self._open.pop(name)
-            agent, *others = todo.footer.runs.agents
+            pending = self._open.pop(name)
+            agent, *others = pending.footer.runs.agents
             if others:
-                self._put_back([todo.with_agents([key]) for key in (agent, *others)])
+                self._put_back([pending.with_agents([key]) for key in (agent, *others)])
             elif agent not in self.failures:
                 self.failures[agent] = message
                 log.warning("The sweep goes on without %s: %s", self.grid.manifest.agent(agent).label, message)
@@ -185,14 +185,16 @@ class WorkQueue:
     def report(self, shares: Mapping[str, float]) -> None:
         """Report progress, given the share done of each open shard. It never goes back."""
         with self._lock:
-            left = self._waiting_cost + sum(todo.cost * (1 - shares.get(name, 0)) for name, todo in self._open.items())
+            left = self._waiting_cost + sum(
+                pending.cost * (1 - shares.get(name, 0)) for name, pending in self._open.items()
+            )
             share_done = 1 - left / self._total_cost if self._waiting or self._open else 1.0
             self._share_done = min(1.0, max(self._share_done, share_done))
         self._report(self._share_done)
 
-    def _put_back(self, todos: Sequence[Todo]) -> None:
-        self._waiting.extendleft(reversed(todos))
-        self._waiting_cost += sum(todo.cost for todo in todos)
+    def _put_back(self, pending_shards: Sequence[PendingShard]) -> None:
+        self._waiting.extendleft(reversed(pending_shards))
+        self._waiting_cost += sum(pending.cost for pending in pending_shards)
 
 
 class _Encoder:

@@ -7,7 +7,8 @@ from scipy.special import expit
 
 import euler_jax as ej
 from euler_jax.analysis import worst
-from euler_jax.analysis.worst import Evolution, every_table
+from euler_jax.analysis.worst import Evolution
+from euler_jax.analysis.worst_family import every_table
 from euler_jax.engine.shapes import Shape
 
 EULER = ej.agents.Euler()

@@ -1,22 +1,19 @@
 """Search for the model on which an agent does worst."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
-from scipy.special import expit, softmax
 
 from euler_jax import checks
 from euler_jax.agents import Agent
+from euler_jax.analysis.worst_family import Build, Family
 from euler_jax.checks import InputError
-from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.batch import Form, batch_from_tables, form
-from euler_jax.mdp.settings import LONGEST_HORIZON
+from euler_jax.mdp import MDP
 from euler_jax.progress import Listener, reporter
 from euler_jax.runtime.batching import numbered
 from euler_jax.runtime.options import checked_tolerance
@@ -28,12 +25,6 @@ _FINALISTS, _FINAL_SEEDS = 32, 16
 _MOST_GENERATIONS, _MOST_POPULATION = 100_000, 10_000
 _MOST_SEEDS = 10_000  # few enough that the last simulation is not refused for its size, once the search is over
 _SET_BY_SEARCH = ("agents", "mdps", "episodes", "seeds", "checkpoints", "leap", "progress")
-Vector = Float[np.ndarray, " parameters"]
-Vectors = Float[np.ndarray, "models parameters"]
-Build = Callable[[Vector], MDP]
-_DEFAULT_SIZES = {"states": 3, "actions": 2, "horizon": 8}
-_LEAST_CHANCE = 1e-9  # Outcomes of probability 0 are dropped, and a model with fewer must be compiled anew.
-MOST_PARAMETERS = 1000  # CMA-ES learns a full covariance matrix, whose size is the square of this
 _FIRST_SPREAD = 2.0
 _LARGEST = 100.0  # An entry that does not affect the score would drift until an exponential of it overflows.
 
@@ -221,95 +212,6 @@ def _scores(result: xr.Dataset, score: Score | None) -> Float[np.ndarray, "insta
 
 def _mean_and_error(runs: Float[np.ndarray, " seeds"]) -> tuple[float, float]:
     return float(runs.mean()), float(runs.std(ddof=1) / len(runs) ** 0.5)
-
-
-def every_table(vector: Vector, *, states: int, actions: int, horizon: int) -> MDP:
-    """Build the default family's model, in which episodes start in state 0.
-
-    For each pair in turn, the vector holds the logits of its S successors and of its Bernoulli reward.
-    """
-    return _every_table_batch(vector[None], states, actions, horizon)[0]
-
-
-def _every_table_batch(vectors: Vectors, states: int, actions: int, horizon: int) -> MDPBatch:
-    logits = vectors.reshape(-1, states, actions, states + 1)
-    moves = _LEAST_CHANCE + (1 - states * _LEAST_CHANCE) * softmax(logits[..., :-1], axis=-1)
-    return batch_from_tables(
-        np.arange(states), moves, expit(logits[..., -1:]), horizon=horizon, reward_noise="bernoulli"
-    )
-
-
-@dataclasses.dataclass(frozen=True)
-class Family:
-    """The models that a search ranges over.
-
-    Attributes:
-        build: The function from vectors to their models.
-        parameters: The length of a vector.
-    """
-
-    build: Callable[[Vectors], Sequence[MDP]]
-    parameters: int
-
-    @classmethod
-    def checked(cls, build: Any, parameters: Any, states: Any, actions: Any, horizon: Any) -> "Family":
-        """Validate the arguments of `worst_mdp` that describe the family."""
-        given = {"states": states, "actions": actions, "horizon": horizon}
-        given = {
-            name: checks.whole(name, size, least=2 if name == "actions" else 1, most=LONGEST_HORIZON)
-            for name, size in given.items()
-            if size is not None
-        }
-        sizes = _DEFAULT_SIZES | given
-        if parameters is None:
-            parameters = sizes["states"] * sizes["actions"] * (sizes["states"] + 1)
-            if parameters > MOST_PARAMETERS:
-                raise InputError(
-                    f"{sizes['states']:,} states and {sizes['actions']:,} actions make {parameters:,} parameters, and "
-                    f"the search takes at most {MOST_PARAMETERS:,}; use fewer, or a family with fewer parameters"
-                )
-        elif build is None:
-            raise InputError(f"parameters is {parameters!r:.60}, but there is no family; pass one, or leave that out")
-        parameters = checks.whole("parameters", parameters, most=MOST_PARAMETERS)
-        if build is None:
-            return cls(functools.partial(_every_table_batch, **sizes), parameters)
-        if not callable(build):
-            raise InputError(f"family is {build!r:.60}; it must be a function from a vector of numbers to an MDP")
-        first = form(_built(cast(Build, build), np.zeros(parameters)))
-        for name, size in given.items():
-            if (found := getattr(first, name)) != size:
-                raise InputError(f"{name} is {size:,}, but the family's models have {found:,}; leave {name} out")
-        return cls(lambda vectors: [_built_alike(cast(Build, build), vector, first) for vector in vectors], parameters)
-
-
-def _built_alike(build: Build, vector: Vector, expected: Form) -> MDP:
-    """Build a model, and refuse it if its form is not that of the model at the zero vector."""
-    mdp = _built(build, vector)
-    if form(mdp) != expected:
-        name, first, now = expected.first_difference(form(mdp))
-        raise InputError(
-            f"family changes its shape: it gives {name} {first!r} at the zero vector and {now!r} at "
-            f"{_shown(vector)}; let the vector set only probabilities and rewards"
-        )
-    return mdp
-
-
-def _built(build: Build, vector: Vector) -> MDP:
-    try:
-        mdp = build(vector.copy())
-    except (ValueError, IndexError) as error:
-        raise InputError(
-            f"family failed at {_shown(vector)}: {error}. It must take any vector of {len(vector):,} real numbers; "
-            "set that length with parameters, and bring entries into range, as with scipy.special.expit"
-        ) from error
-    if not isinstance(mdp, MDP):
-        raise InputError(f"family gave {mdp!r:.60} at {_shown(vector)}; it must give an MDP, as MDP.from_arrays does")
-    return mdp
-
-
-def _shown(vector: Vector) -> str:
-    entries = ", ".join(f"{entry:.3g}" for entry in vector[:6])
-    return f"[{entries}, ...]" if len(vector) > 6 else f"[{entries}]"
 
 
 class Evolution:

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import euler_jax as ej
-from euler_jax.analysis.worst import every_table
+from euler_jax.analysis.worst_family import every_table
 from experiments.claims import bracket_holds
 from experiments.claims.bracket_holds import EVERYWHERE
 from experiments.harness import figures, formatting, paper, presets

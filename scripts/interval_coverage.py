@@ -1,15 +1,22 @@
-"""Measure how often the 95% intervals of `euler_jax.stats` hold the truth, for the table in docs/comparing.md."""
+"""Measure how often the 95% intervals of `euler_jax.stats` hold the truth, for the tables in docs/comparing.md.
 
-from collections.abc import Callable
+The first table resamples real runs of many agents and models. The second draws plain numbers, whose range is not known.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import euler_jax as ej
 
 TRIALS, UNITS = 10_000, (3, 5, 10, 30, 100)
 EPISODES = np.array([100, 1000, 10_000])
+POOL, RESAMPLES = 2048, 1000  # the real runs that stand for all runs, and the samples that are drawn from them
+SHORT = 0.93  # three standard errors under the level
+_SLOW_AGENTS = ("kl_ucrl", "policy_gradient")
 Law = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
@@ -37,15 +44,97 @@ def coverages(law: Law, mean: float, units: int) -> dict[str, float]:
     }
 
 
-def main() -> None:
+def pools(held: bool) -> Iterator[tuple[xr.DataArray, str]]:
+    """Yield the regrets of many runs, over (agent, unit, episode), each with the name of its unit.
+
+    The constants of the intervals were chosen with the models in view that are not `held` out.
+    """
+    agents = [ej.agents.make(name) for name in ej.agents.names() if name not in _SLOW_AGENTS]
+    for name in ("euler", "ucbvi", "q_learning", "rlsvi"):
+        agents += [ej.agents.make(name, bonus_scale=scale) for scale in (0.1, 0.01, 0.001)]
+    leaping = [ej.agents.make(name) for name in ("euler", "ucbvi", "ubev", "orlc")]
+    leaping.append(ej.agents.Euler(bonus_scale=0.01))
+    calibrated_on = [
+        ej.envs.river_swim(states=4, horizon=8),
+        ej.envs.chain(4),
+        ej.envs.fork(),
+        ej.envs.garnet(5, 2, 3, 5, reward_noise="bernoulli"),
+        ej.envs.deep_sea(4),
+        ej.envs.instances("garnet", POOL, states=5, actions=2, branching=3, horizon=5),
+        ej.envs.river_swim(states=3, horizon=6, reward_noise="bernoulli"),
+        ej.envs.chain(6),
+        ej.envs.fork(gap=0.02),
+        ej.envs.garnet(6, 3, 2, 4),
+        ej.envs.instances("dirichlet", POOL, states=3, actions=3, horizon=4),
+    ]
+    held_out = [
+        ej.envs.river_swim(states=5, horizon=7),
+        ej.envs.chain(3, reward_noise="bernoulli"),
+        ej.envs.deep_sea(3),
+        ej.envs.garnet(4, 2, 2, 6, seed=1),
+        ej.envs.instances("garnet", POOL, states=4, actions=3, branching=2, horizon=4),
+    ]
+    for mdps in held_out if held else calibrated_on:
+        seeds, unit = (POOL, "seed") if isinstance(mdps, ej.MDP) else (1, "instance")
+        for group, stops, leap in ((agents, [3, 30, 300, 3000], None), (leaping, [10**5, 10**7, 10**9], 0.2)):
+            result = ej.simulate(group, mdps, stops[-1], seeds, checkpoints=stops, leap=leap, progress=False)
+            yield result["regret"].squeeze(), unit
+
+
+def real_coverages(pool: xr.DataArray, over: str, units: int) -> dict[str, np.ndarray]:
+    """Return each statistic's coverage in each case of a pool, for samples of this many units."""
+    chosen = np.random.default_rng(0).integers(POOL, size=(RESAMPLES, units))
+    samples = pool.drop_vars(over).isel({over: xr.Variable(("trial", over), chosen)})
+    truth, (first, *others) = pool.mean(over), pool["agent"].values.tolist()
+
+    def holds(low: xr.DataArray, true: xr.DataArray, high: xr.DataArray) -> xr.DataArray:
+        rounding = 1e-6 * abs(true)
+        return (low - rounding <= true) & (true <= high + rounding)
+
+    def shares(band: xr.Dataset, true: xr.DataArray) -> np.ndarray:
+        return holds(band["low"], true, band["high"]).mean("trial").values.ravel()
+
+    gaps = truth - truth.sel(agent=first, drop=True)
+    differences = [
+        shares(ej.stats.paired_difference(samples.sel(agent=[agent, first]), agent, first, over=over), gap)
+        for agent in others
+        for gap in [gaps.sel(agent=agent, drop=True)]
+    ]
+    late = samples.isel(episode=[-2, -1]).isel(agent=pool.isel(episode=-2).min(over).values > 0)
+    exponent = np.log(truth[:, -1] / truth[:, -2]) / np.log(truth["episode"][-1] / truth["episode"][-2])
+    table = xr.Dataset.from_dataframe(ej.stats.ranking(samples, over=over))
+    behind = truth[:, -1] - truth[:, -1].sel(agent=table["mean"].idxmin("agent"), drop=True)
+    return {
+        "mean": shares(ej.stats.confidence_band(samples, over=over), truth),
+        "difference": np.concatenate(differences),
+        "slope": shares(ej.stats.slope(late, over=over), exponent),  # type: ignore[arg-type]
+        "ranking": holds(table["behind_low"], behind, table["behind_high"]).all("agent").mean().values.ravel(),
+    }
+
+
+def show_real_runs(held: bool) -> None:
+    """Print the lowest coverage of any case, and in brackets the number of cases that fall short."""
+    rows = [
+        (method, statistic, units, share)
+        for pool, over in pools(held)
+        for method, values in (("default", pool), ("scatter alone", pool.drop_vars("largest_regret")))
+        for units in UNITS
+        for statistic, shares in real_coverages(values, over, units).items()
+        for share in shares
+    ]
+    found = pd.DataFrame(rows, columns=["method", "statistic", "units", "share"])
+    for labels, part in found.groupby(["method", "statistic"], sort=False):
+        columns = [column["share"] for _, column in part.groupby("units")]
+        cells = (f"{100 * shares.min():.1f} ({(shares < SHORT).sum()})" for shares in columns)
+        print("|", " | ".join([*labels, str(len(columns[0])), *cells]), "|")  # type: ignore[misc]
+
+
+def show_plain_numbers() -> None:
     """Print a row for each law and statistic, with a column for each number of units."""
-    result = ej.simulate(ej.agents.EpsilonGreedy(), ej.envs.river_swim(states=4, horizon=8), 3000, 1024)
-    regrets = result["regret"].isel(episode=-1).values.ravel()
     laws: dict[str, tuple[Law, float]] = {
         "normal": (lambda rng, shape: rng.normal(10, 1, shape), 10),
         "exponential": (lambda rng, shape: rng.exponential(1, shape), 1),
         "lognormal": (lambda rng, shape: rng.lognormal(0, 1, shape), np.exp(0.5)),
-        "epsilon-greedy": (lambda rng, shape: rng.choice(regrets, shape), regrets.mean()),
     }
     for name, (law, mean) in laws.items():
         columns = [coverages(law, mean, units) for units in UNITS]
@@ -54,4 +143,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for title, held in (("Held-out models", True), ("Models of the calibration", False)):
+        print(title)
+        show_real_runs(held)
+    print("Plain numbers")
+    show_plain_numbers()

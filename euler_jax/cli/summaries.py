@@ -61,26 +61,30 @@ def _show_tables(runs: xr.Dataset, over: str, console: Console, title: str, line
 def _checkpoint_table(runs: xr.Dataset, over: str) -> Table:
     """Tabulate one agent's means at the powers of ten and at the end, or at every checkpoint if there are few."""
     band = stats.confidence_band(runs["regret"], over=over)
-    columns = {"mean regret": band["centre"], "± (95%)": band["high"] - band["centre"]}
+    columns = {
+        "mean regret": list(map(_number, band["centre"].values)),
+        "95% interval": list(map(_interval, band["low"].values, band["high"].values)),
+    }
     for name in ("lower", "upper", "simple_regret"):
         if name in runs:
-            columns[f"mean {name.replace('_', ' ')}"] = units(runs[name], over).mean(over, skipna=False)
+            means = units(runs[name], over).mean(over, skipna=False)
+            columns[f"mean {name.replace('_', ' ')}"] = list(map(_number, means.values))
     table = Table(*_right("episode", *columns), box=None)
     episodes = runs["episode"].values
     for row in np.flatnonzero((np.log10(episodes) % 1 == 0) | (episodes == episodes[-1]) | (len(episodes) < 10)):
-        table.add_row(f"{episodes[row]:,}", *(_number(column[row].item()) for column in columns.values()))
+        table.add_row(f"{episodes[row]:,}", *(column[row] for column in columns.values()))
     return table
 
 
 def _ranking_table(runs: xr.Dataset, over: str) -> Table:
     """Tabulate the agents from the least mean regret to the most."""
-    numbers = _right("mean regret", "± (95%)", "behind the best\n(95%, all together)", "runs that\nbroke a bound")
+    numbers = _right("mean regret", "95% interval", "behind the best\n(95%, all together)", "runs that\nbroke a bound")
     table = Table(*_right("rank"), Column("agent", overflow="fold"), *numbers, box=None)
     for label, row in stats.ranking(runs["regret"], over=over).to_dict("index").items():
         own = runs.sel(agent=label)
         behind = "" if row["rank"] == 1 else _interval(row["behind_low"], row["behind_high"])
-        half = _number(row["high"] - row["mean"])
-        table.add_row(_number(row["rank"]), Text(_agent(own)), _number(row["mean"]), half, behind, _broken(own))
+        interval = _interval(row["low"], row["high"])
+        table.add_row(_number(row["rank"]), Text(_agent(own)), _number(row["mean"]), interval, behind, _broken(own))
     return table
 
 

@@ -22,6 +22,7 @@ from euler_jax import checks
 from euler_jax.plots.styles import Style, cycle
 from euler_jax.stats.runs import noted
 
+_BAND_IN_VIEW = 1.25  # times the highest point of its curve
 _MARKER_SPACING = 0.15  # as a share of the diagonal of the axes
 _LETTERS_PER_INCH = 18  # in the text of a printed legend
 _LEGEND_FONTS: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small"}
@@ -141,8 +142,11 @@ def axes(ax: Axes | None) -> Axes:
     return new
 
 
-def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = None) -> Line2D:
-    """Draw `centre` along its one dimension, shaded from `low` to `high`. A lone point gets a bar instead."""
+def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = None, *, whole: bool = True) -> Line2D:
+    """Draw `centre` along its one dimension, shaded from `low` to `high`. A lone point gets a bar instead.
+
+    Unless the `whole` band is to be in view, the axes grow for it only a little, so that it cannot flatten the curves.
+    """
     centre, high = band["centre"], band["high"]
     along = centre[centre.dims[0]]
     # Matplotlib fails to space markers along a line with nothing to draw, as one of zeros is on a logarithmic axis.
@@ -151,10 +155,13 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
     look = LOOK.get()
     (line,) = ax.plot(along, centre, linewidth=look.linewidth, markersize=look.markersize, markevery=spacing, **style)
     low = band["low"] if floor is None else band["low"].clip(min=floor)
+    limits = ax.dataLim.frozen()
     if (shaded := np.isfinite((high - low).values)).sum() == 1:
         ax.vlines(along[shaded], low[shaded], high[shaded], style["color"], alpha=0.35, linewidth=2 * look.markersize)
     else:
         ax.fill_between(along, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    if not whole and drawn:
+        ax.dataLim.y1 = max(limits.y1, min(ax.dataLim.y1, _BAND_IN_VIEW * centre.max().item()))
     return line
 
 

@@ -328,7 +328,8 @@ class Curves:
 
     def draw(self, curve: Curve, band: xr.Dataset, floor: float | None = None) -> Line2D:
         """Draw one curve with its band, and note it for the legend."""
-        result, line = self.result, draw_curve(self.ax, band, curve.style, floor)
+        result, whole = self.result, floor is None or self._band == "quantile"
+        line = draw_curve(self.ax, band, curve.style, floor, whole=whole)
         planned = planned_text(result)
         planned = "" if " or " in planned else planned  # the label then has the curve's own
         instance = str(result["instance"].item()) if result.sizes["instance"] == 1 else ""

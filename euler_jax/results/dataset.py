@@ -19,6 +19,7 @@ from euler_jax.results.variables import BY_STEP, CURVE, OF_COUNTS, RECORDS, REPO
 Recipe = Mapping[str, Any]
 
 SIZES = ("states", "actions", "horizon")
+OF_INSTANCES = ("optimal_value", "largest_regret")  # the coordinates that come from solving each instance
 SHARED_OPTIONS = ("bonus_scale", "delta")  # Adding to these could take a name that users' programs already use.
 _SIZED_BY = {"step": "horizon", "state": "states", "next_state": "states", "action": "actions"}
 _KIND_KEYS = ("name", "import", "file", "gymnasium")
@@ -26,7 +27,7 @@ _EVERY_VARIABLE = variables_of(RECORDS, leaps=True, epsilons=1, stops=True, by_s
 _RESERVED = {  # the same whatever was recorded, so that an option always has the same name
     *_EVERY_VARIABLE,
     *(dim for variable in _EVERY_VARIABLE.values() for dim in variable.dims),
-    *("caveat", "optimal_value", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", *SIZES),
+    *("caveat", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", *OF_INSTANCES, *SIZES),
     *("episodes", "device", "settings", "versions", "format"),  # attributes, which can be read as result.device
     *("centre", "low", "high", "quantile"),  # of a statistic
     *("environment", "statistic", "curve", "mean", "std", "units", "runs", "broken", "over"),  # of a sweep's summary
@@ -76,7 +77,7 @@ def labelled_dataset(
     seeds: np.ndarray,
     episodes: np.ndarray,
     epsilons: Sequence[float],
-    optimal_value: np.ndarray,
+    of_instances: Mapping[str, np.ndarray],
     backend: np.ndarray,
     width: np.ndarray,
     planned_episodes: int | str,
@@ -92,7 +93,7 @@ def labelled_dataset(
         instances: The instances' labels.
         sizes: Their states, actions and horizon, of shape [instance, 3].
         seeds, episodes, epsilons: The labels of those dimensions.
-        optimal_value: V* of each instance.
+        of_instances: V* of each instance, and a bound on its regret in one episode, by the names in `OF_INSTANCES`.
         backend, width: How each [agent, instance] was run.
         planned_episodes, leap, stop_at: See `run_coordinates`.
     """
@@ -104,7 +105,7 @@ def labelled_dataset(
         "seed": seeds,
         "episode": episodes,
         "caveat": ("agent", list(caveats.values())),
-        "optimal_value": ("instance", optimal_value),
+        **{name: ("instance", numbers) for name, numbers in of_instances.items()},
         "backend": (("agent", "instance"), backend.astype(str)),
         "width": (("agent", "instance"), width),
         **{name: ("instance", column) for name, column in zip(SIZES, np.transpose(sizes), strict=True)},

@@ -153,6 +153,9 @@ def migrated(result: xr.Dataset) -> xr.Dataset:
 
     A saved selection may lack any variable or dimension, so each step checks for what it needs.
     """
+    if "optimal_value" in result.coords and "largest_regret" not in result.variables:
+        optimal = result["optimal_value"].variable  # It bounds the regret of an episode if no reward is negative.
+        result = result.assign_coords(largest_regret=optimal.where(optimal >= 0))
     if not _is_old(result):
         return result
     result = result.assign_attrs(format_version=FORMAT_VERSION)

@@ -17,7 +17,7 @@ from euler_jax.engine.interface import Backend, Program
 from euler_jax.engine.layout import Layout, Workload
 from euler_jax.engine.shapes import Part, Shape, by_shape
 from euler_jax.engine.state import Batch, RecordFlags, Tile, blank_state, counts_per_step, observe
-from euler_jax.engine.tables import Tables, tabulate
+from euler_jax.engine.tables import Tables, largest_regret, tabulate
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.results.variables import OF_COUNTS, OF_PLAN
 from euler_jax.runtime.options import RunOptions, check_runs
@@ -132,7 +132,7 @@ class Packed(NamedTuple):
         lane_runs: Which of the runs each lane plays, [tiles, lanes]. A spare lane repeats a neighbour.
         run_lanes: One lane of each run, as an index into the flattened lanes.
         models, run_models: The models that the runs play, and each run's index into them.
-        optimal_value: V* of each of those models.
+        optimal_value, largest_regret: V* of each of those models, and a bound on its regret in one episode.
     """
 
     batch: Batch
@@ -142,6 +142,7 @@ class Packed(NamedTuple):
     models: MDPBatch
     run_models: np.ndarray
     optimal_value: np.ndarray
+    largest_regret: np.ndarray
 
 
 class Group:
@@ -225,7 +226,7 @@ class Group:
         member, rest = np.divmod(run, self.workload.runs_each)
         agent, seed = np.divmod(rest, len(self._seeds))
         members = range(member[0, 0], member[-1, -1] + 1)
-        models, tables, optimal_value = self._tabulated(members)
+        models, tables, optimal_value, most_lost = self._tabulated(members)
         owner = member - members.start
         keys = noise.run_keys(np.moveaxis(models.instance_keys[owner], -1, 0), self._seeds[seed])
         floats = options.mode.floats
@@ -246,16 +247,18 @@ class Group:
             models=models,
             run_models=member - members.start,
             optimal_value=optimal_value,
+            largest_regret=most_lost,
         )
 
-    def _tabulated(self, members: range) -> tuple[MDPBatch, Tables, np.ndarray]:
+    def _tabulated(self, members: range) -> tuple[MDPBatch, Tables, np.ndarray, np.ndarray]:
         """Solve and tabulate some of the models. A lone model is kept, since the next batch will often need it too."""
         if (last := self._last_tables) is not None and last[0] == members:
             return last[1]
         options, shape = self._options, self.program.shape
         models = self._models if len(members) == len(self._models) else self._models[members.start : members.stop]
         further = {"stop_at": options.stop_at, "check_bounds": options.check_bounds}
-        found = models, *tabulate(models, options.mode.floats, options.epsilons, shape, **further)
+        tables, optimal_value = tabulate(models, options.mode.floats, options.epsilons, shape, **further)
+        found = models, tables, optimal_value, largest_regret(models, tables)
         self._last_tables = (members, found) if len(members) == 1 else None
         return found
 

@@ -12,7 +12,7 @@ from euler_jax import results
 from euler_jax.agents import CountAgent
 from euler_jax.agents.catalogue import full_caveat, recipe
 from euler_jax.engine.state import Reading
-from euler_jax.results.dataset import blank_arrays, labelled_dataset, with_options
+from euler_jax.results.dataset import OF_INSTANCES, blank_arrays, labelled_dataset, with_options
 from euler_jax.results.variables import REPORT, RUN, Variable, variables_of, with_report
 from euler_jax.runtime.batching import Group, Job, Packed, as_slice
 from euler_jax.runtime.options import RunOptions
@@ -46,7 +46,7 @@ class Recorder:
         shapes = [part.shape for part in job.instances.parts]
         cure = "ask for fewer seeds, checkpoints or recorded arrays, or use a sweep"
         self.arrays = blank_arrays(self.variables, curve, shapes, "the result", cure)
-        self.optimal_value = np.full(curve[1], np.nan)
+        self.of_instances = {name: np.full(curve[1], np.nan) for name in OF_INSTANCES}
 
     def is_curve(self, name: str) -> bool:
         """Tell whether a variable has a value at each checkpoint, and not only one for each run."""
@@ -74,7 +74,7 @@ class Recorder:
             seeds=job.seeds,
             episodes=job.checkpoints,
             epsilons=options.epsilons,
-            optimal_value=self.optimal_value,
+            of_instances=self.of_instances,
             backend=backend,
             width=width,
             planned_episodes=options.planned_episodes,
@@ -105,7 +105,8 @@ class BatchRecorder:
         self._is_longest = is_longest
         self._models = RunModels(packed, group.program.shape)
         self._rows = np.ravel_multi_index(packed.runs, recorder.arrays["regret"].shape[: len(RUN)])
-        recorder.optimal_value[packed.runs[1]] = packed.optimal_value[packed.run_models]
+        for name, numbers in recorder.of_instances.items():
+            numbers[packed.runs[1]] = getattr(packed, name)[packed.run_models]
 
     def add(self, stops: np.ndarray, reading: Reading, before: np.ndarray, after: np.ndarray) -> None:
         """Store a row of readings for each stop, of the runs that passed it between those two episode counts."""

@@ -291,7 +291,7 @@ class Task:
             "checkpoints": self.job.checkpoints,
             "segments": np.array(rows, np.int64),
             "backends": np.array([" ".join(sorted(ran)) for ran in self._ran]),
-            "optimal_value": self.recorder.optimal_value,
+            **self.recorder.of_instances,
             **{f"recorded {name}": array for name, array in self.recorder.arrays.items()},
         }
         for number in range(len(self.job.groups)):
@@ -324,7 +324,8 @@ class Task:
                 array[:, :, :, ours] = snapshot[f"recorded {name}"][:, :, :, theirs]
             else:
                 array[...] = snapshot[f"recorded {name}"]
-        self.recorder.optimal_value[:] = snapshot["optimal_value"]
+        for name, numbers in self.recorder.of_instances.items():
+            numbers[:] = snapshot[name]
         self._ran = [set(names.split()) for names in snapshot["backends"].tolist()]
         self._reset([segment for segment in segments if segment.planned_episodes in self._lengths])
 

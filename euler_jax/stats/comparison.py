@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.stats.bands import band, mean_band, tail
+from euler_jax.stats.bands import tail
+from euler_jax.stats.means import Margins, band, mean_and_half_width, mean_band, unseen_margins
 from euler_jax.stats.runs import final, finite, measured, notes, require_distinct, units
 
 Member = TypeVar("Member")
 Measure = Callable[[list[Member], range], xr.DataArray]
+Selection = Mapping[Any, Any]
 
 
 def paired_difference(
@@ -44,8 +46,18 @@ def paired_difference(
     values = units(values, over)
     agents = _agents(values)
     values = values.where(finite(values))
-    one, other = (values.sel(agent=checks.choice("agent", label, agents), drop=True) for label in (first, second))
-    return mean_band(one - other, over, tail(level))
+    one, other = ({"agent": agents.index(checks.choice("agent", label, agents))} for label in (first, second))
+    return _difference(values, one, other, over, tail(level))
+
+
+def _difference(values: xr.DataArray, first: Selection, second: Selection, over: str, tail: float) -> xr.Dataset:
+    """Compute the paired difference of two selections of agents. Either may have runs that no seed has shown."""
+    margins = unseen_margins(values, over, tail)
+    agents = xr.Variable("agent", np.arange(values.sizes["agent"]))
+    differ = agents.isel(first) != agents.isel(second)
+    one, other = (Margins(*(side.isel(rows, drop=True) * differ for side in margins)) for rows in (first, second))
+    differences = values.isel(first, drop=True) - values.isel(second, drop=True)
+    return one.less(other).around(*mean_and_half_width(differences, over, tail))
 
 
 def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> pd.DataFrame:
@@ -72,9 +84,9 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
         {'b': 1, 'a': 2}
     """
     runs = final(values)
-    latest = units(runs, over).reset_coords(drop=True)
+    latest = units(runs, over)
     agents = _agents(latest)
-    table = standings(latest, over, level)
+    table, latest = standings(latest, over, level).reset_coords(drop=True), latest.reset_coords(drop=True)
     has_mean = finite(table["mean"])
     rank = 1 + (table["mean"].where(has_mean).rename(agent="rival") < table["mean"]).sum("rival")
     known = has_mean | ((latest == np.inf).all(over) & has_mean.any("agent"))
@@ -88,19 +100,20 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
     return table.to_dataframe([*others, "agent"]).reindex(columns=columns).sort_values([*others, "rank"], kind="stable")
 
 
-def standings(values: xr.DataArray, over: str, level: float) -> xr.Dataset:
-    """Compute each agent's mean, and its paired difference from the agent with the lowest finite mean.
+def standings(values: xr.DataArray, over: str, level: float, sign: int = 1) -> xr.Dataset:
+    """Compute each agent's mean, and how far it is behind the leader, whose finite mean times `sign` is the lowest.
 
     The leader is chosen from the data, so any pair of agents might be the one compared. Bonferroni's correction over
     all the pairs makes the intervals of the differences hold together.
     """
     table = mean_band(values, over, tail(level)).rename(centre="mean")
     has_mean = finite(table["mean"])
-    values = values.where(has_mean)
-    leader = values.isel(table["mean"].where(has_mean, np.inf).argmin(["agent"]), drop=True)  # type: ignore[arg-type]
+    leader = {"agent": (sign * table["mean"]).where(has_mean, np.inf).variable.argmin("agent")}
     pairs = max(1, math.comb(int(has_mean.sum("agent").max()), 2))
-    behind = mean_band(values - leader, over, tail(level) / pairs)
-    return table.assign(behind=behind["centre"], behind_low=behind["low"], behind_high=behind["high"])
+    rows = ({}, leader) if sign > 0 else (leader, {})
+    behind = _difference(values.where(has_mean.variable), *rows, over, tail(level) / pairs)
+    named = {"behind": "centre", "behind_low": "low", "behind_high": "high"}
+    return table.assign({name: behind[part].variable for name, part in named.items()})
 
 
 def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95, over: str = "seed") -> xr.Dataset:
@@ -143,10 +156,14 @@ def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95
     if along == over:
         residuals = logarithms - logarithms.mean(along, skipna=False) - centre * centred
         half = xr.apply_ufunc(_scatter_width, residuals, centred, tail(level), input_core_dims=[[along], [along], []])
-    else:  # the delta method: to first order, the slope's error is the mean over the units of these terms
-        terms = mean_band((values / means * weights).sum(along, skipna=False), over, tail(level))
-        half = terms["high"] - terms["centre"]
-    return band(centre, centre - half, centre + half)
+        return band(centre, centre - half, centre + half)
+    # The delta method: to first order, the slope's error is the mean over the units of these terms.
+    _, half = mean_and_half_width((values / means * weights).sum(along, skipna=False), over, tail(level))
+    # Unseen runs could move each mean either way. The slope is steepest if the later ones rise and the earlier fall.
+    below, above = unseen_margins(values, over, tail(level))
+    shifts = -np.log1p(-below / means), np.log1p(above / means)
+    sides = (xr.where(weights > 0, *order) * abs(weights) for order in (shifts, shifts[::-1]))
+    return Margins(*(side.sum(along, skipna=False) for side in sides)).around(centre, half)
 
 
 def _scatter_width(residuals: np.ndarray, centred: np.ndarray, tail: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from euler_jax import checks
 from euler_jax.checks import InputError
 
 Runs = TypeVar("Runs", xr.DataArray, xr.Dataset)
+SHARE = "share"  # the name of true-or-false values, whose mean is a share of the runs
 
 
 def measured(values: xr.DataArray) -> xr.DataArray:
@@ -17,6 +18,8 @@ def measured(values: xr.DataArray) -> xr.DataArray:
     if not isinstance(values, xr.DataArray):
         raise InputError(f"values is a {type(values).__name__}; pass one variable, such as result['regret']")
     values = values.compute()
+    if values.dtype == bool:  # a comparison such as `regret > 10` keeps its variable's name
+        values = values.rename(SHARE)
     if "finished" in values.coords:  # a comparison such as `values > 0` loses the NaN, but keeps this coordinate
         values = values.where(values["finished"].variable)
     return values

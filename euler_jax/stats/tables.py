@@ -18,6 +18,7 @@ from euler_jax.stats.runs import final, noted, notes, require_distinct, units
 _SIGNS = {"lowest": 1, "highest": -1}
 _PLAIN_POWERS = range(-3, 7)  # others are written as powers of ten
 _DIGITS_ALONE, _MOST_DIGITS = 4, 7  # significant digits of a mean with no interval, and the most of any mean
+_MOST_LOPSIDED = 1.25  # the ratio of an interval's two sides up to which it is written as ± the longer
 _LATEX_POWER = r"\rule{0pt}{2.5ex}$\times 10^{%d}$"  # the strut keeps the exponent clear of the line above
 # Where pylatexenc would leave a sign that a table misreads, or take it from a bitmap (Type 3) font.
 _LATEX_SIGNS = {
@@ -33,14 +34,15 @@ class Cell(NamedTuple):
 
     Attributes:
         mean: The mean over the units.
-        half: Half the width of its interval.
+        low, high: The ends of its interval.
         bold: Whether it is the best of its column, or tied with the best.
         censored: The number of units that are infinite.
         units: The number of units.
     """
 
     mean: float
-    half: float
+    low: float
+    high: float
     bold: bool
     censored: int
     units: int
@@ -52,8 +54,8 @@ def table(
     """Write each agent's mean and its interval at the latest checkpoint, with a column for each instance.
 
     The best of a column is bold, and so is every agent that `ranking` would not show as clearly behind it. A mean with
-    a missing run is a dash, and one with a censored run is infinite. Neither is ever bold. Labels are escaped, and
-    carry their caveats.
+    a missing run is a dash, and one with a censored run is infinite. Neither is ever bold. An interval that is much
+    longer on one side is written with both its ends. Labels are escaped, and carry their caveats.
 
     Args:
         values: One variable of a result. For one instance, the columns may be another dimension, such as epsilon.
@@ -93,11 +95,11 @@ def table(
     if across:
         (dim,) = across
         heads = [str(label) if dim == "instance" else f"{dim} = {label}" for label in latest[dim].values]
-        samples = latest.transpose(dim, "agent", over).values
+        samples = [latest.isel({dim: index}) for index in range(len(heads))]
     else:
         heads = [str(latest["instance"].item()) if over != "instance" and "instance" in latest.coords else "mean"]
-        samples = [latest.transpose("agent", over).values]
-    return written(row_labels(runs), heads, [column(sample, level, sign) for sample in samples], format)
+        samples = [latest]
+    return written(row_labels(runs), heads, [column(sample, over, level, sign) for sample in samples], format)
 
 
 def row_labels(runs: xr.DataArray | xr.Dataset) -> list[str]:
@@ -105,13 +107,12 @@ def row_labels(runs: xr.DataArray | xr.Dataset) -> list[str]:
     return [noted(agent, notes(runs.isel(agent=row), runs)) for row, agent in enumerate(runs["agent"].values)]
 
 
-def column(sample: np.ndarray, level: float, sign: int = 1) -> list[Cell]:
-    """Make a column from values of shape [agent, unit]. The best has the lowest mean, once multiplied by `sign`."""
-    found = standings(xr.DataArray(sign * sample.astype(float), dims=("agent", "unit")), "unit", level)
+def column(sample: xr.DataArray, over: str, level: float, sign: int = 1) -> list[Cell]:
+    """Make a column from values over agents and units. The best has the lowest mean, once multiplied by `sign`."""
+    found = standings(sample.astype(float), over, level, sign)
     tied = (found["behind_low"] <= 0) | (found["behind"] <= 0)  # a single unit has no interval
-    means, halves = sign * found["mean"].values, (found["high"] - found["mean"]).values
-    entries = zip(means, halves, tied.values, np.isinf(sample).sum(axis=1), strict=True)
-    return [Cell(*entry, units=sample.shape[1]) for entry in entries]
+    parts = found["mean"], found["low"], found["high"], tied, (abs(sample) == np.inf).sum(over)
+    return [Cell(*entry, units=sample.sizes[over]) for entry in zip(*(part.values for part in parts), strict=True)]
 
 
 def written(rows: Sequence[str], heads: Sequence[str], columns: Sequence[Sequence[Cell]], format: str) -> str:
@@ -144,15 +145,27 @@ def _entry(cell: Cell, words: _Format) -> str:
     if math.isinf(cell.mean):
         infinity = words.infinity if cell.mean > 0 else words.minus + words.infinity
         return infinity if cell.censored == cell.units else f"{infinity} in {cell.censored:,} of {cell.units:,}"
-    numbers = [cell.mean] if math.isnan(cell.half) else [cell.mean, cell.half]
+    below, above = cell.mean - cell.low, cell.high - cell.mean
+    if math.isnan(above):
+        text = _written([cell.mean], above, words)
+    elif max(below, above) <= _MOST_LOPSIDED * min(below, above):
+        text = _written([cell.mean, max(below, above)], max(below, above), words)
+    else:
+        precisions = (cell.mean, min(below, above) or max(below, above)), (cell.low, below), (cell.high, above)
+        text = "{} ({} to {})".format(*(_written([number], margin, words) for number, margin in precisions))
+    return words.bold % text if cell.bold else text
+
+
+def _written(numbers: list[float], margin: float, words: _Format) -> str:
+    """Write a number, or a number and its margin, to the place of the margin's second digit."""
     size = _power(max(map(abs, numbers)))
-    place = max(_power(cell.half) - 1, size + 1 - _MOST_DIGITS) if cell.half > 0 else size + 1 - _DIGITS_ALONE
+    place = max(_power(margin) - 1, size + 1 - _MOST_DIGITS) if margin > 0 else size + 1 - _DIGITS_ALONE
     power = 0 if size in _PLAIN_POWERS else size
     shown = [f"{number / 10.0**power:z,.{max(0, power - place)}f}" if number else "0" for number in numbers]
     text = f" {words.plus_minus} ".join(shown).replace("-", words.minus)
     if power:
         text = (f"({text})" if len(shown) > 1 else text) + words.power % power
-    return words.bold % text if cell.bold else text
+    return text
 
 
 def _power(number: float) -> int:

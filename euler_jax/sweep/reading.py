@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from euler_jax import results
 from euler_jax.checks import InputError
-from euler_jax.results.dataset import blank_arrays, labelled_dataset, only_by_step, with_options
+from euler_jax.results.dataset import OF_INSTANCES, blank_arrays, labelled_dataset, only_by_step, with_options
 from euler_jax.results.files import migrated
 from euler_jax.results.variables import BY_STEP, CURVE, REPORT, RUN, Variable, variables_of, with_report
 from euler_jax.runtime.recording import attributes
@@ -190,7 +190,7 @@ class _WholeSweep:
         self._declare(self._declared())
         self._all_by_step = True
         self.finished = np.zeros(self._arrays["first_violation"].shape, bool)
-        self._optimal_value = np.full(len(manifest.instances), np.nan)
+        self._of_instances = {name: np.full(len(manifest.instances), np.nan) for name in OF_INSTANCES}
         self._backends: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.finished.shape[:2], bool))
         self._width = np.zeros(self.finished.shape[:2], np.int64)
         self._devices: set[str] = set()
@@ -216,7 +216,8 @@ class _WholeSweep:
                 array[*where, *map(slice, found.shape[len(RUN) :])] = found.values
         pairs = np.ix_(piece.agents, piece.instances)
         self.finished[where] = finished
-        self._optimal_value[piece.instances] = runs["optimal_value"].values
+        for name, numbers in self._of_instances.items():
+            numbers[piece.instances] = runs[name].values
         for backend in piece.footer.backend.split(", "):
             self._backends[backend][pairs] = True
         self._width[pairs] = runs["width"].values
@@ -252,7 +253,7 @@ class _WholeSweep:
             seeds=self._seeds,
             episodes=self._episodes,
             epsilons=options.epsilons,
-            optimal_value=self._optimal_value,
+            of_instances=self._of_instances,
             backend=backend,
             width=self._width,
             planned_episodes=options.planned_episodes,

@@ -78,10 +78,11 @@ def write_stopping_times(reader: Reader, summary: xr.Dataset, path: Path) -> Non
 def regret_tables(reader: Reader, summary: xr.Dataset) -> dict[str, str]:
     """Return the text of each of `TABLES`: what `stats.table` gives, with a column for each environment."""
     level = summary.attrs["level"]
-    columns = [
-        tables.column(regret.mean("seed" if over == "instance" else "instance", skipna=False).values, level)
-        for regret, over in zip(_last_values(reader, "regret"), summary["over"].values, strict=True)
-    ]
+    columns = []
+    for index, regret in enumerate(_last_values(reader, "regret")):
+        described, over = summary["regret"].isel(environment=index, episode=-1, statistic=0), summary["over"][index]
+        sample = regret.mean("seed" if over == "instance" else "instance", skipna=False)
+        columns.append(tables.column(sample.assign_coords(described.coords), over.item(), level))
     units = " or ".join(f"{unit}s" for unit in dict.fromkeys(summary["over"].values))
     length = summary["episode"].values[-1]
     notes = [f"Mean regret after {length:,} episodes, with its {level:.0%} interval over {units}"]
@@ -109,7 +110,7 @@ def _last_values(reader: Reader, name: str) -> list[xr.DataArray]:
         last[piece.place(seeds)] = piece.runs[name].isel(episode=-1, missing_dims="ignore").values
     environment = Environments.of(manifest).of_instance
     members = np.split(np.argsort(environment, kind="stable"), np.cumsum(np.bincount(environment))[:-1])
-    return [xr.DataArray(last[:, own], dims=("agent", "instance", "seed")) for own in members]
+    return [xr.DataArray(last[:, own], dims=("agent", "instance", "seed"), name=name) for own in members]
 
 
 def _caveats(summary: xr.Dataset) -> list[str]:
@@ -159,7 +160,8 @@ def page(summary: xr.Dataset, rows: list[Row]) -> Figure:
 
 def _draw(part: xr.Dataset, ax: Axes, *, log: bool) -> list[Line2D]:
     bands = part["regret"].to_dataset("statistic").rename(mean="centre")
-    lines = [draw_curve(ax, bands.isel(agent=row), style, floor=0) for row, style in enumerate(curve_styles(part, 1))]
+    styles = enumerate(curve_styles(part, 1))
+    lines = [draw_curve(ax, bands.isel(agent=row), style, floor=0, whole=False) for row, style in styles]
     ax.set_xscale("log" if log else "linear")
     ax.set_xlabel(episode_label(planned_text(part)))
     frame(ax)

@@ -12,7 +12,8 @@ from euler_jax.files import PathLike, checked_path
 from euler_jax.results.dataset import run_coordinates, with_options
 from euler_jax.results.variables import CURVE
 from euler_jax.runtime.batching import numbered
-from euler_jax.stats.bands import half_width, tail
+from euler_jax.stats.bands import tail
+from euler_jax.stats.means import half_width, margins_of
 from euler_jax.sweep.manifest import Manifest, seed_count
 from euler_jax.sweep.reading import Piece, Reader
 
@@ -116,11 +117,13 @@ class _Tally:
         self._moments: dict[tuple[int, int], _Moments] = {}  # by agent and environment
         self._open: dict[tuple[int, int], _Moments] = {}  # by agent and sampled instance, until all its seeds are in
         self._counts = {name: np.zeros(self._shape, np.int64) for name in ("runs", "bounded", "broken", "stopped")}
+        self._largest_regret = np.full(self._shape[1], np.nan)  # of each environment's instances
 
     def add(self, piece: Piece) -> None:
         """Add the runs of a piece to the moments and the counts."""
         runs = piece.runs
         environments = self._environments.of_instance[piece.instances]
+        np.fmax.at(self._largest_regret, environments, runs["largest_regret"].values)
         first = runs["first_violation"].values
         flags = {"runs": np.ones(first.shape, bool), "bounded": np.isfinite(first), "broken": first > 0}
         if "stopped_at" in runs:
@@ -177,7 +180,7 @@ class _Tally:
             "level": level,
         }
         pair = "agent", "environment"
-        return xr.Dataset(
+        summary = xr.Dataset(
             {name: ((*pair, "episode", "statistic"), values) for name, values in zip(curves, table, strict=True)}
             | {name: (pair, values) for name, values in counts.items()},
             coords={
@@ -186,8 +189,16 @@ class _Tally:
                 "episode": options.checkpoints,
                 "statistic": _STATISTICS,
                 "caveat": ("agent", [agent.caveat for agent in manifest.agents]),
+                "largest_regret": ("environment", self._largest_regret),
                 "over": ("environment", np.where(self._environments.is_sample, "instance", "seed")),
                 **run_coordinates(options.checkpoints, options.planned_episodes, options.leap, options.stop_at),
             },
             attrs=attributes if options.leap is None else attributes | {"leap": options.leap},
         ).pipe(with_options)
+        count, sampled = summary["units"].variable.clip(min=1), summary["over"].variable == "instance"
+        for name in curves:
+            mean = summary[name].sel(statistic="mean")
+            below, above = margins_of(mean, mean.coords, count, sampled, tail(level))
+            summary[name].loc[..., "low"] -= below.variable
+            summary[name].loc[..., "high"] += above.variable
+        return summary

@@ -74,12 +74,13 @@ def draw(data: Data) -> list[Figure]:
 def tabulate(data: Data) -> Tables:
     runs = data["runs"]
     final = runs["regret"].isel(episode=-1)
-    columns = {
-        "regret": final,
-        "less that of unclipped ties": final - final.isel(agent=0),
-        "share of V* lost in the last tenth": late_loss(runs),
+    agents = runs["agent"].values.tolist()
+    differences = [ej.stats.paired_difference(final, agent, agents[0]) for agent in agents]
+    bands = {
+        "regret": ej.stats.confidence_band(final),
+        "less that of unclipped ties": xr.concat(differences, "agent").assign_coords(agent=agents),
+        "share of V* lost in the last tenth": ej.stats.confidence_band(late_loss(runs)),
     }
-    bands = {name: ej.stats.confidence_band(values) for name, values in columns.items()}
     rows = [
         {"model": model, "agent": agent}
         | {

@@ -85,8 +85,7 @@ def draw(data: Data) -> list[Figure]:
 
 
 def mean_of(regret: xr.DataArray) -> str:
-    mean, _, high = Estimate.of(ej.stats.confidence_band(regret))
-    return f"{formatting.number(mean)} ± {float(f'{high - mean:.2g}'):,g}"
+    return formatting.interval(*Estimate.of(ej.stats.confidence_band(regret)))
 
 
 def tabulate(data: Data) -> Tables:

@@ -1,0 +1,153 @@
+"""Intervals allow for kinds of run that no seed has shown."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import xarray as xr
+
+import euler_jax as ej
+
+SHARE_AT_3 = 0.707598  # 1 - 0.025^(1/3): three runs all miss a kind of run this common in 2.5% of trials
+
+
+def regrets(array, dims=("seed",), *, guaranteed=False, name="regret", **coords):
+    """Runs of 100 episodes that can each lose 2."""
+    described = {"largest_regret": 2.0, "episode": 100, "caveat": "", "delta": 0.05 if guaranteed else np.nan}
+    return xr.DataArray(np.asarray(array, float), described | coords, dims, name)
+
+
+def ends(band):
+    return band["low"].item(), band["high"].item()
+
+
+@pytest.mark.parametrize(
+    ("options", "below", "above"),
+    [
+        ({}, 20, 180),
+        ({"guaranteed": True, "caveat": "no guarantee"}, 20, 180),
+        ({"guaranteed": True}, 2, 2),  # 5% of 20, and five episodes of 20 / 100 each
+        ({"guaranteed": True, "leap": 0.1}, 4, 4),
+        ({"guaranteed": True, "name": "violations"}, 20, 80),
+        ({"guaranteed": True, "name": "simple_regret", "largest_regret": 25}, 20, 5),
+        ({"name": "upper"}, 0, 0),
+    ],
+)
+def test_runs_that_agree_leave_room_for_others(options, below, above):
+    band = ej.stats.confidence_band(regrets([20] * 3, **options))
+    assert ends(band) == pytest.approx((20 - SHARE_AT_3 * below, 20 + SHARE_AT_3 * above))
+
+
+def test_an_unseen_instance_may_be_harder_than_those_drawn():
+    values = regrets([20] * 3, ["instance"], guaranteed=True, largest_regret=("instance", [0.3, 0.5, 0.4]))
+    band = ej.stats.confidence_band(values, over="instance")  # 41 more would pass the largest ceiling, 50
+    assert ends(band) == pytest.approx((20 - SHARE_AT_3 * 20, 20 + SHARE_AT_3 * 30))
+
+
+def test_a_share_of_none_has_the_exact_binomial_interval():
+    assert ends(ej.stats.confidence_band(regrets([20] * 3) > 50)) == pytest.approx((0, SHARE_AT_3))
+
+
+def test_without_the_range_only_the_scatter_counts():
+    band = ej.stats.confidence_band(regrets([1, 2, 3, 4, 5]).drop_vars("largest_regret"))
+    assert ends(band) == pytest.approx((1.036757, 4.963243))
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95, 0.99])
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 30, 60])
+def test_the_level_holds_for_every_distribution_on_three_points(seeds, level):
+    """Every sample is listed with its probability, so the coverage is exact."""
+    counts = np.array([(a, b, seeds - a - b) for a in range(seeds + 1) for b in range(seeds + 1 - a)])
+    shares = [0, 0.002, 0.01, 0.03, 0.06, *np.arange(0.1, 0.95, 0.05), 0.97, 0.99]
+    laws = np.array([(a, (1 - a) * b, (1 - a) * (1 - b)) for a, b in itertools.product(shares, shares)])
+    chances = np.array([scipy.stats.multinomial.pmf(counts, seeds, law) for law in laws])
+    for points in ([0, 100, 200], [0, 2, 200], [0, 198, 200], [5, 20, 200], [0, 1, 30]):
+        samples = regrets([np.repeat(points, each) for each in counts], ["sample", "seed"])
+        band, means = ej.stats.confidence_band(samples, level=level), (laws @ points)[:, None]
+        for missed in (band["low"].values > means + 1e-9, band["high"].values < means - 1e-9):
+            assert (chances * missed).sum(axis=1).max() <= (1 - level) / 2
+
+
+@pytest.fixture
+def pair():
+    """The first agent may get stuck, and the second has a guarantee."""
+    return regrets([[10] * 3, [40] * 3], ["agent", "seed"], agent=["tuned", "safe"], delta=("agent", [np.nan, 0.1]))
+
+
+def test_a_difference_allows_for_the_unseen_runs_of_both_agents(pair):
+    band = ej.stats.paired_difference(pair, "safe", "tuned")
+    assert ends(band) == pytest.approx((30 - SHARE_AT_3 * (4 + 190), 30 + SHARE_AT_3 * (4 + 10)))
+
+
+def test_nobody_is_behind_a_leader_that_may_get_stuck_until_there_are_enough_seeds(pair):
+    table = ej.stats.ranking(pair)
+    assert table.loc["tuned", ["behind_low", "behind_high"]].tolist() == [0, 0] and table["behind_low"]["safe"] < 0
+    assert ej.stats.table(pair).splitlines()[2:] == ["| tuned | **10.0 (2.9 to 144)** |", "| safe | **40.0 ± 2.8** |"]
+    many = pair.isel(seed=[0] * 30)  # the share is then 0.1157, and 0.1157 * 194 < 30
+    assert ej.stats.ranking(many)["behind_low"]["safe"] == pytest.approx(30 - 0.115703 * 194, abs=1e-3)
+    assert ej.stats.table(many).count("**") == 2
+
+
+def test_the_highest_is_best_by_the_margins_of_its_own_side(pair):
+    """Here the safe agent leads, and the tuned one is tied with it since its own mean could be far higher."""
+    assert ej.stats.table(pair, best="highest").count("**") == 4
+    assert ej.stats.table(pair.isel(seed=[0] * 30), best="highest").splitlines()[2].count("**") == 0
+
+
+def test_a_slope_is_steepest_if_unseen_runs_lose_nothing_early_and_everything_late():
+    values = regrets([[10, 20]] * 3, ["seed", "episode"], episode=[10, 100])
+    least, most = np.array([10, 20]) * (1 - SHARE_AT_3), [10 + SHARE_AT_3 * 10, 20 + SHARE_AT_3 * 180]
+    expected = np.log10(least[1] / most[0]), np.log10(most[1] / least[0])
+    assert ends(ej.stats.slope(values)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10, 30])
+def test_the_level_holds_for_real_runs_that_sometimes_get_stuck(seeds):
+    """With a small bonus, about one run in ten never tries the better action again."""
+    agents = {"tuned": ej.agents.Euler(bonus_scale=0.01), "safe": ej.agents.Euler()}
+    pool = ej.simulate(agents, ej.envs.fork(), 3000, 512, checkpoints=[3000])["regret"].squeeze()
+    chosen = xr.Variable(("trial", "seed"), np.random.default_rng(0).integers(512, size=(2000, seeds)))
+    samples, truth = pool.drop_vars("seed").isel(seed=chosen), pool.mean("seed")
+
+    def coverage(values):
+        band = ej.stats.confidence_band(values)
+        return ((band["low"] <= truth) & (truth <= band["high"])).mean("trial").min()
+
+    assert coverage(samples) > 0.94 > coverage(samples.drop_vars("largest_regret"))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"discount": 0.5}, {"terminal_reward": [3, -2]}, {"start": [0.5, 0.5]}, {"start_sequence": [1, 0]}]
+)
+def test_no_policy_loses_more_than_the_largest_regret(options):
+    rng = np.random.default_rng(0)
+    arrays = rng.dirichlet([1, 1], (2, 2)), rng.uniform(-5, 3, (2, 2))
+    options = {"start": 0} | options if "start_sequence" not in options else options
+    mdp = ej.MDP.from_arrays(*arrays, horizon=3, layout="SAS", reward_range=(-5, 3), **options)
+    policies = (np.reshape(actions, (3, 2)) for actions in itertools.product((0, 1), repeat=6))
+    losses = np.array([ej.solve(mdp).values[0] - ej.evaluate(mdp, policy).values[0] for policy in policies])
+    worst = losses[:, mdp.start > 0].max()
+    assert worst * (1 - 1e-6) <= ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"].item() <= 2 * worst
+
+
+def test_a_sweeps_summary_and_table_have_the_same_intervals(tmp_path):
+    agents = [{"name": "euler"}, {"name": "epsilon_greedy"}]
+    ej.sweep.run({"episodes": 50, "seeds": 4, "agents": agents, "envs": [{"name": "river_swim"}]}, tmp_path)
+    regret = ej.load(tmp_path)["regret"]
+    band, summary = ej.stats.confidence_band(regret), ej.sweep.summary(tmp_path)["regret"]
+    assert (band["low"] < ej.stats.confidence_band(regret.drop_vars("largest_regret"))["low"]).all()
+    for end in ("low", "high"):
+        np.testing.assert_allclose(summary.sel(statistic=end), band[end])
+
+
+def test_a_released_file_takes_its_optimal_value_for_the_range():
+    assert ej.load(Path(__file__).parents[1] / "fixtures" / "result_v1.nc")["largest_regret"].item() == 0.75
+
+
+def test_a_tall_band_does_not_flatten_its_curve():
+    result = ej.simulate(ej.agents.Euler(bonus_scale=0.01), ej.envs.river_swim(), 3000, 4)
+    band = ej.stats.confidence_band(result["regret"])
+    top = band["centre"].max()
+    assert top < ej.plots.regret(result).get_ylim()[1] < 1.5 * top < band["high"].max()

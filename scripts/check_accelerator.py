@@ -79,7 +79,7 @@ def on_cpu(run: Callable[..., xr.Dataset], **options: Any) -> xr.Dataset:
 def check(backend: str, listed: Iterator[tuple[str, dict[str, Any]]]) -> bool:
     """Compare each job with a CPU's, and tell whether all pass.
 
-    The mean curves must agree. The cuda backend must also repeat its own bits, and in exact mode give the CPU's. The
+    The mean curves must agree. The cuda backend must also repeat its own bits, and give the CPU's. The
     JAX backend need not on an accelerator, where rounding may flip an argmax tie, so there its bits are only shown.
     """
     header(
@@ -106,7 +106,7 @@ def check(backend: str, listed: Iterator[tuple[str, dict[str, Any]]]) -> bool:
         agreeing = np.isclose(here["regret"], there["regret"], rtol=ROUNDING).all(axis=-1).mean()
         apart = errors_apart(here, there)
         must_repeat = backend == "cuda" or here.attrs["device"] == "cpu"
-        must_match = backend == "cuda" and "leap" not in arguments and cpu.has_fma()
+        must_match = backend == "cuda" and cpu.has_fma()
         passed &= apart <= MOST_ERRORS and (all(same) or not must_repeat) and (bits or not must_match)
         row(
             name,

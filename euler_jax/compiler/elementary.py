@@ -85,8 +85,12 @@ def _split_polynomial(x: Array, coefficients: list[float]) -> Array:
     return polynomial(x * x, coefficients[::2]) + x * polynomial(x * x, coefficients[1::2])
 
 
-# The rest are float64 versions of the functions that a CPU takes from the C library, for a GPU, which has none.
-# Rounded to float32 they almost always give the library's bits, but that cannot be promised.
+# The rest are float64 versions of functions of the C library. Rounded to float32, they almost always give its bits.
+
+
+def in_float64(function: Callable[..., Array], *arguments: Array) -> Array:
+    """Call one of `LIBRARY_FUNCTIONS`, and round its result to the type of the first argument."""
+    return function(*(each.astype(jnp.float64) for each in arguments)).astype(arguments[0].dtype)
 
 
 def _reduced(x: Array, parts: tuple[float, ...]) -> tuple[Array, Array]:
@@ -131,25 +135,34 @@ def _sine_64(x: Array, quarters_ahead: int) -> Array:
 
 
 def _power_64(x: Array, y: Array) -> Array:
-    size = jnp.where((y == 0) | (abs(x) == 1), 1, _exp_64(y * checked_log(abs(x))))
+    """Compute x^y in base 2, so that whole powers of 2 are exact."""
+    size = jnp.where((y == 0) | (abs(x) == 1), 1, _exp2_64(y * (checked_log(abs(x)) / math.log(2))))
     whole, negative = y == jnp.floor(y), (x < 0) | (1 / x < 0)
     signed = jnp.where(negative & whole & (y / 2 != jnp.floor(y / 2)), -size, size)
     return jnp.where((x < 0) & (x > -jnp.inf) & ~whole, jnp.nan, signed)
 
 
 def _remainder_64(x: Array, y: Array) -> Array:
-    """Compute the remainder with the sign of x. It is exact while the quotient is below 2^53."""
-    left = abs(x) - jnp.floor(abs(x / y)) * abs(y)
-    left = jnp.where(abs(x) < abs(y), abs(x), jnp.where(left < 0, left + abs(y), left))
+    """Compute the remainder with the sign of x, exactly. Each round of the long division takes off 50 binary digits."""
+    fraction = lax.bitcast_convert_type(y, jnp.int64) & (2**52 - 1)
+
+    def divide(_: Array, left: Array) -> Array:
+        exponent = jnp.maximum((lax.bitcast_convert_type(left, jnp.int64) >> 52) - 51, 0)
+        shifted = jnp.where(exponent > 0, lax.bitcast_convert_type(exponent << 52 | fraction, jnp.float64), 0)
+        divisor = jnp.maximum(abs(y), shifted)  # a multiple of y, by a power of two
+        rest = left - jnp.floor(left / divisor) * divisor
+        return jnp.where(left < divisor, left, jnp.where(rest < 0, rest + divisor, rest))
+
+    left = jnp.where(y == 0, jnp.nan, lax.fori_loop(0, 2046 // 50 + 1, divide, abs(x)))
     return jnp.where(x < 0, -left, left)
 
 
-GPU_FUNCTIONS: dict[str, Callable[..., Array]] = {
+LIBRARY_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "exp": _exp_64,
     "exp2": _exp2_64,
     "tanh": _tanh_64,
     "sin": lambda x: _sine_64(x, 0),
     "cos": lambda x: _sine_64(x, 1),
     "pow": _power_64,
-    "frem": _remainder_64,
+    "rem": _remainder_64,
 }

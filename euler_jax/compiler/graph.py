@@ -19,7 +19,11 @@ from euler_jax.compiler.values import BOOL, INT, PRIMITIVES, TYPES
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _IDENTITIES = ("broadcast_in_dim", "copy", "stop_gradient")
 _DETAILS = {"given": "name", "integer_pow": "y", "round": "rounding_method"}
-_REWRITTEN = {  # LLVM would call the C library for these, one lane at a time, or has no such function.
+# LLVM would call the C library for these, one lane at a time, or has no such function. A GPU has no such library, and
+# libraries differ in their last bits, so every kernel computes them in the same plain arithmetic.
+_REWRITTEN: dict[str, Callable[..., Array]] = {
+    **{name: functools.partial(elementary.in_float64, each) for name, each in elementary.LIBRARY_FUNCTIONS.items()},
+    "logistic": lambda x: 1 / (1 + jnp.exp(-x)),
     "log": elementary.checked_log,
     "log1p": lambda x: elementary.checked_log(1 + x, x),
     "log2": lambda x: elementary.checked_log(x) / math.log(2),
@@ -215,8 +219,10 @@ class _Reader:
             return self.read(options.get("jaxpr") or options["call_jaxpr"], arguments)
         if name in _IDENTITIES or (name.startswith("reduce_") and options.get("axes") == ()):
             return arguments[:1]
+        if name in ("div", "rem") and equation.outvars[0].aval.dtype.kind != "f":
+            raise UnsupportedError("a division of integers")
         if name in _REWRITTEN:
-            return self.read(_rewritten(name, equation.invars[0].aval.dtype), arguments)
+            return self.read(_rewritten(name, *(atom.aval.dtype for atom in equation.invars)), arguments)
         if name == "scan":
             return self._scan(equation, arguments)
         if name == "while":
@@ -225,8 +231,6 @@ class _Reader:
         if name not in PRIMITIVES and name != "given":
             raise UnsupportedError(f"the primitive {name}")
         dtype, binds = equation.outvars[0].aval.dtype, options.get("binds", ())
-        if name in ("div", "rem") and dtype.kind != "f":
-            raise UnsupportedError("a division of integers")
         if binds is None and nodes and self._loop_depth:
             raise UnsupportedError(f"{options['name'].split()[0]} within a loop")
         node = Node(name, nodes, dtype, options.get(_DETAILS.get(name)), binds)
@@ -300,5 +304,6 @@ def _count_unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
 
 
 @functools.cache
-def _rewritten(name: str, dtype: np.dtype) -> Any:
-    return jax.make_jaxpr(_REWRITTEN[name])(jax.ShapeDtypeStruct((), dtype))
+def _rewritten(name: str, *dtypes: np.dtype) -> Any:
+    with jax.enable_x64(True):
+        return jax.make_jaxpr(_REWRITTEN[name])(*(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes))

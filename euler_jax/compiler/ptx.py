@@ -19,16 +19,11 @@ _MAX_THREADS = 512  # With more threads in a block, each would have under 128 re
 
 
 class Kernel(NamedTuple):
-    """A GPU kernel. It takes a pointer to each array, and then one to `global_bytes` of scratch for each block.
-
-    Attributes:
-        approximates: Whether it calls a function whose last bit may differ from a CPU's.
-    """
+    """A GPU kernel. It takes a pointer to each array, and then one to `global_bytes` of scratch for each block."""
 
     source: str
     block: Block
     scratch_bytes: int
-    approximates: bool
 
     @property
     def shared_bytes(self) -> int:
@@ -101,7 +96,7 @@ def _written(
         '!1 = !{ptr @kernel, !"minctasm", i32 1}',
     ]
     lines = [SHARED, *bounds, head, *code.opening, *scratch, *code.preamble, *code.lines, "ret void", "}"]
-    return Kernel("\n".join(lines), block, code.scratch_bytes, code.approximates)
+    return Kernel("\n".join(lines), block, code.scratch_bytes)
 
 
 def _compile(source: str) -> bytes:

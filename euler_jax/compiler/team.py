@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index, Subset
-from euler_jax.compiler.elementary import GPU_FUNCTIONS
 from euler_jax.compiler.scope import inline
 from euler_jax.compiler.values import INT, TYPES, Value, where
 
@@ -88,13 +87,11 @@ class Team(Code):
 
     Attributes:
         tile, lane: Where this thread's run lies, in tiles of `tile_lanes`.
-        approximates: Whether it calls a function whose last bit may differ from a CPU's.
     """
 
     def __init__(self, block: Block, tile_lanes: int) -> None:
         super().__init__(lanes=1)
         self.block = block
-        self.approximates = False
         self._divided = False
         thread, self.block_number = (self.emit(register, INT, 1) for register in (THREAD, BLOCK))
         self._member, self._run = self._divmod(thread, block.runs)
@@ -104,12 +101,6 @@ class Team(Code):
         self.lines = []
 
     def function(self, name: str, values: Sequence[Value], dtype: np.dtype) -> Value:
-        if name in GPU_FUNCTIONS:
-            self.approximates = True
-            with jax.enable_x64(True):
-                return (
-                    inline(GPU_FUNCTIONS[name], *(each.astype(np.float64) for each in values)).astype(dtype).rounded()
-                )
         if name == "sqrt":  # A correctly rounded root of 0 takes a slow subroutine, and variances are often 0.
             zero = values[0] == 0
             return where(zero, values[0], super().function(name, [where(zero, 1, values[0])], dtype))

@@ -48,8 +48,6 @@ class Listing:
     def function(self, name: str, values: Sequence["Value"], dtype: np.dtype) -> "Value":
         """Call an elementwise LLVM intrinsic. A target may substitute its own implementation."""
         first = values[0]
-        if name == "frem":
-            return self.emit(f"frem {first}, {values[1].name}", dtype, first.width)
         return self.emit(
             f"call {llvm_type(dtype, first.width)} @llvm.{name}({', '.join(map(str, values))})", dtype, first.width
         )
@@ -239,7 +237,7 @@ def shuffle(a: Value, b: Value, order: Sequence[int]) -> Value:
 # The rest gives each of JAX's elementwise primitives its meaning for these values.
 
 _OPERATORS = ("add", "sub", "mul", "neg", "abs", "xor", "eq", "ne", "lt", "le", "gt", "ge")
-_INTRINSICS = ("sqrt", "floor", "ceil", "exp", "exp2", "sin", "cos", "tanh")
+_INTRINSICS = ("sqrt", "floor", "ceil")
 
 
 def _extreme(beats: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
@@ -255,10 +253,6 @@ def _integer_power(x: Value, power: int) -> Value:
         return x if power else x.code.constant(1, x.dtype)
     root = _integer_power(x, power // 2)
     return root * root * x if power % 2 else root * root
-
-
-def _power(x: Value, y: Value) -> Value:
-    return call("pow", x, y.astype(x.dtype))
 
 
 def _shift(shift: Callable[[Value, Value], Value], kind: str, x: Value, bits: Value) -> Value:
@@ -278,7 +272,6 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in _OPERATORS},
     **{name: functools.partial(call, name) for name in _INTRINSICS},
     "div": operator.truediv,
-    "rem": functools.partial(call, "frem"),
     "and": operator.and_,
     "or": operator.or_,
     "not": Value.__invert__,
@@ -287,9 +280,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "clamp": lambda low, x, high: _minimum(_maximum(x, low), high),
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1 if x.dtype.kind != "u" else 0, x)),
     "square": lambda x: x * x,
-    "pow": _power,
     "rsqrt": lambda x: 1 / sqrt(x),
-    "logistic": lambda x: 1 / (1 + call("exp", -x)),
     "is_finite": lambda x: abs(x) < np.inf,
     "select_n": _select,
     "shift_left": functools.partial(_shift, operator.lshift, "u"),

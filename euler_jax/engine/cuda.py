@@ -14,8 +14,7 @@ import numpy as np
 
 from euler_jax.checks import InputError
 from euler_jax.compiler import cpu, ptx
-from euler_jax.compiler.elementary import GPU_FUNCTIONS
-from euler_jax.compiler.graph import Graph, UnsupportedError
+from euler_jax.compiler.graph import UnsupportedError
 from euler_jax.compiler.team import Team
 from euler_jax.engine.devices import Machine
 from euler_jax.engine.fused.engine import FusedRunner, KernelBackend, stops_first
@@ -30,14 +29,11 @@ _LANES = 32
 _MOST_RUNS = 2**17  # on a card at once: many times what fills one, and few enough for the host's copies
 _READING_BYTES = 2**28  # of one call
 _SHARE_OF_ROOM = 3  # JAX takes three quarters of a card at the start, and a batch must fit in half of the rest
-_LIBRARY_CALLS = {*GPU_FUNCTIONS, "expm1", "logistic", "rem"}  # the primitives that a card computes in its own way
 
 _TRIAL_TILES = 2
 _MOST_TRIAL_PLANS = 16
 _TRIAL_EFFORT = 10**8  # about a tenth of a second on a CPU
 _MOST_TRIAL_VISITS = 10**6
-# A kernel with library functions may differ in a last bit. That can flip an argmax tie, and the run then diverges.
-_ROUNDING, _MOST_DIVERGED = 1e-4, 1 / 16
 
 _passed: set[tuple[Any, ptx.Kernel]] = set()
 
@@ -66,10 +62,8 @@ class CudaBackend(KernelBackend):
 
     @property
     def has_cpu_bits(self) -> bool:
-        """Whether a card rounds exactly as this machine's CPU kernel does. Library functions such as exp may not."""
-        graphs = [leaf for leaf in jax.tree.leaves(self.formulas) if isinstance(leaf, Graph)]
-        approximates = any(node.operation in _LIBRARY_CALLS for graph in graphs for node in graph.nodes)
-        return cpu.has_fma() and not self.mode.leaps and not approximates
+        """Whether a card rounds exactly as this machine's CPU kernel does."""
+        return cpu.has_fma()
 
     def width(self, workload: Workload) -> int:
         return workload.fitting(_LANES)
@@ -234,10 +228,9 @@ def check_kernel(card: Any, kernel: ptx.Kernel, backend: CudaBackend, batch: Bat
     with cpu.fused_multiply_adds():
         expected = played(FusedRunner(backend, batch, state))
     diverged = batch.zeros(bool)
-    rounding = _ROUNDING if kernel.approximates else 0
     for one, other in zip(found, expected, strict=True):
-        diverged |= ~np.isclose(one, other, rounding, rounding, equal_nan=True).all(axis=tuple(range(1, one.ndim - 1)))
-    if diverged.mean() > (_MOST_DIVERGED if kernel.approximates else 0):
+        diverged |= ~np.isclose(one, other, 0, 0, equal_nan=True).all(axis=tuple(range(1, one.ndim - 1)))
+    if diverged.any():
         raise CardError(
             f"the cuda backend gave other numbers than the CPU kernel in {diverged.sum()} of {diverged.size} trial "
             f'runs on the {card.name} with CUDA driver {card.driver}, so it is not used; use backend "fused", and '

@@ -55,7 +55,8 @@ def test_each_primitive_gives_what_jax_does_at_the_edges_too(dtype, error):
         results = {name: np.empty(x.shape) for name in expected}
         cpu.run(write, everything, len(EDGES), x, y, results)
     for name, values in results.items():
-        assert_allclose(values, np.float64(expected[name]), rtol=error, atol=1e-37, err_msg=name)
+        allowed = max(error, 1e-13) if name == "power" else error  # It also loses the digits of its exponent.
+        assert_allclose(values, np.float64(expected[name]), rtol=allowed, atol=1e-37, err_msg=name)
 
 
 def test_that_covers_every_primitive():

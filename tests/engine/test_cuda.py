@@ -120,7 +120,6 @@ def test_a_block_shrinks_to_fit_shared_memory_and_then_uses_global_memory():
 )
 @pytest.mark.slow
 def test_leaping_plays_the_cpus_leaps(agent, mdps):
-    """The card has its own exp, whose last bit decides a draw about once in 10^15."""
     options = {"episodes": 10**7, "checkpoints": 10 ** np.arange(8), "leap": 0.3}
     expected = run(agent, mdps, backend="fused", **options)
     with cards():
@@ -129,10 +128,8 @@ def test_leaping_plays_the_cpus_leaps(agent, mdps):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", [Smooth(), brisk("kl_ucrl")], ids=lambda agent: agent.label)
-def test_a_formula_with_library_functions_agrees_to_rounding(agent):
-    expected = run(agent, backend="fused")
-    with cards():
-        xr.testing.assert_allclose(numbers(run(agent)), numbers(expected), rtol=1e-5)
+def test_a_formula_with_library_functions_has_the_cpus_bits(agent):
+    assert_has_the_cpus_bits(agent)
 
 
 @pytest.mark.slow
@@ -247,8 +244,8 @@ def test_cuda_is_refused_without_a_gpu():
     [
         (EULER, MANY, {}, True, "cuda"),
         (EULER, MANY - 1, {}, True, "fused"),
-        (EULER, 1, {"leap": 0.1}, True, "cuda"),
-        (Smooth(), 1, {}, True, "cuda"),
+        (EULER, 1, {"leap": 0.1}, True, "fused"),
+        (Smooth(), 1, {}, True, "fused"),
         (EULER, 1, {}, False, "cuda"),
         (Accountant(), MANY, {}, True, "jax"),
     ],

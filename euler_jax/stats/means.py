@@ -131,13 +131,13 @@ def margins_of(
     ceiling = episodes * (largest(described["largest_regret"]) if known.is_regret else 1)
     tolerance = largest(described["leap"].fillna(0)) if "leap" in described else 0
     apart = xr.where(sampled, _INSTANCES_APART, _SEEDS_APART) + _EPISODES_APART / episodes + tolerance
-    reach = xr.where(~largest(_can_get_stuck(described)) & known.is_steady, mean.variable * apart, np.inf)
+    reach = xr.where(~largest(can_get_stuck(described)) & known.is_steady, mean.variable * apart, np.inf)
     # All the units miss a kind of run with probability `tail` if it has this share.
     share = 1 - tail ** (1 / count)
     return Margins(*((room.clip(max=reach).clip(min=0) * share).fillna(0) for room in (mean, -mean + ceiling)))
 
 
-def _can_get_stuck(described: xr.Coordinates) -> xr.DataArray:
+def can_get_stuck(described: xr.Coordinates) -> xr.DataArray:
     """Mark the agents that are not known to have a guarantee that holds with probability 1 - delta."""
     if "delta" not in described or "caveat" not in described:
         return xr.DataArray(True)

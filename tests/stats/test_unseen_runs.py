@@ -105,7 +105,7 @@ def test_a_slope_is_steepest_if_unseen_runs_lose_nothing_early_and_everything_la
 
 @pytest.mark.parametrize("seeds", [3, 5, 10, 30])
 def test_the_level_holds_for_real_runs_that_sometimes_get_stuck(seeds):
-    """With a small bonus, about one run in ten never tries the better action again."""
+    """With a small bonus, about one run in twenty never tries the better action again."""
     agents = {"tuned": ej.agents.Euler(bonus_scale=0.01), "safe": ej.agents.Euler()}
     pool = ej.simulate(agents, ej.envs.fork(), 3000, 512, checkpoints=[3000])["regret"].squeeze()
     chosen = xr.Variable(("trial", "seed"), np.random.default_rng(0).integers(512, size=(2000, seeds)))

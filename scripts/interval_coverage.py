@@ -54,7 +54,9 @@ def pools(held: bool) -> Iterator[tuple[xr.DataArray, str]]:
         agents += [ej.agents.make(name, bonus_scale=scale) for scale in (0.1, 0.01, 0.001)]
     leaping = [ej.agents.make(name) for name in ("euler", "ucbvi", "ubev", "orlc")]
     leaping.append(ej.agents.Euler(bonus_scale=0.01))
+    stay = np.eye(2)[:, None].repeat(2, axis=1)
     calibrated_on = [
+        ej.MDP.from_arrays(stay, [[0.49, 0.5], [0, 1]], 1, layout="SAS", start=[0.999, 0.001]),  # a rare, costly start
         ej.envs.river_swim(states=4, horizon=8),
         ej.envs.chain(4),
         ej.envs.fork(),
@@ -117,7 +119,7 @@ def show_real_runs(held: bool) -> None:
     rows = [
         (method, statistic, units, share)
         for pool, over in pools(held)
-        for method, values in (("default", pool), ("scatter alone", pool.drop_vars("largest_regret")))
+        for method, values in (("default", pool), ("scatter alone", ej.stats.scatter_only(pool)))
         for units in UNITS
         for statistic, shares in real_coverages(values, over, units).items()
         for share in shares

@@ -17,7 +17,6 @@ from euler_jax.mdp import MDP, hardness
 from euler_jax.mdp.measures import TERMS
 from euler_jax.plots.models import portrait
 from euler_jax.results import save
-from euler_jax.stats.means import can_get_stuck
 from euler_jax.stats.runs import noted, units
 
 WORST_FILES = "model.csv", "model.png", "history.csv", "result.nc"
@@ -56,7 +55,7 @@ def _show_tables(runs: xr.Dataset, over: str, console: Console, title: str, line
         console.print(_checkpoint_table(runs.isel(agent=0), over))
         if _has_bounds(runs):
             console.print(f"{_broken(runs)} of {runs['first_violation'].size:,} runs ever broke lower <= V* <= upper.")
-    if "stopped_at" not in runs and runs.sizes[over] > 1 and can_get_stuck(runs.coords).any():
+    if "stopped_at" not in runs and runs.sizes[over] > 1 and not runs["guaranteed"].all():
         console.print(f"With no guarantee, a rare run can get stuck. Intervals allow for it; more {over}s narrow them.")
     console.print()
 

@@ -181,16 +181,6 @@ def value_units(
     return (models.span[:, None] * models.weights[:, :-1])[member], models.least_values[member]
 
 
-def largest_regret(models: MDPBatch, tables: Tables) -> Float[np.ndarray, " models"]:
-    """Bound the regret of any policy in one episode, in each model's own units.
-
-    A policy loses at most the whole of the rescaled V*, and at most the largest gap at each step.
-    """
-    optimal = np.where(tables.start > 0, tables.optimal[:, 0], 0).max(axis=1)
-    gaps = tables.gaps.reshape(*tables.gaps.shape[:2], -1).max(axis=2).sum(axis=1, dtype=np.float64)
-    return models.span * np.minimum(optimal, gaps)
-
-
 def _solution_tables(models: Stack, shape: Shape, dtype: Any, check_bounds: str) -> tuple[dict[str, Any], Any]:
     """Return the tables that come from solving the models, and their optimal start values in rescaled units."""
     optimal = np.empty((len(models), shape.horizon, shape.states))

@@ -22,7 +22,7 @@ from euler_jax import checks
 from euler_jax.plots.styles import Style, cycle
 from euler_jax.stats.runs import noted
 
-_BAND_IN_VIEW = 1.25  # times the highest point of its curve
+_BAND_IN_VIEW, _FAR = 1.25, 1e12  # times the highest point of a band's curve
 _MARKER_SPACING = 0.15  # as a share of the diagonal of the axes
 _LETTERS_PER_INCH = 18  # in the text of a printed legend
 _LEGEND_FONTS: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small"}
@@ -156,12 +156,15 @@ def draw_curve(ax: Axes, band: xr.Dataset, style: Style, floor: float | None = N
     (line,) = ax.plot(along, centre, linewidth=look.linewidth, markersize=look.markersize, markevery=spacing, **style)
     low = band["low"] if floor is None else band["low"].clip(min=floor)
     limits = ax.dataLim.frozen()
+    if not whole and drawn:
+        high = high.clip(max=_FAR * centre.max().item())  # Matplotlib would leave out what is infinite.
     if (shaded := np.isfinite((high - low).values)).sum() == 1:
         ax.vlines(along[shaded], low[shaded], high[shaded], style["color"], alpha=0.35, linewidth=2 * look.markersize)
     else:
         ax.fill_between(along, low, high, color=style["color"], alpha=0.2, linewidth=0)
     if not whole and drawn:
         ax.dataLim.y1 = max(limits.y1, min(ax.dataLim.y1, _BAND_IN_VIEW * centre.max().item()))
+        ax.update_datalim([(along[0].item(), centre.max().item() / _BAND_IN_VIEW)], updatex=False)
     return line
 
 

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from euler_jax import checks
+from euler_jax.agents.catalogue import AGENTS
 from euler_jax.results.variables import BY_STEP, CURVE, OF_COUNTS, RECORDS, REPORT, Variable, variables_of
 
 Recipe = Mapping[str, Any]
@@ -27,7 +28,8 @@ _EVERY_VARIABLE = variables_of(RECORDS, leaps=True, epsilons=1, stops=True, by_s
 _RESERVED = {  # the same whatever was recorded, so that an option always has the same name
     *_EVERY_VARIABLE,
     *(dim for variable in _EVERY_VARIABLE.values() for dim in variable.dims),
-    *("caveat", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", *OF_INSTANCES, *SIZES),
+    *("caveat", "guaranteed", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", "scatter_only"),
+    *(*OF_INSTANCES, *SIZES),
     *("episodes", "device", "settings", "versions", "format"),  # attributes, which can be read as result.device
     *("centre", "low", "high", "quantile"),  # of a statistic
     *("environment", "statistic", "curve", "mean", "std", "units", "runs", "broken", "over"),  # of a sweep's summary
@@ -93,7 +95,7 @@ def labelled_dataset(
         instances: The instances' labels.
         sizes: Their states, actions and horizon, of shape [instance, 3].
         seeds, episodes, epsilons: The labels of those dimensions.
-        of_instances: V* of each instance, and a bound on its regret in one episode, by the names in `OF_INSTANCES`.
+        of_instances: V* of each instance, and the most that an episode can lose in it, by the names in `OF_INSTANCES`.
         backend, width: How each [agent, instance] was run.
         planned_episodes, leap, stop_at: See `run_coordinates`.
     """
@@ -140,7 +142,8 @@ def with_options(result: xr.Dataset, *, trusted: bool = True) -> xr.Dataset:
     """Add the options of agents and instances as coordinates, from the recipes in the attribute `settings`.
 
     xarray will not join results of which only some have a coordinate. So the options that most agents share are in
-    every result, and any other only where it varies within one kind of agent or environment.
+    every result, and any other only where it varies within one kind of agent or environment. `guaranteed` marks the
+    built-in agents that have a guarantee and no caveat.
 
     Args:
         result: A result, or a selection from one.
@@ -153,7 +156,19 @@ def with_options(result: xr.Dataset, *, trusted: bool = True) -> xr.Dataset:
             labels = result[dim].variable
             values = _column([by_label.get(label) for label in labels.values.ravel().tolist()])
             coordinates[name] = labels.dims, values.reshape(labels.shape)
+    if "caveat" in result.coords and "agent" in result.coords and "guaranteed" not in result.variables:
+        labels, recipes = result["agent"].variable, settings.get("agents", {})
+        proved = [_has_guarantee(recipes.get(label, {})) for label in labels.values.ravel().tolist()]
+        coordinates["guaranteed"] = labels.copy(data=np.reshape(proved, labels.shape)) & (
+            result["caveat"].variable == ""
+        )
     return result.assign_coords(coordinates)
+
+
+def _has_guarantee(recipe: Recipe) -> bool:
+    """Tell whether an agent is a built-in one whose paper proves a guarantee with probability 1 - delta."""
+    is_ours = recipe.get("name") in AGENTS and recipe.keys() == {"name", "options"}
+    return is_ours and "delta" in recipe["options"] and all(map(_is_scalar, recipe["options"].values()))
 
 
 def _options(

@@ -178,10 +178,8 @@ def upgraded(result: xr.Dataset) -> xr.Dataset:
     Results that were joined have the attributes of the first alone. Where the labels show a join, the new coordinates
     are NaN, since their values are not known.
     """
-    if not _is_old(result):
-        return result
-    result = migrated(result)
-    if "settings" not in result.attrs:
+    is_old, result = _is_old(result), migrated(result)
+    if not is_old or "settings" not in result.attrs:
         return result
     trusted = not _was_joined(result)
     described = run_coordinates((), result.attrs.get("planned_episodes", np.nan), result.attrs.get("leap"))

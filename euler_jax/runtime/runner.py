@@ -325,7 +325,7 @@ class Task:
             else:
                 array[...] = snapshot[f"recorded {name}"]
         for name, numbers in self.recorder.of_instances.items():
-            numbers[:] = snapshot[name]
+            numbers[:] = snapshot.get(name, np.nan)
         self._ran = [set(names.split()) for names in snapshot["backends"].tolist()]
         self._reset([segment for segment in segments if segment.planned_episodes in self._lengths])
 

@@ -10,6 +10,7 @@ from euler_jax.stats.bands import confidence_band, quantile_band, stopping_time,
 from euler_jax.stats.comparison import WorstCase, paired_difference, ranking, slope, worst_case
 from euler_jax.stats.tables import table
 from euler_jax.stats.terms import regret_terms
+from euler_jax.stats.unseen import scatter_only
 
 __all__ = [
     "WorstCase",
@@ -18,6 +19,7 @@ __all__ = [
     "quantile_band",
     "ranking",
     "regret_terms",
+    "scatter_only",
     "slope",
     "stopping_time",
     "table",

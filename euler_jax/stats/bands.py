@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import special
 
 from euler_jax import checks
-from euler_jax.stats.means import band, mean_band
+from euler_jax.stats import unseen
 from euler_jax.stats.runs import independent, units
 
 
@@ -16,7 +17,7 @@ def confidence_band(values: xr.DataArray, *, level: float = 0.95, over: str = "s
 
     The interval is Student's, widened by the sample's skewness. For a result's regrets and counts of episodes, it also
     allows for rare runs that no seed has shown, such as those that get stuck. Their range comes from the variable's
-    name and the coordinate `largest_regret`, so rescale the interval and not the values.
+    name and coordinates, so rescale the interval and not the values.
 
     Args:
         values: One variable of a result.
@@ -129,6 +130,47 @@ def stopping_time(
     low, high = (xr.apply_ufunc(order_statistic, values, rank, input_core_dims=[[over], []]) for rank in ranks)
     share = units(stopped, over).mean(over, skipna=False)
     return band(_quantile(values, quantile, over), low, high).assign(stopped=share)
+
+
+def mean_band(values: xr.DataArray, over: str, tail: float) -> xr.Dataset:
+    """Compute the mean along `over`, and an interval that misses it on each side with probability `tail` at most."""
+    mean, half = mean_and_half_width(values, over, tail)
+    return band(mean, *unseen.margins(values, over, tail).ends(mean, half))
+
+
+def mean_and_half_width(values: xr.DataArray, over: str, tail: float) -> tuple[xr.DataArray, xr.DataArray]:
+    """Compute the mean along `over`, and the `half_width` that comes from the scatter about it."""
+    with np.errstate(invalid="ignore"):  # infinite values have no deviation
+        mean = values.mean(over, skipna=False)
+        deviation = values - mean
+    squares, cubes = ((deviation**power).sum(over, skipna=False) for power in (2, 3))
+    return mean, mean.copy(data=half_width(values.sizes[over], squares.values, cubes.values, tail))
+
+
+def half_width(count: int, squares: ArrayLike, cubes: ArrayLike, tail: float) -> np.ndarray:
+    """Compute half the width of the interval for a mean, from the sample's scatter alone.
+
+    Student's interval is exact for normal data, but at 95% it covers only 88% of small samples whose skewness is 2, as
+    regret's can be. So it is widened by the sample's skewness. The factor was calibrated by simulation, to keep the
+    level up to that skewness from 3 units up. It falls as 1 / count, as the shortfall of Student's interval does.
+
+    Args:
+        count: The number of units. With one, the width is NaN.
+        squares: The sum of the squared deviations from the mean.
+        cubes: The sum of their cubes.
+        tail: The probability of missing the mean on each side.
+    """
+    deviation = np.sqrt(np.divide(squares, max(count - 1, 1)))
+    student = -special.stdtrit(count - 1, tail) * deviation / count**0.5
+    if count < 3:
+        return student
+    skewness = count / ((count - 1) * (count - 2)) * np.divide(cubes, np.where(deviation**3 > 0, deviation**3, 1))
+    return student * (1 - 5 * special.ndtri(tail) * np.abs(skewness) / (count + 2))
+
+
+def band(centre: xr.DataArray, low: xr.DataArray, high: xr.DataArray) -> xr.Dataset:
+    """Bundle an estimate with the two ends of its interval."""
+    return xr.Dataset({"centre": centre, "low": low, "high": high})
 
 
 def tail(level: float) -> float:

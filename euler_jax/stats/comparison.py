@@ -12,8 +12,8 @@ from scipy import special
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.stats.bands import tail
-from euler_jax.stats.means import Margins, band, mean_and_half_width, mean_band, unseen_margins
+from euler_jax.stats import unseen
+from euler_jax.stats.bands import band, mean_and_half_width, mean_band, tail
 from euler_jax.stats.runs import final, finite, measured, notes, require_distinct, units
 
 Member = TypeVar("Member")
@@ -52,12 +52,12 @@ def paired_difference(
 
 def _difference(values: xr.DataArray, first: Selection, second: Selection, over: str, tail: float) -> xr.Dataset:
     """Compute the paired difference of two selections of agents. Either may have runs that no seed has shown."""
-    margins = unseen_margins(values, over, tail)
-    agents = xr.Variable("agent", np.arange(values.sizes["agent"]))
+    mean, half = mean_and_half_width(values.isel(first, drop=True) - values.isel(second, drop=True), over, tail)
+    each, agents = unseen.margins(values, over, tail), xr.Variable("agent", np.arange(values.sizes["agent"]))
+    below = each.below.isel(first) + each.above.isel(second)
+    above = each.above.isel(first) + each.below.isel(second)
     differ = agents.isel(first) != agents.isel(second)
-    one, other = (Margins(*(side.isel(rows, drop=True) * differ for side in margins)) for rows in (first, second))
-    differences = values.isel(first, drop=True) - values.isel(second, drop=True)
-    return one.less(other).around(*mean_and_half_width(differences, over, tail))
+    return band(mean, *unseen.Margins(xr.where(differ, below, 0), xr.where(differ, above, 0)).ends(mean, half))
 
 
 def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> pd.DataFrame:
@@ -160,10 +160,12 @@ def slope(values: xr.DataArray, against: str = "episode", *, level: float = 0.95
     # The delta method: to first order, the slope's error is the mean over the units of these terms.
     _, half = mean_and_half_width((values / means * weights).sum(along, skipna=False), over, tail(level))
     # Unseen runs could move each mean either way. The slope is steepest if the later ones rise and the earlier fall.
-    below, above = unseen_margins(values, over, tail(level))
-    shifts = -np.log1p(-below / means), np.log1p(above / means)
-    sides = (xr.where(weights > 0, *order) * abs(weights) for order in (shifts, shifts[::-1]))
-    return Margins(*(side.sum(along, skipna=False) for side in sides)).around(centre, half)
+    each = unseen.margins(values, over, tail(level))
+    with np.errstate(divide="ignore"):
+        fall, rise = -np.log1p(-(each.below / means.variable).clip(max=1)), np.log1p(each.above / means.variable)
+    lower = xr.where(weights > 0, fall, xr.where(weights < 0, rise, 0)) * abs(weights)
+    higher = xr.where(weights > 0, rise, xr.where(weights < 0, fall, 0)) * abs(weights)
+    return band(centre, *unseen.Margins(lower.sum(along), higher.sum(along)).ends(centre, half))
 
 
 def _scatter_width(residuals: np.ndarray, centred: np.ndarray, tail: float) -> np.ndarray:

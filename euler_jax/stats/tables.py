@@ -143,23 +143,27 @@ def _entry(cell: Cell, words: _Format) -> str:
     if math.isnan(cell.mean):
         return words.missing
     if math.isinf(cell.mean):
-        infinity = words.infinity if cell.mean > 0 else words.minus + words.infinity
+        infinity = _written([cell.mean], 0, words)
         return infinity if cell.censored == cell.units else f"{infinity} in {cell.censored:,} of {cell.units:,}"
     below, above = cell.mean - cell.low, cell.high - cell.mean
     if math.isnan(above):
         text = _written([cell.mean], above, words)
-    elif max(below, above) <= _MOST_LOPSIDED * min(below, above):
+    elif max(below, above) <= _MOST_LOPSIDED * min(below, above) < math.inf:
         text = _written([cell.mean, max(below, above)], max(below, above), words)
     else:
-        precisions = (cell.mean, min(below, above) or max(below, above)), (cell.low, below), (cell.high, above)
+        near = max(min(below, above), min(max(below, above), abs(cell.mean)) / 10)
+        precisions = (cell.mean, near), (cell.low, max(below, near)), (cell.high, max(above, near))
         text = "{} ({} to {})".format(*(_written([number], margin, words) for number, margin in precisions))
     return words.bold % text if cell.bold else text
 
 
 def _written(numbers: list[float], margin: float, words: _Format) -> str:
     """Write a number, or a number and its margin, to the place of the margin's second digit."""
+    if math.isinf(numbers[0]):
+        return words.infinity if numbers[0] > 0 else words.minus + words.infinity
     size = _power(max(map(abs, numbers)))
     place = max(_power(margin) - 1, size + 1 - _MOST_DIGITS) if margin > 0 else size + 1 - _DIGITS_ALONE
+    size = _power(round(max(map(abs, numbers)), -place))  # 9.96 may have become 10
     power = 0 if size in _PLAIN_POWERS else size
     shown = [f"{number / 10.0**power:z,.{max(0, power - place)}f}" if number else "0" for number in numbers]
     text = f" {words.plus_minus} ".join(shown).replace("-", words.minus)

@@ -12,8 +12,8 @@ from euler_jax.files import PathLike, checked_path
 from euler_jax.results.dataset import run_coordinates, with_options
 from euler_jax.results.variables import CURVE
 from euler_jax.runtime.batching import numbered
-from euler_jax.stats.bands import tail
-from euler_jax.stats.means import half_width, margins_of
+from euler_jax.stats.bands import half_width, tail
+from euler_jax.stats.unseen import margins_of
 from euler_jax.sweep.manifest import Manifest, seed_count
 from euler_jax.sweep.reading import Piece, Reader
 
@@ -197,8 +197,7 @@ class _Tally:
         ).pipe(with_options)
         count, sampled = summary["units"].variable.clip(min=1), summary["over"].variable == "instance"
         for name in curves:
-            mean = summary[name].sel(statistic="mean")
-            below, above = margins_of(mean, mean.coords, count, sampled, tail(level))
-            summary[name].loc[..., "low"] -= below.variable
-            summary[name].loc[..., "high"] += above.variable
+            mean, _, _, high = (summary[name].sel(statistic=each, drop=True) for each in _STATISTICS)
+            ends = margins_of(mean, mean.coords, count, sampled, tail(level)).ends(mean, high - mean)
+            summary[name].loc[..., "low"], summary[name].loc[..., "high"] = ends
         return summary

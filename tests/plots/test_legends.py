@@ -87,7 +87,7 @@ def test_regret_of_runs_planned_for_each_checkpoint_can_be_drawn_against_log_k()
 
 def test_a_lone_checkpoint_has_a_bar_for_its_interval():
     """The runs are 10, 11 and 12, and t is 4.302653."""
-    (bar,) = ej.plots.regret(result().sel(episode=100)).collections
+    (bar,) = ej.plots.regret(ej.stats.scatter_only(result()).sel(episode=100)).collections
     np.testing.assert_allclose(bar.get_segments(), [[[100, 11 - 2.484138], [100, 11 + 2.484138]]], rtol=1e-6)
 
 

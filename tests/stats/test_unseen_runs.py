@@ -15,7 +15,7 @@ SHARE_AT_3 = 0.707598  # 1 - 0.025^(1/3): three runs all miss a kind of run this
 
 def regrets(array, dims=("seed",), *, guaranteed=False, name="regret", **coords):
     """Runs of 100 episodes that can each lose 2."""
-    described = {"largest_regret": 2.0, "episode": 100, "caveat": "", "delta": 0.05 if guaranteed else np.nan}
+    described = {"largest_regret": 2.0, "episode": 100, "guaranteed": guaranteed}
     return xr.DataArray(np.asarray(array, float), described | coords, dims, name)
 
 
@@ -27,9 +27,10 @@ def ends(band):
     ("options", "below", "above"),
     [
         ({}, 20, 180),
-        ({"guaranteed": True, "caveat": "no guarantee"}, 20, 180),
-        ({"guaranteed": True}, 2, 2),  # 5% of 20, and five episodes of 20 / 100 each
-        ({"guaranteed": True, "leap": 0.1}, 4, 4),
+        ({"largest_regret": np.nan}, 20, np.inf),
+        ({"largest_regret": 0.1}, 20, np.inf),  # the values are outside their range
+        ({"guaranteed": True}, 7, 7),  # 5% of 20, and three episodes that lose 2
+        ({"guaranteed": True, "leap": 0.1}, 9, 9),
         ({"guaranteed": True, "name": "violations"}, 20, 80),
         ({"guaranteed": True, "name": "simple_regret", "largest_regret": 25}, 20, 5),
         ({"name": "upper"}, 0, 0),
@@ -42,7 +43,7 @@ def test_runs_that_agree_leave_room_for_others(options, below, above):
 
 def test_an_unseen_instance_may_be_harder_than_those_drawn():
     values = regrets([20] * 3, ["instance"], guaranteed=True, largest_regret=("instance", [0.3, 0.5, 0.4]))
-    band = ej.stats.confidence_band(values, over="instance")  # 41 more would pass the largest ceiling, 50
+    band = ej.stats.confidence_band(values, over="instance")  # 41.5 more would pass the largest ceiling, 50
     assert ends(band) == pytest.approx((20 - SHARE_AT_3 * 20, 20 + SHARE_AT_3 * 30))
 
 
@@ -50,9 +51,35 @@ def test_a_share_of_none_has_the_exact_binomial_interval():
     assert ends(ej.stats.confidence_band(regrets([20] * 3) > 50)) == pytest.approx((0, SHARE_AT_3))
 
 
-def test_without_the_range_only_the_scatter_counts():
-    band = ej.stats.confidence_band(regrets([1, 2, 3, 4, 5]).drop_vars("largest_regret"))
+def test_the_margins_can_be_left_out():
+    band = ej.stats.confidence_band(ej.stats.scatter_only(regrets([1, 2, 3, 4, 5])))
     assert ends(band) == pytest.approx((1.036757, 4.963243))
+
+
+def test_an_interval_ends_with_its_range_unless_the_values_are_differences():
+    assert ends(ej.stats.confidence_band(regrets([1, 2, 150]))) == (0, 200)
+    assert ej.stats.confidence_band(regrets([-1, 2, 150], guaranteed=True))["low"] < -1
+
+
+@pytest.mark.parametrize("dropped", [{"instance": 0}, {"episode": -1}, {"agent": 0}])
+def test_a_selection_that_drops_coordinates_never_narrows_an_interval(dropped):
+    regret = ej.simulate(ej.agents.Euler(bonus_scale=0.01), ej.envs.fork(), 3000, 5)["regret"]
+    kept, lost = (ej.stats.confidence_band(regret.isel(dropped, drop=drop)) for drop in (False, True))
+    assert (lost["low"] <= kept["low"]).all() and (lost["high"] >= kept["high"]).all()
+
+
+def test_a_table_writes_an_end_that_is_not_known():
+    assert "**20 (6 to ∞)**" in ej.stats.table(regrets([20] * 3, agent="a", largest_regret=np.nan))
+
+
+def test_only_built_in_agents_with_a_proof_and_no_caveat_are_guaranteed(tmp_path):
+    class Mine(ej.agents.Euler):
+        pass
+
+    agents = {"euler": ej.agents.Euler(), "tuned": ej.agents.Euler(bonus_scale=0.5), "mine": Mine()}
+    result = ej.simulate(agents | {"greedy": ej.agents.EpsilonGreedy()}, ej.envs.fork(), 1, 1)
+    ej.save(result, tmp_path / "result.nc")
+    assert ej.load(tmp_path / "result.nc")["guaranteed"].values.tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize("level", [0.8, 0.95, 0.99])
@@ -73,20 +100,22 @@ def test_the_level_holds_for_every_distribution_on_three_points(seeds, level):
 @pytest.fixture
 def pair():
     """The first agent may get stuck, and the second has a guarantee."""
-    return regrets([[10] * 3, [40] * 3], ["agent", "seed"], agent=["tuned", "safe"], delta=("agent", [np.nan, 0.1]))
+    return regrets(
+        [[10] * 3, [40] * 3], ["agent", "seed"], agent=["tuned", "safe"], guaranteed=("agent", [False, True])
+    )
 
 
 def test_a_difference_allows_for_the_unseen_runs_of_both_agents(pair):
     band = ej.stats.paired_difference(pair, "safe", "tuned")
-    assert ends(band) == pytest.approx((30 - SHARE_AT_3 * (4 + 190), 30 + SHARE_AT_3 * (4 + 10)))
+    assert ends(band) == pytest.approx((30 - SHARE_AT_3 * (8 + 190), 30 + SHARE_AT_3 * (8 + 10)))
 
 
 def test_nobody_is_behind_a_leader_that_may_get_stuck_until_there_are_enough_seeds(pair):
     table = ej.stats.ranking(pair)
     assert table.loc["tuned", ["behind_low", "behind_high"]].tolist() == [0, 0] and table["behind_low"]["safe"] < 0
-    assert ej.stats.table(pair).splitlines()[2:] == ["| tuned | **10.0 (2.9 to 144)** |", "| safe | **40.0 ± 2.8** |"]
-    many = pair.isel(seed=[0] * 30)  # the share is then 0.1157, and 0.1157 * 194 < 30
-    assert ej.stats.ranking(many)["behind_low"]["safe"] == pytest.approx(30 - 0.115703 * 194, abs=1e-3)
+    assert ej.stats.table(pair).splitlines()[2:] == ["| tuned | **10.0 (2.9 to 144)** |", "| safe | **40.0 ± 5.7** |"]
+    many = pair.isel(seed=[0] * 30)  # the share is then 0.1157, and 0.1157 * 198 < 30
+    assert ej.stats.ranking(many)["behind_low"]["safe"] == pytest.approx(30 - 0.115703 * 198, abs=1e-3)
     assert ej.stats.table(many).count("**") == 2
 
 
@@ -115,13 +144,13 @@ def test_the_level_holds_for_real_runs_that_sometimes_get_stuck(seeds):
         band = ej.stats.confidence_band(values)
         return ((band["low"] <= truth) & (truth <= band["high"])).mean("trial").min()
 
-    assert coverage(samples) > 0.94 > coverage(samples.drop_vars("largest_regret"))
+    assert coverage(samples) > 0.94 > coverage(ej.stats.scatter_only(samples))
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"discount": 0.5}, {"terminal_reward": [3, -2]}, {"start": [0.5, 0.5]}, {"start_sequence": [1, 0]}]
 )
-def test_no_policy_loses_more_than_the_largest_regret(options):
+def test_the_largest_regret_is_that_of_the_worst_policy(options):
     rng = np.random.default_rng(0)
     arrays = rng.dirichlet([1, 1], (2, 2)), rng.uniform(-5, 3, (2, 2))
     options = {"start": 0} | options if "start_sequence" not in options else options
@@ -129,7 +158,23 @@ def test_no_policy_loses_more_than_the_largest_regret(options):
     policies = (np.reshape(actions, (3, 2)) for actions in itertools.product((0, 1), repeat=6))
     losses = np.array([ej.solve(mdp).values[0] - ej.evaluate(mdp, policy).values[0] for policy in policies])
     worst = losses[:, mdp.start > 0].max()
-    assert worst * (1 - 1e-6) <= ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"].item() <= 2 * worst
+    assert ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"].item() == pytest.approx(worst)
+
+
+def test_an_unavailable_action_cannot_add_to_the_largest_regret():
+    mdp = ej.MDP.from_arrays(np.ones((1, 3, 1)), [[0, 0.5, 0.75]], 2, available=[[False, True, True]])
+    assert ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"] == 0.5
+
+
+@pytest.mark.parametrize("seeds", [3, 10, 100])
+def test_the_level_holds_for_a_guaranteed_agent_that_rarely_starts_in_a_costly_state(seeds):
+    stay = np.eye(2)[:, None].repeat(2, axis=1)
+    mdp = ej.MDP.from_arrays(stay, [[0.49, 0.5], [0, 1]], 1, layout="SAS", start=[0.999, 0.001])
+    pool = ej.simulate(ej.agents.Euler(), mdp, 100, 2048, checkpoints=[10, 100], epsilons=[0.5]).squeeze()
+    chosen = xr.Variable(("trial", "seed"), np.random.default_rng(0).integers(2048, size=(2000, seeds)))
+    for values in pool["regret"], pool["mistakes"]:
+        band, truth = ej.stats.confidence_band(values.drop_vars("seed").isel(seed=chosen)), values.mean("seed")
+        assert ((band["low"] <= truth) & (truth <= band["high"])).mean("trial").min() > 0.94
 
 
 def test_a_sweeps_summary_and_table_have_the_same_intervals(tmp_path):
@@ -137,7 +182,8 @@ def test_a_sweeps_summary_and_table_have_the_same_intervals(tmp_path):
     ej.sweep.run({"episodes": 50, "seeds": 4, "agents": agents, "envs": [{"name": "river_swim"}]}, tmp_path)
     regret = ej.load(tmp_path)["regret"]
     band, summary = ej.stats.confidence_band(regret), ej.sweep.summary(tmp_path)["regret"]
-    assert (band["low"] < ej.stats.confidence_band(regret.drop_vars("largest_regret"))["low"]).all()
+    assert (band["low"] < ej.stats.confidence_band(ej.stats.scatter_only(regret))["low"]).all()
+    assert regret["guaranteed"].values.tolist() == [True, False]
     for end in ("low", "high"):
         np.testing.assert_allclose(summary.sel(statistic=end), band[end])
 

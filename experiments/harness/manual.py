@@ -53,9 +53,8 @@ python scripts/reproduce_paper.py --seed-factor 32 --out results/many        # 3
 ```
 
 It runs in a clone, with the package installed. On a CPU two experiments run at once, unless `--workers` is given. On
-two cores, with no kernel compiled before, version 0.1.0 took 12.4 minutes for everything (AMD EPYC, Zen 3) and 2.8 for
-`--quick` (Intel Xeon, Emerald Rapids). The study of stopping times adds about 2.5 minutes of processor time. On a
-machine with a GPU, each simulation chooses its [backend](backends.md) as usual, with no flag.
+two cores of an AMD EPYC, with no kernel compiled before, everything takes about 12 minutes. On a machine with a GPU,
+each simulation chooses its [backend](backends.md) as usual, with no flag.
 
 [EULER](euler.md#departures-from-the-printed-algorithm) lists every departure from the printed algorithm, and the cap
 and the ties are [measured here](paper/departures.md).

@@ -31,7 +31,8 @@ def draw(data: Data) -> list[Figure]:
             band = ej.stats.confidence_band(runs["regret"].sel(agent=name))
             figures.curve(ax, runs["episode"], band, name, ej.plots.style(name))
         figures.label(ax, title, "episode, in a run planned for $10^{10}$", "cumulative regret")
-    figures.legend(axes[0], loc="upper left")
+    handles, labels = axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=2 + len(data), fontsize="small", handlelength=3)
     return [figure]
 
 

@@ -31,16 +31,18 @@ def compare_forms(runner: Runner, name: str, mdp: ej.MDP, episodes: int) -> xr.D
     """Return one agent's final regret, as published and as tuned. Tuning uses seeds after those that are reported."""
     agent, seeds = ej.agents.make(name), range(runner.seeds(32))
 
-    def final(agents: dict[str, ej.agents.Agent], seeds: range) -> np.ndarray:
-        return runner.simulate(agents, [mdp], episodes, seeds, checkpoints=[episodes])["regret"].values[:, 0, :, 0]
+    def final(agents: dict[str, ej.agents.Agent], seeds: range) -> xr.DataArray:
+        return runner.simulate(agents, [mdp], episodes, seeds, checkpoints=[episodes])["regret"][:, 0, :, 0]
 
     if "bonus_scale" not in agent.options:
-        scale, regret = np.nan, np.repeat(final({name: agent}, seeds), 2, axis=0)
+        scale, regret = np.nan, final({name: agent}, seeds)[[0, 0]]
     else:
         grid = {str(scale): ej.agents.make(name, bonus_scale=scale) for scale in SCALES}
-        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + runner.seeds(8, 8))).mean(axis=1).argmin()]
+        scale = SCALES[final(grid, range(seeds.stop, seeds.stop + runner.seeds(8, 8))).values.mean(axis=1).argmin()]
         regret = final({"published": agent, "tuned": grid[str(scale)]}, seeds)
-    return xr.Dataset({"regret": (("form", "seed"), regret), "scale": scale}, {"form": list(FORMS), "agent": name})
+    labels = {"form": list(FORMS), "agent": name, "guaranteed": ("form", regret["guaranteed"].values)}
+    labels |= {key: regret[key].item() for key in ("episode", "largest_regret")}  # which the intervals need
+    return xr.Dataset({"regret": (("form", "seed"), regret.values), "scale": scale}, labels)
 
 
 def benchmarks(runner: Runner) -> dict[str, ej.MDP]:
@@ -55,7 +57,7 @@ def run(runner: Runner) -> Data:
     )
     for title, mdp in benchmarks(runner).items():
         contests = [compare_forms(runner, name, mdp, episodes) for name in runner.size(ej.agents.names(), QUICK_AGENTS)]
-        data[title] = xr.concat(contests, "agent").assign_attrs(setting=setting)
+        data[title] = xr.concat(contests, "agent", coords=["guaranteed"], compat="equals").assign_attrs(setting=setting)
     return data
 
 
@@ -76,7 +78,7 @@ def draw(data: Data) -> list[Figure]:
                 ax.plot([low, high], [name] * 2, color=style["color"], linewidth=1.2)
                 figures.dots(ax, [mean], [name], style, markerfacecolor=fill)
         figures.label(ax, title, "final regret", "", log="x")
-        ax.set_xlim(float(band["centre"].min()) / 2, None)  # an interval can reach below 0
+        ax.set_xlim(float(band["centre"].min()) / 2, None)  # an interval can reach 0
         ax.tick_params(axis="x", which="minor", labelsize="x-small")
         ax.tick_params(axis="y", labelsize="small")
     axes[0].invert_yaxis()
@@ -111,7 +113,8 @@ EXPERIMENT = Experiment(
     prediction="None. Regret is in each benchmark's own units.",
     limits="Many of the agents cannot leap, so the runs are short and the models small: at published constants this "
     "measures the first episodes, and not a rate. Each scale is chosen on few seeds, which can miss a rare run that "
-    "gets stuck. A best scale of 1e-07 is the end of the grid. An agent with no bonus to scale is left out of the "
+    "gets stuck. The intervals of agents with no guarantee allow for such runs, and so reach far above their means. "
+    "A best scale of 1e-07 is the end of the grid. An agent with no bonus to scale is left out of the "
     "second table.",
     run=run,
     judge=lambda data: [],

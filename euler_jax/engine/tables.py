@@ -17,7 +17,7 @@ from euler_jax.engine.rewards import LAWS, Law, law_of
 from euler_jax.engine.shapes import Shape, members_by_shape, slots_needed
 from euler_jax.mdp import MDP, MDPBatch
 from euler_jax.mdp.batch import stacked
-from euler_jax.mdp.solution import at_start, induction, reachable_states
+from euler_jax.mdp.solution import at_start, induction, reachable_states, worst_values
 from euler_jax.mdp.stack import Stack
 
 _VALUE_ROUNDINGS = 1000  # A value below this many rounding errors has fewer than three correct digits.
@@ -179,6 +179,13 @@ def value_units(
     models = stacked("value_units", mdp)
     member = 0 if isinstance(mdp, MDP) else slice(None)
     return (models.span[:, None] * models.weights[:, :-1])[member], models.least_values[member]
+
+
+def largest_regret(models: MDPBatch, tables: Tables) -> Float[np.ndarray, " models"]:
+    """Compute the most that any policy can lose in one episode, from any first state, in each model's own units."""
+    worst = np.concatenate([worst_values(chunk) for _, chunk in models.chunks()])
+    best = np.nextafter(tables.optimal[:, 0], np.inf)  # V* may have been rounded down
+    return models.span * np.where(models.start > 0, best - worst, 0).max(axis=1)
 
 
 def _solution_tables(models: Stack, shape: Shape, dtype: Any, check_bounds: str) -> tuple[dict[str, Any], Any]:

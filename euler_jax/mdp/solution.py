@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
@@ -128,29 +128,23 @@ def induction(
         yield step, values, np.where(gaps > rounding[..., None], gaps, 0.0)
 
 
-def largest_regret(models: Stack) -> Float[np.ndarray, " models"]:
-    """Compute the most that any policy can lose in one episode, from any first state, in each model's own units."""
-    return np.concatenate([_largest_regret(chunk) for _, chunk in models.chunks()])
-
-
-def _largest_regret(models: Stack) -> Float[np.ndarray, " models"]:
-    """Find the best and the worst values by backward induction. The worst are the best of the negated rewards."""
-    signs, shape = np.array([1, -1]), (len(models), models.states, models.actions, 2)
-    values = models.terminal_reward[..., None] * signs
+def worst_values(models: Stack) -> Float[np.ndarray, "models states"]:
+    """Compute the least value of any policy from each first state, in the units that agents see."""
+    rewards, negated = models.rescaled_rewards, -models.rescaled_terminal_reward
 
     @lru_cache(1)
     def tables(layer: int) -> tuple[Any, ...]:
-        outcomes, _ = models.outcomes.layer(layer)
-        return outcomes.matrix(outcomes.probability), outcomes.expect(outcomes.reward)[..., None] * signs
+        outcomes, entries = models.outcomes.layer(layer)
+        return outcomes.matrix(outcomes.probability), outcomes.expect(rewards[entries])
 
     for step in reversed(range(models.horizon)):
-        transitions, rewards = tables(step % models.outcomes.layers)
-        following = models.discount[:, None, None] * values
-        action_values = rewards + (transitions @ following.reshape(-1, 2)).reshape(shape)
+        transitions, mean_rewards = tables(step % models.outcomes.layers)
+        losses = (transitions @ (models.discount[:, None] * negated).ravel()).reshape(mean_rewards.shape)
+        losses -= mean_rewards
         if models.available is not None:
-            action_values[~(models.available[:, step] if models.available.ndim == 4 else models.available)] = -np.inf
-        values = reduce(np.maximum, np.moveaxis(action_values, 2, 0))
-    return np.where(models.start > 0, values.sum(axis=-1), 0).max(axis=1)
+            losses[~(models.available[:, step] if models.available.ndim == 4 else models.available)] = -np.inf
+        negated = max_over_actions(losses)
+    return -negated
 
 
 def max_over_actions(table: NDArray[Any]) -> NDArray[Any]:

@@ -17,9 +17,8 @@ from euler_jax.engine.interface import Backend, Program
 from euler_jax.engine.layout import Layout, Workload
 from euler_jax.engine.shapes import Part, Shape, by_shape
 from euler_jax.engine.state import Batch, RecordFlags, Tile, blank_state, counts_per_step, observe
-from euler_jax.engine.tables import Tables, tabulate
+from euler_jax.engine.tables import Tables, largest_regret, tabulate
 from euler_jax.mdp import MDP, MDPBatch
-from euler_jax.mdp.solution import largest_regret
 from euler_jax.results.variables import OF_COUNTS, OF_PLAN
 from euler_jax.runtime.options import RunOptions, check_runs
 
@@ -259,7 +258,7 @@ class Group:
         models = self._models if len(members) == len(self._models) else self._models[members.start : members.stop]
         further = {"stop_at": options.stop_at, "check_bounds": options.check_bounds}
         tables, optimal_value = tabulate(models, options.mode.floats, options.epsilons, shape, **further)
-        found = models, tables, optimal_value, largest_regret(models)
+        found = models, tables, optimal_value, largest_regret(models, tables)
         self._last_tables = (members, found) if len(members) == 1 else None
         return found
 

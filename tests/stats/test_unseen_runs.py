@@ -163,7 +163,7 @@ def test_the_largest_regret_is_that_of_the_worst_policy(options):
 
 def test_an_unavailable_action_cannot_add_to_the_largest_regret():
     mdp = ej.MDP.from_arrays(np.ones((1, 3, 1)), [[0, 0.5, 0.75]], 2, available=[[False, True, True]])
-    assert ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"] == 0.5
+    assert ej.simulate(ej.agents.Euler(), mdp, 1, 1)["largest_regret"].item() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("seeds", [3, 10, 100])

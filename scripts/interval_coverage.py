@@ -17,6 +17,8 @@ EPISODES = np.array([100, 1000, 10_000])
 POOL, RESAMPLES = 2048, 1000  # the real runs that stand for all runs, and the samples that are drawn from them
 SHORT = 0.93  # three standard errors under the level
 _SLOW_AGENTS = ("kl_ucrl", "policy_gradient")
+_RECORDS = ("reward", "certificate", "episode_regret", "simple_regret")
+_OTHERS = (*_RECORDS, "upper", "lower", "violations", "worst_violation", "mistakes", "certified_at")
 Law = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
@@ -44,8 +46,8 @@ def coverages(law: Law, mean: float, units: int) -> dict[str, float]:
     }
 
 
-def pools(held: bool) -> Iterator[tuple[xr.DataArray, str]]:
-    """Yield the regrets of many runs, over (agent, unit, episode), each with the name of its unit.
+def pools(held: bool) -> Iterator[tuple[xr.Dataset, str]]:
+    """Yield the results of many runs, over (agent, unit, episode), each with the name of its unit.
 
     The constants of the intervals were chosen with the models in view that are not `held` out.
     """
@@ -79,23 +81,46 @@ def pools(held: bool) -> Iterator[tuple[xr.DataArray, str]]:
     for mdps in held_out if held else calibrated_on:
         seeds, unit = (POOL, "seed") if isinstance(mdps, ej.MDP) else (1, "instance")
         for group, stops, leap in ((agents, [3, 30, 300, 3000], None), (leaping, [10**5, 10**7, 10**9], 0.2)):
-            result = ej.simulate(group, mdps, stops[-1], seeds, checkpoints=stops, leap=leap, progress=False)
-            yield result["regret"].squeeze(), unit
+            options = {"checkpoints": stops, "leap": leap, "record": _RECORDS, "epsilons": [0.1]}
+            yield ej.simulate(group, mdps, stops[-1], seeds, **options, progress=False).squeeze(), unit
 
 
-def real_coverages(pool: xr.DataArray, over: str, units: int) -> dict[str, np.ndarray]:
-    """Return each statistic's coverage in each case of a pool, for samples of this many units."""
+def resampled(pool: xr.DataArray, over: str, units: int) -> xr.DataArray:
+    """Draw samples of this many units from a pool, along the new dimension `trial`."""
     chosen = np.random.default_rng(0).integers(POOL, size=(RESAMPLES, units))
-    samples = pool.drop_vars(over).isel({over: xr.Variable(("trial", over), chosen)})
+    return pool.drop_vars(over).isel({over: xr.Variable(("trial", over), chosen)})
+
+
+def holds(low: xr.DataArray, true: xr.DataArray, high: xr.DataArray) -> xr.DataArray:
+    rounding = 1e-6 * abs(true)
+    return (low - rounding <= true) & (true <= high + rounding)
+
+
+def shares(band: xr.Dataset, true: xr.DataArray) -> np.ndarray:
+    """Return the coverage in each case whose true value is finite."""
+    found = holds(band["low"], true, band["high"]).mean("trial").where(np.isfinite(true)).values.ravel()
+    return found[~np.isnan(found)]
+
+
+def other_coverages(result: xr.Dataset, over: str, units: int) -> dict[str, np.ndarray]:
+    """Return the coverage of the mean of each quantity but the regret, in each case of a pool."""
+    proved = result.isel(agent=result["guaranteed"].values)
+    quantities = {name: result[name] for name in _OTHERS} | {
+        "regret / episode, guaranteed": (proved["regret"] / proved["episode"]).rename(None),
+        "upper - lower, guaranteed": proved["upper"] - proved["lower"],
+    }
+    return {
+        f"mean of {name}": shares(
+            ej.stats.confidence_band(resampled(pool, over, units), over=over), pool.mean(over, skipna=False)
+        )
+        for name, pool in quantities.items()
+    }
+
+
+def regret_coverages(pool: xr.DataArray, over: str, units: int) -> dict[str, np.ndarray]:
+    """Return each statistic's coverage in each case of a pool of regrets, for samples of this many units."""
+    samples = resampled(pool, over, units)
     truth, (first, *others) = pool.mean(over), pool["agent"].values.tolist()
-
-    def holds(low: xr.DataArray, true: xr.DataArray, high: xr.DataArray) -> xr.DataArray:
-        rounding = 1e-6 * abs(true)
-        return (low - rounding <= true) & (true <= high + rounding)
-
-    def shares(band: xr.Dataset, true: xr.DataArray) -> np.ndarray:
-        return holds(band["low"], true, band["high"]).mean("trial").values.ravel()
-
     gaps = truth - truth.sel(agent=first, drop=True)
     differences = [
         shares(ej.stats.paired_difference(samples.sel(agent=[agent, first]), agent, first, over=over), gap)
@@ -121,13 +146,14 @@ def show_real_runs(held: bool) -> None:
         for pool, over in pools(held)
         for method, values in (("default", pool), ("scatter alone", ej.stats.scatter_only(pool)))
         for units in UNITS
-        for statistic, shares in real_coverages(values, over, units).items()
-        for share in shares
+        for measured in (regret_coverages(values["regret"], over, units), other_coverages(values, over, units))
+        for statistic, cases in measured.items()
+        for share in cases
     ]
     found = pd.DataFrame(rows, columns=["method", "statistic", "units", "share"])
     for labels, part in found.groupby(["method", "statistic"], sort=False):
         columns = [column["share"] for _, column in part.groupby("units")]
-        cells = (f"{100 * shares.min():.1f} ({(shares < SHORT).sum()})" for shares in columns)
+        cells = (f"{100 * cases.min():.1f} ({(cases < SHORT).sum()})" for cases in columns)
         print("|", " | ".join([*labels, str(len(columns[0])), *cells]), "|")  # type: ignore[misc]
 
 

@@ -20,7 +20,7 @@ from euler_jax.results.variables import BY_STEP, CURVE, OF_COUNTS, RECORDS, REPO
 Recipe = Mapping[str, Any]
 
 SIZES = ("states", "actions", "horizon")
-OF_INSTANCES = ("optimal_value", "largest_regret")  # the coordinates that come from solving each instance
+OF_INSTANCES = ("optimal_value", "largest_regret", "value_span")  # coordinates that are computed from each model
 SHARED_OPTIONS = ("bonus_scale", "delta")  # Adding to these could take a name that users' programs already use.
 _SIZED_BY = {"step": "horizon", "state": "states", "next_state": "states", "action": "actions"}
 _KIND_KEYS = ("name", "import", "file", "gymnasium")
@@ -29,7 +29,7 @@ _RESERVED = {  # the same whatever was recorded, so that an option always has th
     *_EVERY_VARIABLE,
     *(dim for variable in _EVERY_VARIABLE.values() for dim in variable.dims),
     *("caveat", "guaranteed", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", "scatter_only"),
-    *(*OF_INSTANCES, *SIZES),
+    *(*OF_INSTANCES, *SIZES, "range_low", "range_high"),
     *("episodes", "device", "settings", "versions", "format"),  # attributes, which can be read as result.device
     *("centre", "low", "high", "quantile"),  # of a statistic
     *("environment", "statistic", "curve", "mean", "std", "units", "runs", "broken", "over"),  # of a sweep's summary
@@ -95,7 +95,7 @@ def labelled_dataset(
         instances: The instances' labels.
         sizes: Their states, actions and horizon, of shape [instance, 3].
         seeds, episodes, epsilons: The labels of those dimensions.
-        of_instances: V* of each instance, and the most that an episode can lose in it, by the names in `OF_INSTANCES`.
+        of_instances: The coordinates in `OF_INSTANCES`, by name.
         backend, width: How each [agent, instance] was run.
         planned_episodes, leap, stop_at: See `run_coordinates`.
     """

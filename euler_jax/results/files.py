@@ -156,6 +156,8 @@ def migrated(result: xr.Dataset) -> xr.Dataset:
     if "optimal_value" in result.coords and "largest_regret" not in result.variables:
         optimal = result["optimal_value"].variable  # It bounds the regret of an episode if no reward is negative.
         result = result.assign_coords(largest_regret=optimal.where(optimal >= 0))
+    if "horizon" in result.coords and "value_span" not in result.variables:
+        result = result.assign_coords(value_span=result["horizon"].variable.astype(float))  # for rewards in [0, 1]
     if not _is_old(result):
         return result
     result = result.assign_attrs(format_version=FORMAT_VERSION)

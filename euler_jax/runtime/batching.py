@@ -144,6 +144,11 @@ class Packed(NamedTuple):
     optimal_value: np.ndarray
     largest_regret: np.ndarray
 
+    @property
+    def value_span(self) -> np.ndarray:
+        """The width of the range of returns that agents are told to expect, in each model's own units."""
+        return self.models.span * self.models.value_ranges[:, 0]
+
 
 class Group:
     """The runs that share a compiled program: agents that differ only in their numbers, on instances of one shape.

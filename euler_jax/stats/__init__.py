@@ -8,6 +8,7 @@ instance, not along a whole curve.
 
 from euler_jax.stats.bands import confidence_band, quantile_band, stopping_time, tail_probability
 from euler_jax.stats.comparison import WorstCase, paired_difference, ranking, slope, worst_case
+from euler_jax.stats.ranges import within
 from euler_jax.stats.tables import table
 from euler_jax.stats.terms import regret_terms
 from euler_jax.stats.unseen import scatter_only
@@ -24,5 +25,6 @@ __all__ = [
     "stopping_time",
     "table",
     "tail_probability",
+    "within",
     "worst_case",
 ]

@@ -15,9 +15,9 @@ from euler_jax.stats.runs import independent, units
 def confidence_band(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> xr.Dataset:
     """Compute the mean and its confidence interval.
 
-    The interval is Student's, widened by the sample's skewness. For a result's regrets and counts of episodes, it also
-    allows for rare runs that no seed has shown, such as those that get stuck. Their range comes from the variable's
-    name and coordinates, so rescale the interval and not the values.
+    The interval is Student's, widened by the sample's skewness. For the runs of a result, it also allows for rare
+    runs that no seed has shown, such as those that get stuck. Their range comes from the variable's name and
+    coordinates. Give that of a quantity that you have computed with `within`.
 
     Args:
         values: One variable of a result.

@@ -5,45 +5,20 @@ show no sign of it more than half of the time. So each end of an interval also m
 such a run could take.
 """
 
-from collections.abc import Hashable
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from euler_jax.checks import InputError
-from euler_jax.stats.runs import SHARE, Runs
+from euler_jax.stats.ranges import Description, range_of
+from euler_jax.stats.runs import Runs
 
-
-class _Kind(NamedTuple):
-    """What is known of a variable's range, which begins at 0.
-
-    Attributes:
-        is_regret: Whether one episode can add `largest_regret` to it, and not 1.
-        is_cumulative: Whether it is a sum over the episodes so far.
-        is_steady: Whether an agent's guarantee keeps all its runs near their mean.
-    """
-
-    is_regret: bool
-    is_cumulative: bool
-    is_steady: bool
-
-
-_KINDS: dict[Hashable, _Kind] = {
-    "regret": _Kind(is_regret=True, is_cumulative=True, is_steady=True),
-    "episode_regret": _Kind(is_regret=True, is_cumulative=False, is_steady=False),
-    "simple_regret": _Kind(is_regret=True, is_cumulative=False, is_steady=False),
-    "mistakes": _Kind(is_regret=False, is_cumulative=True, is_steady=True),
-    "switches": _Kind(is_regret=False, is_cumulative=True, is_steady=True),
-    "violations": _Kind(is_regret=False, is_cumulative=True, is_steady=False),
-    SHARE: _Kind(is_regret=False, is_cumulative=False, is_steady=False),
-}
-_OF_A_RESULT = ("leap", "guaranteed", "largest_regret")  # No selection drops all of these coordinates.
 _SCATTER_ONLY = "scatter_only"
-_ROUNDING = 1e-4  # by which a sum in float32 may pass its ceiling
 
-# How far an unseen unit may lie from a steady mean. These were calibrated by scripts/interval_coverage.py.
-_SEEDS_APART, _INSTANCES_APART = 0.05, 2  # times the mean
+# How far a guaranteed agent's unseen unit may lie from the mean. See scripts/interval_coverage.py.
+_INSTANCES_APART = 2  # times the mean's size
 _EPISODES_APART = 3  # times the most that one episode can add
 
 
@@ -94,44 +69,43 @@ def margins(values: xr.DataArray, over: str, tail: float) -> Margins:
 
 def margins_of(
     mean: xr.DataArray,
-    described: xr.Coordinates,
+    coordinates: xr.Coordinates,
     count: int | xr.Variable,
     sampled: bool | xr.Variable,
     tail: float,
     least: xr.Variable | float = 0,
 ) -> Margins:
-    """Compute `margins` from a mean. They are 0 for anything but a result's regrets, counts of episodes and shares.
+    """Compute `margins` from a mean. They are 0 for plain numbers, which neither come from a result nor have a range.
 
-    An agent with no guarantee can get stuck, so its unseen runs may lie anywhere in the variable's range. If that range
-    has been lost, or the values are outside it, they may lie infinitely far. The unseen runs of an agent with a
-    guarantee are taken to lie near the mean: within a few percent, a few episodes and one leap.
+    An agent with no guarantee can get stuck, so its unseen runs may lie anywhere in the range. The unseen runs of an
+    agent with a guarantee are taken to lie near the mean: within a share of it, a few episodes and one leap.
 
     Args:
         mean: The mean of some units, with the name that its variable has in a result.
-        described: The coordinates of those units.
+        coordinates: Those of the units.
         count: Their number.
         sampled: Whether they are sampled instances, which differ more than seeds do.
         tail: The probability of missing the mean on each side.
         least: The least of their values.
     """
-    centre, kind = mean.variable, _KINDS.get(mean.name)
-    zero = xr.zeros_like(centre, float)
-    if kind is None or _SCATTER_ONLY in described or not any(name in described for name in _OF_A_RESULT):
+    centre, described = mean.variable, Description(mean, coordinates)
+    if _SCATTER_ONLY in coordinates or described.is_plain:
+        zero = xr.zeros_like(centre, float)
         return Margins(zero, zero)
 
-    def over_units(name: str, reduce: str = "max") -> xr.Variable:
-        """Reduce a coordinate to the dimensions of the mean. One that is absent is NaN."""
-        found = described[name].variable.astype(float) if name in described else xr.Variable((), np.nan)
-        return getattr(found, reduce)([dim for dim in found.dims if dim not in mean.dims], skipna=False)
-
-    in_an_episode = zero + (over_units("largest_regret") if kind.is_regret else 1)
-    most = in_an_episode * (over_units("episode") if kind.is_cumulative else 1)
-    floor = xr.where(zero + least >= 0, 0, -np.inf)
-    ceiling = xr.where(centre <= most * (1 + _ROUNDING), most.clip(min=centre), np.inf)
-
-    relative = xr.where(sampled, _INSTANCES_APART, _SEEDS_APART) + over_units("leap").fillna(0)
-    nearby = abs(centre) * relative + _EPISODES_APART * in_an_episode.fillna(0)
-    reach = xr.where((over_units("guaranteed", "min") == 1) & kind.is_steady, nearby, np.inf)
+    possible = range_of(described, least)
+    is_guaranteed = described.number("guaranteed", "min") == 1
+    if not possible.is_known and not is_guaranteed.all():
+        warnings.warn(
+            "an agent with no guarantee can get stuck, and the range of these values is not known, so its interval is "
+            "unbounded; give the range with ej.stats.within(values, low, high), or use ej.stats.scatter_only(values)",
+            stacklevel=1,
+        )
+    relative = xr.where(sampled, max(_INSTANCES_APART, possible.spread), possible.spread) + described.number(
+        "leap"
+    ).fillna(0)
+    nearby = (possible.size * relative).fillna(np.inf) + _EPISODES_APART * possible.increment.fillna(0)
+    reach = xr.where(is_guaranteed, nearby, np.inf)
     share = 1 - tail ** (1 / count)  # All the units miss a kind of run this common with probability `tail`.
-    below, above = (zero + room.clip(max=reach) * share for room in (centre - floor, ceiling - centre))
-    return Margins(below, above, floor, ceiling)
+    below, above = (room.fillna(np.inf).clip(max=reach) * share for room in (possible.below, possible.above))
+    return Margins(below, above, possible.floor, possible.ceiling)

@@ -4,12 +4,13 @@ import json
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
 from euler_jax import checks
 from euler_jax.files import PathLike, checked_path
-from euler_jax.results.dataset import run_coordinates, with_options
+from euler_jax.results.dataset import OF_INSTANCES, run_coordinates, with_options
 from euler_jax.results.variables import CURVE
 from euler_jax.runtime.batching import numbered
 from euler_jax.stats.bands import half_width, tail
@@ -117,13 +118,14 @@ class _Tally:
         self._moments: dict[tuple[int, int], _Moments] = {}  # by agent and environment
         self._open: dict[tuple[int, int], _Moments] = {}  # by agent and sampled instance, until all its seeds are in
         self._counts = {name: np.zeros(self._shape, np.int64) for name in ("runs", "bounded", "broken", "stopped")}
-        self._largest_regret = np.full(self._shape[1], np.nan)  # of each environment's instances
+        self._of_instances = {name: np.full(len(manifest.instances), np.nan) for name in OF_INSTANCES}
 
     def add(self, piece: Piece) -> None:
         """Add the runs of a piece to the moments and the counts."""
         runs = piece.runs
         environments = self._environments.of_instance[piece.instances]
-        np.fmax.at(self._largest_regret, environments, runs["largest_regret"].values)
+        for name, numbers in self._of_instances.items():
+            numbers[piece.instances] = runs[name].values
         first = runs["first_violation"].values
         flags = {"runs": np.ones(first.shape, bool), "bounded": np.isfinite(first), "broken": first > 0}
         if "stopped_at" in runs:
@@ -180,6 +182,7 @@ class _Tally:
             "level": level,
         }
         pair = "agent", "environment"
+        solved = pd.DataFrame(self._of_instances).groupby(self._environments.of_instance)
         summary = xr.Dataset(
             {name: ((*pair, "episode", "statistic"), values) for name, values in zip(curves, table, strict=True)}
             | {name: (pair, values) for name, values in counts.items()},
@@ -189,7 +192,9 @@ class _Tally:
                 "episode": options.checkpoints,
                 "statistic": _STATISTICS,
                 "caveat": ("agent", [agent.caveat for agent in manifest.agents]),
-                "largest_regret": ("environment", self._largest_regret),
+                "optimal_value": ("environment", solved["optimal_value"].mean().to_numpy()),
+                "largest_regret": ("environment", solved["largest_regret"].max().to_numpy()),
+                "value_span": ("environment", solved["value_span"].max().to_numpy()),
                 "over": ("environment", np.where(self._environments.is_sample, "instance", "seed")),
                 **run_coordinates(options.checkpoints, options.planned_episodes, options.leap, options.stop_at),
             },

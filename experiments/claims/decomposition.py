@@ -42,7 +42,8 @@ def terms(runner: Runner, agent: ej.agents.Euler) -> xr.Dataset:
         "so_far": runs["regret"],
         "excess": runs["upper"] - runs["optimal_value"],
     }
-    return found.assign(engine_values).assign(total=found.to_dataarray().sum("variable")).assign_attrs(setting=setting)
+    found = found.assign(engine_values).assign(total=found.to_dataarray().sum("variable"))
+    return ej.stats.scatter_only(found).assign_attrs(setting=setting)  # The terms have no known range.
 
 
 def run(runner: Runner) -> Data:

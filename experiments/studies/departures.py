@@ -41,10 +41,13 @@ def run(runner: Runner) -> Data:
 
 
 def late_loss(runs: xr.Dataset) -> xr.DataArray:
-    """Return the regret per episode in the last tenth of the run, as a share of the optimal value."""
+    """Return the regret per episode in the last tenth of the run, as a share of the optimal value.
+
+    Its intervals come from the scatter alone, as they did when the rule `LEARNS` was set.
+    """
     end = int(runs["episode"][-1])
     lost = runs["regret"].sel(episode=end) - runs["regret"].sel(episode=end * 9 // 10)
-    return lost / (end / 10) / runs["optimal_value"]
+    return ej.stats.scatter_only(lost / (end / 10) / runs["optimal_value"])
 
 
 def judge(data: Data) -> list[Check]:

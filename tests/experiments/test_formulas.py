@@ -137,7 +137,8 @@ def test_a_scale_is_chosen_on_seeds_that_are_not_reported():
         def simulate(self, agents, mdps, episodes, seeds, **options):
             """The scale 0.1 is best on the seeds from 32 on, and worst on those before."""
             regret = [[(agent.bonus_scale == 0.1) == (seed < 32) for seed in seeds] for agent in agents.values()]
-            return {"regret": xr.DataArray(np.array(regret, float)[:, None, :, None])}
+            described = {"guaranteed": ("dim_0", [False] * len(agents)), "largest_regret": 1.0, "episode": episodes}
+            return {"regret": xr.DataArray(np.array(regret, float)[:, None, :, None]).assign_coords(described)}
 
     found = rivals.compare_forms(Lucky(None), "euler", small(), 10)
     assert found["scale"] == 0.1 and found["regret"].mean("seed").values.tolist() == [0, 1]

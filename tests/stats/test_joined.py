@@ -59,10 +59,14 @@ def test_a_lazy_array_gives_what_it_gives_in_memory(statistic):
 
 
 def test_caveats_and_unlike_settings_reach_the_rows_wherever_a_join_put_them():
-    joined = REGRET.expand_dims(instance=["exact", "noisy"]).assign_coords(
-        caveat=(("instance", "agent"), [["", "tuned"], ["bounded", "tuned; bounded"]]),
-        planned_episodes=("agent", [300, 10**6]),
-        leap=("agent", [0, 0.1]),
+    joined = (
+        REGRET.rename("regret")
+        .expand_dims(instance=["exact", "noisy"])
+        .assign_coords(
+            caveat=(("instance", "agent"), [["", "tuned"], ["bounded", "tuned; bounded"]]),
+            planned_episodes=("agent", [300, 10**6]),
+            leap=("agent", [0, 0.1]),
+        )
     )
     notes = ["bounded; planned for 300", "tuned; bounded; planned for 10^6; leaping at tolerance 0.1"]
     assert ej.stats.ranking(joined).loc["noisy", "caveat"].tolist() == notes

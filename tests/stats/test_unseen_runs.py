@@ -10,7 +10,7 @@ import xarray as xr
 
 import euler_jax as ej
 
-SHARE_AT_3 = 0.707598  # 1 - 0.025^(1/3): three runs all miss a kind of run this common in 2.5% of trials
+SHARE_AT_3 = 0.70759823  # 1 - 0.025^(1/3): three runs all miss a kind of run this common in 2.5% of trials
 
 
 def regrets(array, dims=("seed",), *, guaranteed=False, name="regret", **coords):
@@ -33,7 +33,16 @@ def ends(band):
         ({"guaranteed": True, "leap": 0.1}, 9, 9),
         ({"guaranteed": True, "name": "violations"}, 20, 80),
         ({"guaranteed": True, "name": "simple_regret", "largest_regret": 25}, 20, 5),
-        ({"name": "upper"}, 0, 0),
+        ({"name": "reward", "optimal_value": 0.5}, 170, 30),  # 30 of 50 were lost, and 200 could be
+        ({"name": "reward", "optimal_value": 0.1}, 200, 0),  # noise paid more than the optimum
+        ({"name": "reward", "optimal_value": 0.5, "guaranteed": True}, 7.5, 7.5),
+        ({"name": "reward"}, np.inf, np.inf),
+        ({"name": "upper", "value_span": 8}, 8, 8),
+        ({"name": "lower", "optimal_value": 24, "guaranteed": True}, 2, 2),  # half of the distance to V*
+        ({"name": "certificate", "value_span": 25}, 20, 5),
+        ({"name": "visits", "horizon": 3}, 20, 280),
+        ({"name": "certified_at"}, 20, np.inf),
+        ({"name": None, "guaranteed": True}, 10, 10),
     ],
 )
 def test_runs_that_agree_leave_room_for_others(options, below, above):
@@ -49,6 +58,51 @@ def test_an_unseen_instance_may_be_harder_than_those_drawn():
 
 def test_a_share_of_none_has_the_exact_binomial_interval():
     assert ends(ej.stats.confidence_band(regrets([20] * 3) > 50)) == pytest.approx((0, SHARE_AT_3))
+
+
+def test_a_quantity_with_no_known_range_is_unbounded_for_an_agent_that_may_get_stuck():
+    values = regrets([20] * 3)
+    with pytest.warns(UserWarning, match="ej.stats.within"):
+        assert ends(ej.stats.confidence_band(values / values["episode"])) == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize("values", [xr.DataArray([20] * 3, dims="seed"), regrets([20] * 3, guaranteed=True)])
+def test_a_range_that_is_given_holds_for_any_values(values):
+    band = ej.stats.confidence_band(ej.stats.within(values, -10, 25))
+    assert ends(band) == pytest.approx((20 - SHARE_AT_3 * 30, 20 + SHARE_AT_3 * 5))
+
+
+def test_a_comparison_does_not_keep_the_range_of_what_it_compares():
+    small = ej.stats.within(regrets([0.01] * 3), 0, 0.1)
+    assert ends(ej.stats.confidence_band(small > 0.05)) == pytest.approx((0, SHARE_AT_3))
+
+
+def test_a_range_follows_its_labels():
+    values = xr.DataArray([[1] * 3] * 2, {"instance": ["a", "b"]}, ("instance", "seed"))
+    high = xr.DataArray([11, 2], {"instance": ["b", "a"]})
+    band = ej.stats.confidence_band(ej.stats.within(values, 0, high))
+    assert band["high"].values == pytest.approx([1 + SHARE_AT_3, 1 + SHARE_AT_3 * 10])
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "cause"),
+    [
+        (0, 10, "from 20 to 20"),
+        (30, 0, "not between"),
+        (0, np.nan, "high is NaN"),
+        ("0", 30, "low must be a number"),
+        (0, [30, 30, 30], "high must be a number"),
+    ],
+)
+def test_a_wrong_range_is_refused(low, high, cause):
+    with pytest.raises(ej.InputError, match=cause):
+        ej.stats.within(regrets([20] * 3), low, high)
+
+
+def test_the_span_of_values_has_the_discount_and_the_terminal_reward():
+    options = {"reward_range": (-1, 3), "discount": 0.5, "terminal_reward": [7, -1], "layout": "SAS"}
+    mdp = ej.MDP.from_arrays(np.full((2, 1, 2), 0.5), [[0], [1]], 2, **options)
+    assert ej.simulate(ej.agents.Euler(), mdp, 1, 1)["value_span"].item() == 4 * 1.5 + 8 * 0.25
 
 
 def test_the_margins_can_be_left_out():
@@ -132,11 +186,22 @@ def test_a_slope_is_steepest_if_unseen_runs_lose_nothing_early_and_everything_la
     assert ends(ej.stats.slope(values)) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("seeds", [3, 5, 10, 30])
-def test_the_level_holds_for_real_runs_that_sometimes_get_stuck(seeds):
+@pytest.fixture(scope="module")
+def stuck():
     """With a small bonus, about one run in twenty never tries the better action again."""
     agents = {"tuned": ej.agents.Euler(bonus_scale=0.01), "safe": ej.agents.Euler()}
-    pool = ej.simulate(agents, ej.envs.fork(), 3000, 512, checkpoints=[3000])["regret"].squeeze()
+    options = {"checkpoints": [10_000], "record": ["reward", "certificate"]}
+    result = ej.simulate(agents, ej.envs.fork(), 10_000, 512, **options).squeeze()
+    return dict(result) | {"average": ej.stats.within(result["regret"] / 10_000, 0, result["largest_regret"])}
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [("regret", seeds) for seeds in (3, 5, 10, 30)]
+    + [(name, 30) for name in ("reward", "upper", "lower", "certificate", "average")],
+)
+def test_the_level_holds_for_real_runs_that_sometimes_get_stuck(stuck, name, seeds):
+    pool = stuck[name]
     chosen = xr.Variable(("trial", "seed"), np.random.default_rng(0).integers(512, size=(2000, seeds)))
     samples, truth = pool.drop_vars("seed").isel(seed=chosen), pool.mean("seed")
 
@@ -184,6 +249,16 @@ def test_a_sweeps_summary_and_table_have_the_same_intervals(tmp_path):
     band, summary = ej.stats.confidence_band(regret), ej.sweep.summary(tmp_path)["regret"]
     assert (band["low"] < ej.stats.confidence_band(ej.stats.scatter_only(regret))["low"]).all()
     assert regret["guaranteed"].values.tolist() == [True, False]
+    for end in ("low", "high"):
+        np.testing.assert_allclose(summary.sel(statistic=end), band[end])
+
+
+def test_a_sweeps_summary_has_the_same_interval_for_the_reward_on_sampled_instances(tmp_path):
+    garnets = {"name": "garnet", "instances": 3, "states": 4, "actions": 2, "branching": 2, "horizon": 3}
+    spec = {"episodes": 50, "seeds": 2, "agents": [{"name": "epsilon_greedy"}], "envs": [garnets], "record": ["reward"]}
+    ej.sweep.run(spec, tmp_path)
+    band = ej.stats.confidence_band(ej.load(tmp_path)["reward"], over="instance")
+    summary = ej.sweep.summary(tmp_path)["reward"].isel(environment=0)
     for end in ("low", "high"):
         np.testing.assert_allclose(summary.sel(statistic=end), band[end])
 

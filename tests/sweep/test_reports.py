@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import euler_jax as ej
@@ -47,9 +46,10 @@ def test_a_summary_is_over_seeds_or_over_sampled_instances(folder):
     assert summary["units"].values.tolist() == [[6, 3]] * 3 and summary["runs"].values.tolist() == [[6, 18]] * 3
     broken = (result["first_violation"].values > 0).sum(axis=2)
     assert broken.any() and summary["broken"].values.tolist() == [[row[0], row[1:].sum()] for row in broken]
-    upper = result["upper"].values
-    for place, sample in enumerate([upper[:, 0], upper[:, 1:].mean(axis=2)]):
-        band = ej.stats.confidence_band(xr.DataArray(sample, dims=("agent", "seed", "episode")), level=0.9)
+    upper = result["upper"]
+    for place, (runs, over) in enumerate([(upper[:, 0], "seed"), (upper[:, 1:], "instance")]):
+        band = ej.stats.confidence_band(runs, level=0.9, over=over)
+        sample = runs.values if over == "seed" else runs.values.mean(axis=2)
         interval = band["low"], band["high"]
         expected = np.stack([sample.mean(axis=1), sample.std(axis=1, ddof=1), *interval], axis=-1)
         assert_allclose(summary["upper"][:, place], expected, rtol=1e-9)

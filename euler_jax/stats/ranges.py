@@ -1,0 +1,158 @@
+"""Find the values that a run could have, from a variable's name and coordinates or from a range that the user gives."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from euler_jax.checks import InputError
+from euler_jax.stats.runs import SHARE, measured
+
+_OF_A_RESULT = ("leap", "guaranteed", "largest_regret")  # No selection drops all of these coordinates.
+_LOW, _HIGH = "range_low", "range_high"
+_ROUNDING = 1e-4  # by which a sum in float32 may pass its ceiling
+
+# The share of a mean's size by which a run of a guaranteed agent may differ from it. See scripts/interval_coverage.py.
+_STEADY, _LOOSE, _ANYWHERE = 0.05, 0.5, np.inf
+
+
+class _Amount(NamedTuple):
+    """What is known of a variable whose range begins at 0.
+
+    Attributes:
+        most: Its largest value in one episode, or the coordinate that holds it.
+        is_cumulative: Whether it is a sum over the episodes so far.
+        spread: As in `Range`.
+    """
+
+    most: str | float
+    is_cumulative: bool
+    spread: float
+
+
+_AMOUNTS: dict[Hashable, _Amount] = {
+    name: amount
+    for names, amount in [
+        (["regret"], _Amount("largest_regret", is_cumulative=True, spread=_STEADY)),
+        (["episode_regret", "simple_regret"], _Amount("largest_regret", is_cumulative=False, spread=_ANYWHERE)),
+        (["regret_by_pair"], _Amount("value_span", is_cumulative=True, spread=_STEADY)),
+        (["certificate"], _Amount("value_span", is_cumulative=False, spread=_LOOSE)),
+        (["worst_violation"], _Amount("value_span", is_cumulative=False, spread=_ANYWHERE)),
+        (["visits", "transitions"], _Amount("horizon", is_cumulative=True, spread=_STEADY)),
+        (["mistakes", "switches", "plans"], _Amount(1, is_cumulative=True, spread=_STEADY)),
+        (["violations"], _Amount(1, is_cumulative=True, spread=_ANYWHERE)),
+        ([SHARE, "action_probabilities"], _Amount(1, is_cumulative=False, spread=_ANYWHERE)),
+        (["certified_at", "stopped_at"], _Amount(np.inf, is_cumulative=False, spread=_STEADY)),
+    ]
+    for name in names
+}
+
+
+def within(values: xr.DataArray, low: float | xr.DataArray, high: float | xr.DataArray) -> xr.DataArray:
+    """Give the range of values that you have computed, so that intervals can allow for runs that no seed has shown.
+
+    Args:
+        values: Numbers of your own, or a quantity computed from a result.
+        low: The least value that any run could have, whether or not it is among these runs.
+        high: The greatest. Each end may be infinite, and may vary along dimensions of `values`.
+
+    Returns:
+        The same values, with the coordinates `range_low` and `range_high`.
+
+    Example:
+        >>> import euler_jax as ej
+        >>> result = ej.simulate(ej.agents.PSRL(), ej.envs.chain(states=4), 1000, seeds=8)
+        >>> average = ej.stats.within(result["regret"] / result["episode"], 0, result["largest_regret"])
+        >>> bool((ej.stats.confidence_band(average)["high"] <= result["largest_regret"]).all())
+        True
+    """
+    values = measured(values)
+    least, most = _end("low", low, values), _end("high", high, values)
+    if ((values.variable < least - _ROUNDING * abs(least)) | (values.variable > most + _ROUNDING * abs(most))).any():
+        raise InputError(
+            f"some values are not between low and high: they run from {values.min().item():g} to "
+            f"{values.max().item():g}; give a range that holds every run"
+        )
+    return values.assign_coords({_LOW: least, _HIGH: most})
+
+
+def _end(name: str, end: float | xr.DataArray, values: xr.DataArray) -> xr.Variable:
+    """Check one end of a range, and put it in the order of the values' labels."""
+    given = xr.DataArray(end)
+    if given.dtype.kind not in "iuf" or not set(given.dims) <= set(values.dims):
+        raise InputError(f"{name} must be a number, or a DataArray of numbers along some of {values.dims}")
+    aligned = given.reindex_like(values).variable.astype(float)
+    if (aligned.isnull() & values.variable.notnull()).any():
+        raise InputError(
+            f"{name} is NaN, or lacks some labels of the values; use infinity for an end that is not known"
+        )
+    return aligned
+
+
+class Description(NamedTuple):
+    """A mean, and the coordinates of the units that it is the mean of."""
+
+    mean: xr.DataArray
+    coordinates: xr.Coordinates
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the units neither come from a result nor have been given a range."""
+        return not any(name in self.coordinates for name in (*_OF_A_RESULT, _LOW))
+
+    def number(self, name: str | float, reduce: str = "max") -> xr.Variable:
+        """Reduce a coordinate to the shape of the mean. One that is absent is NaN, and a number stands for itself."""
+        zero = xr.zeros_like(self.mean.variable, float)
+        if not isinstance(name, str) or name not in self.coordinates:
+            return zero + (np.nan if isinstance(name, str) else name)
+        found = self.coordinates[name].variable.astype(float)
+        return zero + getattr(found, reduce)([dim for dim in found.dims if dim not in zero.dims], skipna=False)
+
+
+class Range(NamedTuple):
+    """Where a run could lie. A distance or a size is NaN if a selection has dropped a coordinate that it needs.
+
+    Attributes:
+        below, above: How far from the mean its expected value could be.
+        size: The distance from the mean to the value of a perfect run.
+        increment: The most that one episode can add to a sum, or 0.
+        spread: The share of `size` by which a run of an agent with a guarantee may differ from the mean.
+        is_known: Whether the variable was recognised or given a range.
+        floor, ceiling: What no interval need pass.
+    """
+
+    below: xr.Variable
+    above: xr.Variable
+    size: xr.Variable
+    increment: xr.Variable
+    spread: float = _LOOSE
+    is_known: bool = True
+    floor: xr.Variable | float = -np.inf
+    ceiling: xr.Variable | float = np.inf
+
+
+def range_of(described: Description, least: xr.Variable | float) -> Range:
+    """Find the range about a mean. `least` is the least of the values that it is the mean of."""
+    name, centre, number = described.mean.name, described.mean.variable, described.number
+    if _LOW in described.coordinates and name != SHARE:  # A comparison keeps the coordinates of what it compares.
+        return _between(centre, least, number(_LOW, "min"), number(_HIGH))._replace(spread=_ANYWHERE)
+    if amount := _AMOUNTS.get(name):
+        most = number(amount.most)
+        found = _between(centre, least, number(0), most * number("episode" if amount.is_cumulative else 1))
+        return found._replace(increment=most if amount.is_cumulative else number(0), spread=amount.spread)
+    if name == "reward":  # It falls as regret rises. Its noise has no known range, and is left to the scatter.
+        most = number("episode") * number("largest_regret")
+        lost = (number("episode") * number("optimal_value", "mean") - centre).clip(0, most)
+        return Range(below=most - lost, above=lost, size=lost, increment=number("largest_regret"), spread=_STEADY)
+    if name in ("upper", "lower"):
+        span = number("value_span")
+        return Range(span, span, size=abs(centre - number("optimal_value", "mean")), increment=number(0))
+    return Range(number(np.inf), number(np.inf), size=abs(centre), increment=number(0), is_known=False)
+
+
+def _between(centre: xr.Variable, least: xr.Variable | float, low: xr.Variable, high: xr.Variable) -> Range:
+    """Return the range between two ends. An end that the values have passed, as after arithmetic, is not known."""
+    floor = xr.where(low - _ROUNDING * abs(low) <= least, low.clip(max=centre), -np.inf)
+    ceiling = xr.where(centre <= high + _ROUNDING * abs(high), high.clip(min=centre), np.inf)
+    return Range(centre - floor, ceiling - centre, abs(centre), xr.zeros_like(low), floor=floor, ceiling=ceiling)

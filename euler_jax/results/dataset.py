@@ -29,7 +29,7 @@ _RESERVED = {  # the same whatever was recorded, so that an option always has th
     *_EVERY_VARIABLE,
     *(dim for variable in _EVERY_VARIABLE.values() for dim in variable.dims),
     *("caveat", "guaranteed", "backend", "width", "finished", "planned_episodes", "leap", "stop_at", "scatter_only"),
-    *(*OF_INSTANCES, *SIZES, "range_low", "range_high"),
+    *(*OF_INSTANCES, *SIZES),
     *("episodes", "device", "settings", "versions", "format"),  # attributes, which can be read as result.device
     *("centre", "low", "high", "quantile"),  # of a statistic
     *("environment", "statistic", "curve", "mean", "std", "units", "runs", "broken", "over"),  # of a sweep's summary

@@ -60,8 +60,8 @@ def _difference(values: xr.DataArray, first: Selection, second: Selection, over:
     return band(mean, *unseen.Margins(xr.where(differ, below, 0), xr.where(differ, above, 0)).ends(mean, half))
 
 
-def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") -> pd.DataFrame:
-    """Rank the agents on each instance from the lowest mean to the highest, at the latest checkpoint.
+def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed", best: str = "lowest") -> pd.DataFrame:
+    """Rank the agents on each instance by their mean at the latest checkpoint, with the best first.
 
     An agent whose runs are all censored ranks after those with a finite mean. One with a missing run, or with some
     runs censored, has no known mean: it comes last, with a rank of NaN.
@@ -70,6 +70,7 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
         values: One variable of a result.
         level: The coverage of each mean's interval, and of all the differences on one instance together.
         over: The independent unit, "seed" or "instance".
+        best: "lowest", as for regret, or "highest", as for reward.
 
     Returns:
         A row for each instance and agent. The columns are `rank`; `mean`, with its interval `low` and `high`; `behind`,
@@ -83,12 +84,13 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
         >>> ej.stats.ranking(regret)["rank"].to_dict()
         {'b': 1, 'a': 2}
     """
-    runs = final(values)
+    sign, runs = sign_of(best), final(values)
     latest = units(runs, over)
     agents = _agents(latest)
-    table, latest = standings(latest, over, level).reset_coords(drop=True), latest.reset_coords(drop=True)
+    table, latest = standings(latest, over, level, sign).reset_coords(drop=True), latest.reset_coords(drop=True)
     has_mean = finite(table["mean"])
-    rank = 1 + (table["mean"].where(has_mean).rename(agent="rival") < table["mean"]).sum("rival")
+    score = (sign * table["mean"]).where(has_mean, np.inf)
+    rank = 1 + (score.rename(agent="rival") < score).sum("rival")
     known = has_mean | ((latest == np.inf).all(over) & has_mean.any("agent"))
     table["rank"] = rank if known.all() else rank.where(known)
     columns = ["rank", "mean", "low", "high", "behind", "behind_low", "behind_high"]
@@ -98,6 +100,11 @@ def ranking(values: xr.DataArray, *, level: float = 0.95, over: str = "seed") ->
         columns.append("caveat")
     others = [str(dim) for dim in table.dims if dim != "agent"]
     return table.to_dataframe([*others, "agent"]).reindex(columns=columns).sort_values([*others, "rank"], kind="stable")
+
+
+def sign_of(best: str) -> int:
+    """Return the sign that makes the best mean the lowest."""
+    return 1 if checks.choice("best", best, ["lowest", "highest"]) == "lowest" else -1
 
 
 def standings(values: xr.DataArray, over: str, level: float, sign: int = 1) -> xr.Dataset:

@@ -1,16 +1,16 @@
 """Find the values that a run could have, from a variable's name and coordinates or from a range that the user gives."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from euler_jax.checks import InputError
-from euler_jax.stats.runs import SHARE, measured
+from euler_jax.stats.runs import RANGE, SHARE, measured
 
 _OF_A_RESULT = ("leap", "guaranteed", "largest_regret")  # No selection drops all of these coordinates.
-_LOW, _HIGH = "range_low", "range_high"
 _ROUNDING = 1e-4  # by which a sum in float32 may pass its ceiling
 
 # The share of a mean's size by which a run of a guaranteed agent may differ from it. See scripts/interval_coverage.py.
@@ -54,11 +54,12 @@ def within(values: xr.DataArray, low: float | xr.DataArray, high: float | xr.Dat
 
     Args:
         values: Numbers of your own, or a quantity computed from a result.
-        low: The least value that any run could have, whether or not it is among these runs.
-        high: The greatest. Each end may be infinite, and may vary along dimensions of `values`.
+        low: The least value that any run could have, whether or not it is among these runs. Of an array, the least
+            entry is taken.
+        high: The greatest, in the same way. Either end may be infinite.
 
     Returns:
-        The same values, with the coordinates `range_low` and `range_high`.
+        The same values as floats, with the attribute `range`.
 
     Example:
         >>> import euler_jax as ej
@@ -67,39 +68,35 @@ def within(values: xr.DataArray, low: float | xr.DataArray, high: float | xr.Dat
         >>> bool((ej.stats.confidence_band(average)["high"] <= result["largest_regret"]).all())
         True
     """
-    values = measured(values)
-    least, most = _end("low", low, values), _end("high", high, values)
-    if ((values.variable < least - _ROUNDING * abs(least)) | (values.variable > most + _ROUNDING * abs(most))).any():
+    values = measured(values).astype(float)
+    least, most = _end("low", low).min(), _end("high", high).max()
+    if ((values < least - _ROUNDING * abs(least)) | (values > most + _ROUNDING * abs(most))).any():
         raise InputError(
-            f"some values are not between low and high: they run from {values.min().item():g} to "
+            f"some values are not between {least:g} and {most:g}: they run from {values.min().item():g} to "
             f"{values.max().item():g}; give a range that holds every run"
         )
-    return values.assign_coords({_LOW: least, _HIGH: most})
+    return values.assign_attrs({RANGE: (float(least), float(most))})
 
 
-def _end(name: str, end: float | xr.DataArray, values: xr.DataArray) -> xr.Variable:
-    """Check one end of a range, and put it in the order of the values' labels."""
-    given = xr.DataArray(end)
-    if given.dtype.kind not in "iuf" or not set(given.dims) <= set(values.dims):
-        raise InputError(f"{name} must be a number, or a DataArray of numbers along some of {values.dims}")
-    aligned = given.reindex_like(values).variable.astype(float)
-    if (aligned.isnull() & values.variable.notnull()).any():
-        raise InputError(
-            f"{name} is NaN, or lacks some labels of the values; use infinity for an end that is not known"
-        )
-    return aligned
+def _end(name: str, end: float | xr.DataArray) -> np.ndarray:
+    """Return the numbers given for one end of a range. An instance with no finished run has NaN, which is left out."""
+    given = np.asarray(end)
+    if given.dtype.kind not in "iuf" or np.isnan(given).all():
+        raise InputError(f"{name} must be a number or an array of numbers; use infinity for an end that is not known")
+    return given[~np.isnan(given)]
 
 
 class Description(NamedTuple):
-    """A mean, and the coordinates of the units that it is the mean of."""
+    """A mean, with the coordinates and attributes of the units that it is the mean of."""
 
     mean: xr.DataArray
     coordinates: xr.Coordinates
+    attributes: Mapping[Hashable, Any]
 
     @property
     def is_plain(self) -> bool:
         """Whether the units neither come from a result nor have been given a range."""
-        return not any(name in self.coordinates for name in (*_OF_A_RESULT, _LOW))
+        return RANGE not in self.attributes and not any(name in self.coordinates for name in _OF_A_RESULT)
 
     def number(self, name: str | float, reduce: str = "max") -> xr.Variable:
         """Reduce a coordinate to the shape of the mean. One that is absent is NaN, and a number stands for itself."""
@@ -118,7 +115,7 @@ class Range(NamedTuple):
         size: The distance from the mean to the value of a perfect run.
         increment: The most that one episode can add to a sum, or 0.
         spread: The share of `size` by which a run of an agent with a guarantee may differ from the mean.
-        is_known: Whether the variable was recognised or given a range.
+        may_be_infinite: Whether an infinite distance is the truth, and not a sign that the range is unknown.
         floor, ceiling: What no interval need pass.
     """
 
@@ -127,7 +124,7 @@ class Range(NamedTuple):
     size: xr.Variable
     increment: xr.Variable
     spread: float = _LOOSE
-    is_known: bool = True
+    may_be_infinite: bool = False
     floor: xr.Variable | float = -np.inf
     ceiling: xr.Variable | float = np.inf
 
@@ -135,20 +132,24 @@ class Range(NamedTuple):
 def range_of(described: Description, least: xr.Variable | float) -> Range:
     """Find the range about a mean. `least` is the least of the values that it is the mean of."""
     name, centre, number = described.mean.name, described.mean.variable, described.number
-    if _LOW in described.coordinates and name != SHARE:  # A comparison keeps the coordinates of what it compares.
-        return _between(centre, least, number(_LOW, "min"), number(_HIGH))._replace(spread=_ANYWHERE)
+    if RANGE in described.attributes:
+        low, high = described.attributes[RANGE]
+        found = _between(centre, least, number(low), number(high))
+        return found._replace(spread=_ANYWHERE, may_be_infinite=math.isinf(high - low))
     if amount := _AMOUNTS.get(name):
         most = number(amount.most)
         found = _between(centre, least, number(0), most * number("episode" if amount.is_cumulative else 1))
-        return found._replace(increment=most if amount.is_cumulative else number(0), spread=amount.spread)
+        increment = most if amount.is_cumulative else number(0)
+        return found._replace(increment=increment, spread=amount.spread, may_be_infinite=amount.most == np.inf)
     if name == "reward":  # It falls as regret rises. Its noise has no known range, and is left to the scatter.
         most = number("episode") * number("largest_regret")
         lost = (number("episode") * number("optimal_value", "mean") - centre).clip(0, most)
-        return Range(below=most - lost, above=lost, size=lost, increment=number("largest_regret"), spread=_STEADY)
+        return Range(most - lost, lost, size=lost, increment=number("largest_regret"), spread=_STEADY)
     if name in ("upper", "lower"):
         span = number("value_span")
         return Range(span, span, size=abs(centre - number("optimal_value", "mean")), increment=number(0))
-    return Range(number(np.inf), number(np.inf), size=abs(centre), increment=number(0), is_known=False)
+    span = number("value_span" if name in ("upper_values", "lower_values") else np.inf)
+    return Range(span, span, size=abs(centre), increment=number(0))
 
 
 def _between(centre: xr.Variable, least: xr.Variable | float, low: xr.Variable, high: xr.Variable) -> Range:

@@ -11,6 +11,7 @@ from euler_jax.checks import InputError
 
 Runs = TypeVar("Runs", xr.DataArray, xr.Dataset)
 SHARE = "share"  # the name of true-or-false values, whose mean is a share of the runs
+RANGE = "range"  # the attribute in which `within` records a range
 
 
 def measured(values: xr.DataArray) -> xr.DataArray:
@@ -18,8 +19,8 @@ def measured(values: xr.DataArray) -> xr.DataArray:
     if not isinstance(values, xr.DataArray):
         raise InputError(f"values is a {type(values).__name__}; pass one variable, such as result['regret']")
     values = values.compute()
-    if values.dtype == bool:  # a comparison such as `regret > 10` keeps its variable's name
-        values = values.rename(SHARE)
+    if values.dtype == bool:  # a comparison such as `regret > 10` keeps its variable's name and attributes
+        values = values.rename(SHARE).drop_attrs(deep=False)
     if "finished" in values.coords:  # a comparison such as `values > 0` loses the NaN, but keeps this coordinate
         values = values.where(values["finished"].variable)
     return values
@@ -28,7 +29,9 @@ def measured(values: xr.DataArray) -> xr.DataArray:
 def units(values: xr.DataArray, over: str) -> xr.DataArray:
     """Return one value for each independent unit. A sampled instance counts as the mean of its seeds."""
     values = independent(values, over)
-    return values.mean("seed", skipna=False) if over == "instance" and "seed" in values.dims else values
+    if over == "instance" and "seed" in values.dims:
+        return values.mean("seed", skipna=False, keep_attrs=True)
+    return values
 
 
 def independent(values: xr.DataArray, over: str) -> xr.DataArray:

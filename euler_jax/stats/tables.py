@@ -12,10 +12,9 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from euler_jax import checks
 from euler_jax.checks import InputError
-from euler_jax.stats.comparison import standings
+from euler_jax.stats.comparison import sign_of, standings
 from euler_jax.stats.runs import final, noted, notes, require_distinct, units
 
-_SIGNS = {"lowest": 1, "highest": -1}
 _PLAIN_POWERS = range(-3, 7)  # others are written as powers of ten
 _DIGITS_ALONE, _MOST_DIGITS = 4, 7  # significant digits of a mean with no interval, and the most of any mean
 _MOST_LOPSIDED = 1.25  # the ratio of an interval's two sides up to which it is written as ± the longer
@@ -78,7 +77,7 @@ def table(
         | b | 22.0 ± 5.0 |
     """
     checks.choice("format", format, _FORMATS)
-    sign = _SIGNS[checks.choice("best", best, _SIGNS)]
+    sign = sign_of(best)
     runs = final(values)
     latest = units(runs, over)
     if "agent" not in runs.coords or runs["agent"].dims not in ((), ("agent",)) or over == "agent":
@@ -152,6 +151,7 @@ def _entry(cell: Cell, words: _Format) -> str:
         text = _written([cell.mean, max(below, above)], max(below, above), words)
     else:
         near = max(min(below, above), min(max(below, above), abs(cell.mean)) / 10)
+        near = near if near < math.inf else 0  # With no finite end, the mean is written as if it had no interval.
         precisions = (cell.mean, near), (cell.low, max(below, near)), (cell.high, max(above, near))
         text = "{} ({} to {})".format(*(_written([number], margin, words) for number, margin in precisions))
     return words.bold % text if cell.bold else text

@@ -42,7 +42,10 @@ def scatter_only(runs: Runs) -> Runs:
     """
     if not isinstance(runs, xr.DataArray | xr.Dataset):
         raise InputError(f"runs is a {type(runs).__name__}; pass a result, or one of its variables")
-    return runs.assign_coords({_SCATTER_ONLY: True})
+    marks = (
+        ("agent", np.ones(runs.sizes["agent"], bool)) if "agent" in runs.dims else True
+    )  # so that no join spreads it
+    return runs.assign_coords({_SCATTER_ONLY: marks})
 
 
 class Margins(NamedTuple):
@@ -62,14 +65,12 @@ def margins(values: xr.DataArray, over: str, tail: float) -> Margins:
     """Compute how far the mean along `over` could be moved by a kind of run that the sample has missed."""
     with np.errstate(invalid="ignore"):
         mean = values.mean(over, skipna=False)
-    return margins_of(
-        mean, values.coords, values.sizes[over], over == "instance", tail, least=values.variable.min(over)
-    )
+    described = Description(mean, values.coords, values.attrs)
+    return margins_of(described, values.sizes[over], over == "instance", tail, least=values.variable.min(over))
 
 
 def margins_of(
-    mean: xr.DataArray,
-    coordinates: xr.Coordinates,
+    described: Description,
     count: int | xr.Variable,
     sampled: bool | xr.Variable,
     tail: float,
@@ -81,31 +82,27 @@ def margins_of(
     agent with a guarantee are taken to lie near the mean: within a share of it, a few episodes and one leap.
 
     Args:
-        mean: The mean of some units, with the name that its variable has in a result.
-        coordinates: Those of the units.
-        count: Their number.
+        described: The mean of some units, with the name that its variable has in a result.
+        count: The number of units.
         sampled: Whether they are sampled instances, which differ more than seeds do.
         tail: The probability of missing the mean on each side.
         least: The least of their values.
     """
-    centre, described = mean.variable, Description(mean, coordinates)
-    if _SCATTER_ONLY in coordinates or described.is_plain:
-        zero = xr.zeros_like(centre, float)
-        return Margins(zero, zero)
+    centre, number = described.mean.variable, described.number
+    is_wanted = number(_SCATTER_ONLY, "min") != 1
+    if described.is_plain or not is_wanted.any():
+        return Margins(number(0), number(0))
 
     possible = range_of(described, least)
-    is_guaranteed = described.number("guaranteed", "min") == 1
-    if not possible.is_known and not is_guaranteed.all():
-        warnings.warn(
-            "an agent with no guarantee can get stuck, and the range of these values is not known, so its interval is "
-            "unbounded; give the range with ej.stats.within(values, low, high), or use ej.stats.scatter_only(values)",
-            stacklevel=1,
-        )
-    relative = xr.where(sampled, max(_INSTANCES_APART, possible.spread), possible.spread) + described.number(
-        "leap"
-    ).fillna(0)
-    nearby = (possible.size * relative).fillna(np.inf) + _EPISODES_APART * possible.increment.fillna(0)
-    reach = xr.where(is_guaranteed, nearby, np.inf)
+    relative = xr.where(sampled, max(_INSTANCES_APART, possible.spread), possible.spread) + number("leap").fillna(0)
+    nearby = possible.size.fillna(abs(centre)) * relative + _EPISODES_APART * possible.increment.fillna(0)
+    reach = xr.where(number("guaranteed", "min") == 1, nearby.fillna(np.inf), np.inf).where(is_wanted, 0)
     share = 1 - tail ** (1 / count)  # All the units miss a kind of run this common with probability `tail`.
     below, above = (room.fillna(np.inf).clip(max=reach) * share for room in (possible.below, possible.above))
+    if not possible.may_be_infinite and ((below + above == np.inf) & (abs(centre) < np.inf)).any():
+        warnings.warn(
+            "an interval is unbounded, since a run that no seed has shown could lie anywhere and the range of these "
+            "values is not known; give it with ej.stats.within(values, low, high), or use ej.stats.scatter_only",
+            stacklevel=1,
+        )
     return Margins(below, above, possible.floor, possible.ceiling)

@@ -14,6 +14,7 @@ from euler_jax.results.dataset import OF_INSTANCES, run_coordinates, with_option
 from euler_jax.results.variables import CURVE
 from euler_jax.runtime.batching import numbered
 from euler_jax.stats.bands import half_width, tail
+from euler_jax.stats.ranges import Description
 from euler_jax.stats.unseen import margins_of
 from euler_jax.sweep.manifest import Manifest, seed_count
 from euler_jax.sweep.reading import Piece, Reader
@@ -192,9 +193,9 @@ class _Tally:
                 "episode": options.checkpoints,
                 "statistic": _STATISTICS,
                 "caveat": ("agent", [agent.caveat for agent in manifest.agents]),
-                "optimal_value": ("environment", solved["optimal_value"].mean().to_numpy()),
-                "largest_regret": ("environment", solved["largest_regret"].max().to_numpy()),
-                "value_span": ("environment", solved["value_span"].max().to_numpy()),
+                "optimal_value": ("environment", np.asarray(solved["optimal_value"].mean())),
+                "largest_regret": ("environment", np.asarray(solved["largest_regret"].max())),
+                "value_span": ("environment", np.asarray(solved["value_span"].max())),
                 "over": ("environment", np.where(self._environments.is_sample, "instance", "seed")),
                 **run_coordinates(options.checkpoints, options.planned_episodes, options.leap, options.stop_at),
             },
@@ -203,6 +204,6 @@ class _Tally:
         count, sampled = summary["units"].variable.clip(min=1), summary["over"].variable == "instance"
         for name in curves:
             mean, _, _, high = (summary[name].sel(statistic=each, drop=True) for each in _STATISTICS)
-            ends = margins_of(mean, mean.coords, count, sampled, tail(level)).ends(mean, high - mean)
+            ends = margins_of(Description(mean, mean.coords, {}), count, sampled, tail(level)).ends(mean, high - mean)
             summary[name].loc[..., "low"], summary[name].loc[..., "high"] = ends
         return summary

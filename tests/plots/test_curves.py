@@ -41,6 +41,7 @@ def test_labels_stay_text_and_carry_their_caveat(result, ax):
 @pytest.mark.parametrize("band", ["confidence", "quantile"])
 def test_a_band_on_regret_never_goes_below_zero(result, ax, band):
     one_stuck = result.assign(regret=xr.zeros_like(result["regret"]).where(result["seed"] < 9, 100))
+    one_stuck = one_stuck.assign_coords(largest_regret=100)
     heights = ej.plots.regret(one_stuck, ax, band=band).collections[0].get_paths()[0].vertices[:, 1]
     assert heights.min() == 0 and heights.max() > 10
 

@@ -17,7 +17,8 @@ def result(agents=("euler",), instances=("m",), seeds=3, **coords):
     )
     labels = {"agent": list(agents), "instance": list(instances), "seed": range(seeds), "episode": [1, 10, 100]}
     regret = xr.DataArray(rates * np.array([1, 9, 10]), labels)
-    return xr.Dataset({"regret": regret}, {"planned_episodes": 100, "leap": 0.0} | coords, {"planned_episodes": 100})
+    described = {"planned_episodes": 100, "leap": 0.0, "largest_regret": 1000.0}
+    return xr.Dataset({"regret": regret}, described | coords, {"planned_episodes": 100})
 
 
 def joined(dim, *parts):

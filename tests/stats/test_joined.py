@@ -66,6 +66,7 @@ def test_caveats_and_unlike_settings_reach_the_rows_wherever_a_join_put_them():
             caveat=(("instance", "agent"), [["", "tuned"], ["bounded", "tuned; bounded"]]),
             planned_episodes=("agent", [300, 10**6]),
             leap=("agent", [0, 0.1]),
+            largest_regret=1.0,
         )
     )
     notes = ["bounded; planned for 300", "tuned; bounded; planned for 10^6; leaping at tolerance 0.1"]

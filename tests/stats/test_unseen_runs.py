@@ -27,8 +27,6 @@ def ends(band):
     ("options", "below", "above"),
     [
         ({}, 20, 180),
-        ({"largest_regret": np.nan}, 20, np.inf),
-        ({"largest_regret": 0.1}, 20, np.inf),  # the values are outside their range
         ({"guaranteed": True}, 7, 7),  # 5% of 20, and three episodes that lose 2
         ({"guaranteed": True, "leap": 0.1}, 9, 9),
         ({"guaranteed": True, "name": "violations"}, 20, 80),
@@ -36,7 +34,7 @@ def ends(band):
         ({"name": "reward", "optimal_value": 0.5}, 170, 30),  # 30 of 50 were lost, and 200 could be
         ({"name": "reward", "optimal_value": 0.1}, 200, 0),  # noise paid more than the optimum
         ({"name": "reward", "optimal_value": 0.5, "guaranteed": True}, 7.5, 7.5),
-        ({"name": "reward"}, np.inf, np.inf),
+        ({"name": "reward", "guaranteed": True}, 7, 7),  # with V* dropped, the mean's own size stands in
         ({"name": "upper", "value_span": 8}, 8, 8),
         ({"name": "lower", "optimal_value": 24, "guaranteed": True}, 2, 2),  # half of the distance to V*
         ({"name": "certificate", "value_span": 25}, 20, 5),
@@ -60,10 +58,18 @@ def test_a_share_of_none_has_the_exact_binomial_interval():
     assert ends(ej.stats.confidence_band(regrets([20] * 3) > 50)) == pytest.approx((0, SHARE_AT_3))
 
 
-def test_a_quantity_with_no_known_range_is_unbounded_for_an_agent_that_may_get_stuck():
-    values = regrets([20] * 3)
+@pytest.mark.parametrize(
+    ("options", "low"),
+    [
+        ({"name": None}, -np.inf),
+        ({"name": "reward"}, -np.inf),  # with no V*
+        ({"largest_regret": np.nan}, 20 - SHARE_AT_3 * 20),
+        ({"largest_regret": 0.1}, 20 - SHARE_AT_3 * 20),  # the values are outside their range
+    ],
+)
+def test_with_no_known_range_the_interval_of_an_agent_that_may_get_stuck_is_unbounded(options, low):
     with pytest.warns(UserWarning, match="ej.stats.within"):
-        assert ends(ej.stats.confidence_band(values / values["episode"])) == (-np.inf, np.inf)
+        assert ends(ej.stats.confidence_band(regrets([20] * 3, **options))) == pytest.approx((low, np.inf))
 
 
 @pytest.mark.parametrize("values", [xr.DataArray([20] * 3, dims="seed"), regrets([20] * 3, guaranteed=True)])
@@ -77,26 +83,53 @@ def test_a_comparison_does_not_keep_the_range_of_what_it_compares():
     assert ends(ej.stats.confidence_band(small > 0.05)) == pytest.approx((0, SHARE_AT_3))
 
 
-def test_a_range_follows_its_labels():
-    values = xr.DataArray([[1] * 3] * 2, {"instance": ["a", "b"]}, ("instance", "seed"))
-    high = xr.DataArray([11, 2], {"instance": ["b", "a"]})
-    band = ej.stats.confidence_band(ej.stats.within(values, 0, high))
-    assert band["high"].values == pytest.approx([1 + SHARE_AT_3, 1 + SHARE_AT_3 * 10])
+def test_a_range_stays_with_its_own_variable_in_a_result(tmp_path):
+    result = ej.simulate(ej.agents.EpsilonGreedy(), ej.envs.chain(3), 10, 3)
+    before = ej.stats.confidence_band(result["regret"])
+    result["average"] = ej.stats.within(result["regret"] / result["episode"], 0, result["largest_regret"])
+    ej.save(result, tmp_path / "result.nc")
+    loaded = ej.load(tmp_path / "result.nc")
+    assert ej.stats.confidence_band(loaded["regret"]).equals(before)
+    np.testing.assert_allclose(ej.stats.confidence_band(loaded["average"])["high"], before["high"] / result["episode"])
+
+
+def test_a_range_that_is_given_replaces_that_of_the_name():
+    percent = ej.stats.within(100 * ej.stats.within(regrets([20] * 3) > 50, 0, 1), 0, 100)
+    assert ends(ej.stats.confidence_band(percent)) == pytest.approx((0, 100 * SHARE_AT_3))
+
+
+def test_a_range_holds_for_the_means_of_sampled_instances():
+    values = ej.stats.within(xr.DataArray(np.ones((3, 2)), dims=("instance", "seed")), 1, [np.nan, 2, 11])
+    assert ends(ej.stats.confidence_band(values, over="instance")) == pytest.approx((1, 1 + 10 * SHARE_AT_3))
 
 
 @pytest.mark.parametrize(
     ("low", "high", "cause"),
-    [
-        (0, 10, "from 20 to 20"),
-        (30, 0, "not between"),
-        (0, np.nan, "high is NaN"),
-        ("0", 30, "low must be a number"),
-        (0, [30, 30, 30], "high must be a number"),
-    ],
+    [(0, 10, "from 20 to 20"), (30, 0, "not between"), (0, np.nan, "high must be"), ("0", 30, "low must be")],
 )
 def test_a_wrong_range_is_refused(low, high, cause):
     with pytest.raises(ej.InputError, match=cause):
         ej.stats.within(regrets([20] * 3), low, high)
+
+
+def test_a_table_writes_an_interval_with_no_finite_end():
+    values = ej.stats.within(regrets([20] * 3, agent="a"), -np.inf, np.inf)
+    assert "**20.00 (-∞ to ∞)**" in ej.stats.table(values).replace("\N{MINUS SIGN}", "-")
+
+
+def test_only_the_agents_that_were_marked_lose_their_margins(pair):
+    marked = pair.assign_coords(scatter_only=("agent", [False, True]))
+    assert ej.stats.confidence_band(marked)["high"].values == pytest.approx([10 + SHARE_AT_3 * 190, 40])
+    with pytest.raises(ValueError, match="scatter_only"):
+        xr.concat([pair[:1], ej.stats.scatter_only(pair[1:])], "agent", coords="different", compat="equals")
+
+
+def test_a_ranking_can_put_the_highest_first(pair):
+    table = ej.stats.ranking(pair, best="highest")
+    assert table[["rank", "behind"]].to_dict("index") == {
+        "safe": {"rank": 1, "behind": 0},
+        "tuned": {"rank": 2, "behind": 30},
+    }
 
 
 def test_the_span_of_values_has_the_discount_and_the_terminal_reward():
@@ -115,6 +148,7 @@ def test_an_interval_ends_with_its_range_unless_the_values_are_differences():
     assert ej.stats.confidence_band(regrets([-1, 2, 150], guaranteed=True))["low"] < -1
 
 
+@pytest.mark.filterwarnings("ignore:an interval is unbounded")
 @pytest.mark.parametrize("dropped", [{"instance": 0}, {"episode": -1}, {"agent": 0}])
 def test_a_selection_that_drops_coordinates_never_narrows_an_interval(dropped):
     regret = ej.simulate(ej.agents.Euler(bonus_scale=0.01), ej.envs.fork(), 3000, 5)["regret"]
@@ -123,7 +157,7 @@ def test_a_selection_that_drops_coordinates_never_narrows_an_interval(dropped):
 
 
 def test_a_table_writes_an_end_that_is_not_known():
-    assert "**20 (6 to ∞)**" in ej.stats.table(regrets([20] * 3, agent="a", largest_regret=np.nan))
+    assert "**20 (6 to ∞)**" in ej.stats.table(ej.stats.within(regrets([20] * 3, agent="a"), 0, np.inf))
 
 
 def test_only_built_in_agents_with_a_proof_and_no_caveat_are_guaranteed(tmp_path):

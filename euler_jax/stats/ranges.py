@@ -13,8 +13,9 @@ from euler_jax.stats.runs import RANGE, SHARE, measured
 _OF_A_RESULT = ("leap", "guaranteed", "largest_regret")  # No selection drops all of these coordinates.
 _ROUNDING = 1e-4  # by which a sum in float32 may pass its ceiling
 
-# The share of a mean's size by which a run of a guaranteed agent may differ from it. See scripts/interval_coverage.py.
-_STEADY, _LOOSE, _ANYWHERE = 0.05, 0.5, np.inf
+# How far a run of a guaranteed agent may lie from the mean. These were calibrated by scripts/interval_coverage.py.
+_STEADY, _LOOSE, _ANYWHERE = 0.05, 0.5, np.inf  # times the mean's size
+_EPISODES_APART = 3  # times the most that one episode can add to a sum
 
 
 class _Amount(NamedTuple):
@@ -36,11 +37,10 @@ _AMOUNTS: dict[Hashable, _Amount] = {
     for names, amount in [
         (["regret"], _Amount("largest_regret", is_cumulative=True, spread=_STEADY)),
         (["episode_regret", "simple_regret"], _Amount("largest_regret", is_cumulative=False, spread=_ANYWHERE)),
-        (["regret_by_pair"], _Amount("value_span", is_cumulative=True, spread=_STEADY)),
-        (["certificate"], _Amount("value_span", is_cumulative=False, spread=_LOOSE)),
+        (["regret_by_pair"], _Amount("value_span", is_cumulative=True, spread=_LOOSE)),
         (["worst_violation"], _Amount("value_span", is_cumulative=False, spread=_ANYWHERE)),
-        (["visits", "transitions"], _Amount("horizon", is_cumulative=True, spread=_STEADY)),
-        (["mistakes", "switches", "plans"], _Amount(1, is_cumulative=True, spread=_STEADY)),
+        (["visits", "transitions"], _Amount("horizon", is_cumulative=True, spread=_LOOSE)),
+        (["mistakes", "switches", "plans"], _Amount(1, is_cumulative=True, spread=_LOOSE)),
         (["violations"], _Amount(1, is_cumulative=True, spread=_ANYWHERE)),
         ([SHARE, "action_probabilities"], _Amount(1, is_cumulative=False, spread=_ANYWHERE)),
         (["certified_at", "stopped_at"], _Amount(np.inf, is_cumulative=False, spread=_STEADY)),
@@ -113,8 +113,7 @@ class Range(NamedTuple):
     Attributes:
         below, above: How far from the mean its expected value could be.
         size: The distance from the mean to the value of a perfect run.
-        increment: The most that one episode can add to a sum, or 0.
-        spread: The share of `size` by which a run of an agent with a guarantee may differ from the mean.
+        jump, spread: A run of an agent with a guarantee may differ from the mean by `jump` + `spread` * `size`.
         may_be_infinite: Whether an infinite distance is the truth, and not a sign that the range is unknown.
         floor, ceiling: What no interval need pass.
     """
@@ -122,7 +121,7 @@ class Range(NamedTuple):
     below: xr.Variable
     above: xr.Variable
     size: xr.Variable
-    increment: xr.Variable
+    jump: xr.Variable
     spread: float = _LOOSE
     may_be_infinite: bool = False
     floor: xr.Variable | float = -np.inf
@@ -139,17 +138,20 @@ def range_of(described: Description, least: xr.Variable | float) -> Range:
     if amount := _AMOUNTS.get(name):
         most = number(amount.most)
         found = _between(centre, least, number(0), most * number("episode" if amount.is_cumulative else 1))
-        increment = most if amount.is_cumulative else number(0)
-        return found._replace(increment=increment, spread=amount.spread, may_be_infinite=amount.most == np.inf)
-    if name == "reward":  # It falls as regret rises. Its noise has no known range, and is left to the scatter.
-        most = number("episode") * number("largest_regret")
-        lost = (number("episode") * number("optimal_value", "mean") - centre).clip(0, most)
-        return Range(most - lost, lost, size=lost, increment=number("largest_regret"), spread=_STEADY)
-    if name in ("upper", "lower"):
-        span = number("value_span")
-        return Range(span, span, size=abs(centre - number("optimal_value", "mean")), increment=number(0))
-    span = number("value_span" if name in ("upper_values", "lower_values") else np.inf)
-    return Range(span, span, size=abs(centre), increment=number(0))
+        jump = _EPISODES_APART * most if amount.is_cumulative else number(0)
+        return found._replace(jump=jump, spread=amount.spread, may_be_infinite=amount.most == np.inf)
+    span, optimal = number("value_span"), number("optimal_value", "mean")
+    if name == "reward":  # It falls as regret rises, and a few episodes may also be lucky or unlucky.
+        most, luck = number("episode") * number("largest_regret"), _EPISODES_APART * span
+        lost = (number("episode") * optimal - centre).clip(0, most)
+        return Range(most - lost + luck, lost + luck, size=lost, jump=luck, spread=_STEADY)
+    # A lower bound is that of the policy being played, so it drops whenever a run tries a poor one.
+    if name == "certificate":
+        return _between(centre, least, number(0), span)._replace(jump=number("largest_regret"))
+    if name in ("upper", "lower", "upper_values", "lower_values"):
+        size = abs(centre - optimal if name in ("upper", "lower") else centre)
+        return Range(span, span, size, jump=number("largest_regret" if name in ("lower", "lower_values") else 0))
+    return Range(number(np.inf), number(np.inf), size=abs(centre), jump=number(0))
 
 
 def _between(centre: xr.Variable, least: xr.Variable | float, low: xr.Variable, high: xr.Variable) -> Range:

@@ -16,10 +16,7 @@ from euler_jax.stats.ranges import Description, range_of
 from euler_jax.stats.runs import Runs
 
 _SCATTER_ONLY = "scatter_only"
-
-# How far a guaranteed agent's unseen unit may lie from the mean. See scripts/interval_coverage.py.
-_INSTANCES_APART = 2  # times the mean's size
-_EPISODES_APART = 3  # times the most that one episode can add
+_INSTANCES_APART = 2  # the least `spread` of sampled instances, calibrated by scripts/interval_coverage.py
 
 
 def scatter_only(runs: Runs) -> Runs:
@@ -95,7 +92,7 @@ def margins_of(
 
     possible = range_of(described, least)
     relative = xr.where(sampled, max(_INSTANCES_APART, possible.spread), possible.spread) + number("leap").fillna(0)
-    nearby = possible.size.fillna(abs(centre)) * relative + _EPISODES_APART * possible.increment.fillna(0)
+    nearby = possible.size.fillna(abs(centre)) * relative + possible.jump.fillna(0)
     reach = xr.where(number("guaranteed", "min") == 1, nearby.fillna(np.inf), np.inf).where(is_wanted, 0)
     share = 1 - tail ** (1 / count)  # All the units miss a kind of run this common with probability `tail`.
     below, above = (room.fillna(np.inf).clip(max=reach) * share for room in (possible.below, possible.above))

@@ -31,12 +31,15 @@ def ends(band):
         ({"guaranteed": True, "leap": 0.1}, 9, 9),
         ({"guaranteed": True, "name": "violations"}, 20, 80),
         ({"guaranteed": True, "name": "simple_regret", "largest_regret": 25}, 20, 5),
-        ({"name": "reward", "optimal_value": 0.5}, 170, 30),  # 30 of 50 were lost, and 200 could be
-        ({"name": "reward", "optimal_value": 0.1}, 200, 0),  # noise paid more than the optimum
-        ({"name": "reward", "optimal_value": 0.5, "guaranteed": True}, 7.5, 7.5),
-        ({"name": "reward", "guaranteed": True}, 7, 7),  # with V* dropped, the mean's own size stands in
+        ({"name": "reward", "optimal_value": 0.5, "value_span": 4}, 182, 42),  # 30 of 200 were lost; luck adds 12
+        ({"name": "reward", "optimal_value": 0.1, "value_span": 4}, 212, 12),  # noise paid more than the optimum
+        ({"name": "reward", "optimal_value": 0.5, "value_span": 4, "guaranteed": True}, 13.5, 13.5),
+        ({"name": "reward", "value_span": 4, "guaranteed": True}, 13, 13),  # with no V*, 5% of the mean
         ({"name": "upper", "value_span": 8}, 8, 8),
-        ({"name": "lower", "optimal_value": 24, "guaranteed": True}, 2, 2),  # half of the distance to V*
+        ({"name": "lower", "optimal_value": 24, "guaranteed": True}, 4, 4),  # half the distance to V*, and 2
+        ({"name": "upper", "optimal_value": 16, "guaranteed": True}, 2, 2),
+        ({"name": "certificate", "value_span": 50, "guaranteed": True}, 12, 12),
+        ({"name": "mistakes", "guaranteed": True}, 13, 13),
         ({"name": "certificate", "value_span": 25}, 20, 5),
         ({"name": "visits", "horizon": 3}, 20, 280),
         ({"name": "certified_at"}, 20, np.inf),

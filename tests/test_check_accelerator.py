@@ -22,8 +22,11 @@ def test_ptxas_takes_every_kernel_and_may_change_no_rounding(tmp_path, capsys):
     assert assembler.write_ptx(tmp_path)
     texts = [path.read_text() for path in tmp_path.glob("*.ptx")]
     assert len(set(texts)) == 8
+    small, sparse = ((tmp_path / f"{name}.ptx").read_text() for name in ("small", "sparse"))
+    assert ".minnctapersm 3" in small and ".minnctapersm 1" in sparse and "sqrt.rn.f32" in small
     for text in texts:
-        assert ".maxntid" in text and ".minnctapersm 1" in text
+        assert ".maxntid" in text and ".minnctapersm" in text
+        assert not re.search(r"sqrt\.rn\.f32\s+%", text), "a root of 0 would take the slow path"
         assert "fma.rn.f" in text and not re.search(
             r"\b(add|sub|mul|div)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", text
         )

@@ -1,6 +1,7 @@
 """Compile a kernel to PTX, which NVIDIA's driver then compiles for its GPU. This step needs no GPU."""
 
 import functools
+import re
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,18 @@ SHARED = f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"
 _TRIPLE, _PROCESSOR = "nvptx64-nvidia-cuda", "sm_{}{}".format(*OLDEST_CARD)
 _WARP = 32
 _MAX_THREADS = 512  # With more threads in a block, each would have under 128 registers.
+
+# Several small blocks on one multiprocessor hide each other's waits at barriers. They then share its registers.
+_BLOCKS_TOGETHER = 3
+_MAX_THREADS_TOGETHER = 1024  # With more, each would have under 64 registers.
+
+# A correctly rounded root of 0 takes a slow subroutine, and variances are often 0. So the root of 1 is taken instead,
+# and discarded. LLVM would optimise that away, which is why it is written into the finished PTX.
+_ROOT = re.compile(r"sqrt\.rn\.f32\s+(?P<root>%\w+),\s*(?P<square>%\w+);")
+_GUARDED_ROOT = (
+    r"{.reg .pred z; .reg .f32 t; setp.eq.f32 z, \g<square>, 0f00000000; selp.f32 t, 0f3F800000, \g<square>, z; "
+    r"sqrt.rn.f32 t, t; selp.f32 \g<root>, \g<square>, t, z;}"
+)
 
 
 class Kernel(NamedTuple):
@@ -36,7 +49,7 @@ class Kernel(NamedTuple):
     @property
     def ptx(self) -> bytes:
         with building.LOCK:
-            return building.cached(_compile, self.source, (_TRIPLE, _PROCESSOR))
+            return building.cached(_compile, self.source, (_TRIPLE, _PROCESSOR, _GUARDED_ROOT))
 
 
 def write(
@@ -62,7 +75,7 @@ def _fitted(
     writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, rounds: int, room: int
 ) -> Kernel:
     """Fit as many runs in a block as its threads and shared memory allow. Below a warp, global memory is faster."""
-    written = functools.partial(_written, writer, constants, structure, forms, lanes)
+    written = functools.partial(_written, writer, constants, structure, forms, lanes, room)
     members = min(rounds, _MAX_THREADS)
     most = runs = min(lanes, _WARP, 1 << (_MAX_THREADS // members).bit_length() - 1)
     while members > 1 and runs * members >= min(_WARP, most * members):
@@ -73,7 +86,7 @@ def _fitted(
 
 
 def _written(
-    writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, block: Block
+    writer: Callable[..., None], constants: Hashable, structure: Any, forms: tuple, lanes: int, room: int, block: Block
 ) -> Kernel:
     """Write a kernel's LLVM source for one layout of its blocks."""
     code, read = Team(block, lanes), structure.children()[0].num_leaves
@@ -93,14 +106,20 @@ def _written(
     bounds = [
         "!nvvm.annotations = !{!0, !1}",
         f'!0 = !{{ptr @kernel, !"maxntidx", i32 {block.threads}}}',
-        '!1 = !{ptr @kernel, !"minctasm", i32 1}',
+        f'!1 = !{{ptr @kernel, !"minctasm", i32 {_blocks_together(block, code.scratch_bytes, room)}}}',
     ]
     lines = [SHARED, *bounds, head, *code.opening, *scratch, *code.preamble, *code.lines, "ret void", "}"]
     return Kernel("\n".join(lines), block, code.scratch_bytes)
+
+
+def _blocks_together(block: Block, scratch_bytes: int, room: int) -> int:
+    """Return how many blocks a multiprocessor should hold at least. Room for one more is left to cache their spills."""
+    has_room = block.shared and (_BLOCKS_TOGETHER + 1) * scratch_bytes <= room
+    return _BLOCKS_TOGETHER if has_room and _BLOCKS_TOGETHER * block.threads <= _MAX_THREADS_TOGETHER else 1
 
 
 def _compile(source: str) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=_PROCESSOR, opt=3)
-    return target.emit_assembly(building.optimised(source, target)).encode()
+    return _ROOT.sub(_GUARDED_ROOT, target.emit_assembly(building.optimised(source, target))).encode()

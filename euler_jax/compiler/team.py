@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from euler_jax.compiler.code import Buffer, Code, Combine, Fold, Index, Subset
 from euler_jax.compiler.scope import inline
-from euler_jax.compiler.values import INT, TYPES, Value, where
+from euler_jax.compiler.values import INT, TYPES, Value
 
 BARRIER = 'call void asm sideeffect "bar.sync 0;", "~{memory}"() convergent'
 THREAD, BLOCK = (f"call i32 @llvm.nvvm.read.ptx.sreg.{register}.x()" for register in ("tid", "ctaid"))
@@ -99,12 +99,6 @@ class Team(Code):
         self.lane = part * block.runs + self._run
         self.opening = self.lines  # Scratch is addressed with these values, so they come before the preamble.
         self.lines = []
-
-    def function(self, name: str, values: Sequence[Value], dtype: np.dtype) -> Value:
-        if name == "sqrt":  # A correctly rounded root of 0 takes a slow subroutine, and variances are often 0.
-            zero = values[0] == 0
-            return where(zero, values[0], super().function(name, [where(zero, 1, values[0])], dtype))
-        return super().function(name, values, dtype)
 
     def scratch(self, dtype: DTypeLike, *shape: int, width: int | None = None) -> Buffer:
         return super().scratch(dtype, *shape, width=self.block.runs).lane(self._run)

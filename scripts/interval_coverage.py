@@ -92,6 +92,7 @@ def resampled(pool: xr.DataArray, over: str, units: int) -> xr.DataArray:
 
 
 def holds(low: xr.DataArray, true: xr.DataArray, high: xr.DataArray) -> xr.DataArray:
+    """Tell whether each interval holds its true value, up to rounding."""
     rounding = 1e-6 * abs(true)
     return (low - rounding <= true) & (true <= high + rounding)
 
@@ -106,7 +107,7 @@ def other_coverages(result: xr.Dataset, over: str, units: int) -> dict[str, np.n
     """Return the coverage of the mean of each quantity but the regret, in each case of a pool."""
     proved = result.isel(agent=result["guaranteed"].values)
     quantities = {name: result[name] for name in _OTHERS} | {
-        "regret / episode, guaranteed": (proved["regret"] / proved["episode"]).rename(None),
+        "regret / episode, guaranteed": proved["regret"] / proved["episode"],
         "upper - lower, guaranteed": proved["upper"] - proved["lower"],
     }
     return {

@@ -29,7 +29,7 @@ BACKENDS = {
     "cuda": "euler_jax.engine.cuda:CudaBackend",
 }
 CHOICES = ("auto", *BACKENDS)
-FEWEST_RUNS_ON_A_CARD = 256  # eight blocks of threads. This is a guess: so few runs have not been timed.
+FEWEST_RUNS_ON_A_CARD = 256  # eight blocks of threads. This is a guess, as no job so small has been timed.
 
 
 class BackendWarning(UserWarning):

@@ -24,7 +24,7 @@ class _Amount(NamedTuple):
     Attributes:
         most: Its largest value in one episode, or the coordinate that holds it.
         is_cumulative: Whether it is a sum over the episodes so far.
-        spread: As in `Range`.
+        spread: The share of the mean by which a run of an agent with a guarantee may differ from it.
     """
 
     most: str | float
@@ -86,7 +86,7 @@ def _end(name: str, end: float | xr.DataArray) -> np.ndarray:
     return given[~np.isnan(given)]
 
 
-class Description(NamedTuple):
+class DescribedMean(NamedTuple):
     """A mean, with the coordinates and attributes of the units that it is the mean of."""
 
     mean: xr.DataArray
@@ -111,11 +111,11 @@ class Range(NamedTuple):
     """Where a run could lie. A distance or a size is NaN if a selection has dropped a coordinate that it needs.
 
     Attributes:
-        below, above: How far from the mean its expected value could be.
-        size: The distance from the mean to the value of a perfect run.
+        below, above: How far below and above the mean a run could lie.
+        size: The mean's distance from 0 or, for a reward or a bound, from the optimal value.
         jump, spread: A run of an agent with a guarantee may differ from the mean by `jump` + `spread` * `size`.
         may_be_infinite: Whether an infinite distance is the truth, and not a sign that the range is unknown.
-        floor, ceiling: What no interval need pass.
+        floor, ceiling: The values at which an interval is clipped.
     """
 
     below: xr.Variable
@@ -128,7 +128,7 @@ class Range(NamedTuple):
     ceiling: xr.Variable | float = np.inf
 
 
-def range_of(described: Description, least: xr.Variable | float) -> Range:
+def range_of(described: DescribedMean, least: xr.Variable | float) -> Range:
     """Find the range about a mean. `least` is the least of the values that it is the mean of."""
     name, centre, number = described.mean.name, described.mean.variable, described.number
     if RANGE in described.attributes:
@@ -145,7 +145,7 @@ def range_of(described: Description, least: xr.Variable | float) -> Range:
         most, luck = number("episode") * number("largest_regret"), _EPISODES_APART * span
         lost = (number("episode") * optimal - centre).clip(0, most)
         return Range(most - lost + luck, lost + luck, size=lost, jump=luck, spread=_STEADY)
-    # A lower bound is that of the policy being played, so it drops whenever a run tries a poor one.
+    # A lower bound is that of the policy being played. So it and the certificate jump when a run tries a poor one.
     if name == "certificate":
         return _between(centre, least, number(0), span)._replace(jump=number("largest_regret"))
     if name in ("upper", "lower", "upper_values", "lower_values"):

@@ -12,11 +12,12 @@ import numpy as np
 import xarray as xr
 
 from euler_jax.checks import InputError
-from euler_jax.stats.ranges import Description, range_of
+from euler_jax.stats.ranges import DescribedMean, range_of
 from euler_jax.stats.runs import Runs
 
 _SCATTER_ONLY = "scatter_only"
-_INSTANCES_APART = 2  # the least `spread` of sampled instances, calibrated by scripts/interval_coverage.py
+# Instances differ more than seeds, so their `Range.spread` is at least this. See scripts/interval_coverage.py.
+_INSTANCES_APART = 2
 
 
 def scatter_only(runs: Runs) -> Runs:
@@ -39,9 +40,8 @@ def scatter_only(runs: Runs) -> Runs:
     """
     if not isinstance(runs, xr.DataArray | xr.Dataset):
         raise InputError(f"runs is a {type(runs).__name__}; pass a result, or one of its variables")
-    marks = (
-        ("agent", np.ones(runs.sizes["agent"], bool)) if "agent" in runs.dims else True
-    )  # so that no join spreads it
+    # Each agent has its own mark, since joining results would spread a single one to all their agents.
+    marks = ("agent", np.ones(runs.sizes["agent"], bool)) if "agent" in runs.dims else True
     return runs.assign_coords({_SCATTER_ONLY: marks})
 
 
@@ -62,12 +62,12 @@ def margins(values: xr.DataArray, over: str, tail: float) -> Margins:
     """Compute how far the mean along `over` could be moved by a kind of run that the sample has missed."""
     with np.errstate(invalid="ignore"):
         mean = values.mean(over, skipna=False)
-    described = Description(mean, values.coords, values.attrs)
+    described = DescribedMean(mean, values.coords, values.attrs)
     return margins_of(described, values.sizes[over], over == "instance", tail, least=values.variable.min(over))
 
 
 def margins_of(
-    described: Description,
+    described: DescribedMean,
     count: int | xr.Variable,
     sampled: bool | xr.Variable,
     tail: float,

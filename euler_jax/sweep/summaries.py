@@ -14,7 +14,7 @@ from euler_jax.results.dataset import OF_INSTANCES, run_coordinates, with_option
 from euler_jax.results.variables import CURVE
 from euler_jax.runtime.batching import numbered
 from euler_jax.stats.bands import half_width, tail
-from euler_jax.stats.ranges import Description
+from euler_jax.stats.ranges import DescribedMean
 from euler_jax.stats.unseen import margins_of
 from euler_jax.sweep.manifest import Manifest, seed_count
 from euler_jax.sweep.reading import Piece, Reader
@@ -183,7 +183,7 @@ class _Tally:
             "level": level,
         }
         pair = "agent", "environment"
-        solved = pd.DataFrame(self._of_instances).groupby(self._environments.of_instance)
+        by_environment = pd.DataFrame(self._of_instances).groupby(self._environments.of_instance)
         summary = xr.Dataset(
             {name: ((*pair, "episode", "statistic"), values) for name, values in zip(curves, table, strict=True)}
             | {name: (pair, values) for name, values in counts.items()},
@@ -193,9 +193,9 @@ class _Tally:
                 "episode": options.checkpoints,
                 "statistic": _STATISTICS,
                 "caveat": ("agent", [agent.caveat for agent in manifest.agents]),
-                "optimal_value": ("environment", np.asarray(solved["optimal_value"].mean())),
-                "largest_regret": ("environment", np.asarray(solved["largest_regret"].max())),
-                "value_span": ("environment", np.asarray(solved["value_span"].max())),
+                "optimal_value": ("environment", np.asarray(by_environment["optimal_value"].mean())),
+                "largest_regret": ("environment", np.asarray(by_environment["largest_regret"].max())),
+                "value_span": ("environment", np.asarray(by_environment["value_span"].max())),
                 "over": ("environment", np.where(self._environments.is_sample, "instance", "seed")),
                 **run_coordinates(options.checkpoints, options.planned_episodes, options.leap, options.stop_at),
             },
@@ -204,6 +204,6 @@ class _Tally:
         count, sampled = summary["units"].variable.clip(min=1), summary["over"].variable == "instance"
         for name in curves:
             mean, _, _, high = (summary[name].sel(statistic=each, drop=True) for each in _STATISTICS)
-            ends = margins_of(Description(mean, mean.coords, {}), count, sampled, tail(level)).ends(mean, high - mean)
+            ends = margins_of(DescribedMean(mean, mean.coords, {}), count, sampled, tail(level)).ends(mean, high - mean)
             summary[name].loc[..., "low"], summary[name].loc[..., "high"] = ends
         return summary

@@ -43,7 +43,7 @@ def run(runner: Runner) -> Data:
 def late_loss(runs: xr.Dataset) -> xr.DataArray:
     """Return the regret per episode in the last tenth of the run, as a share of the optimal value.
 
-    Its intervals come from the scatter alone, as they did when the rule `LEARNS` was set.
+    Its intervals come from the scatter alone, since the rule `LEARNS` is fixed for those.
     """
     end = int(runs["episode"][-1])
     lost = runs["regret"].sel(episode=end) - runs["regret"].sel(episode=end * 9 // 10)
